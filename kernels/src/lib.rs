@@ -1,0 +1,15 @@
+//! The computation inside hashloom: hash stages, the compiler that fuses a chain of them into a
+//! GPU kernel, and the CPU's vector lanes. Nothing here does I/O or talks to a driver.
+//!
+//! This crate serves `hashloom` alone, which pins its exact version. Programs should use that
+//! crate's interface.
+
+mod chain;
+mod puzzle;
+mod stages;
+mod stream;
+mod word;
+
+pub use chain::{Chain, ChainError};
+pub use puzzle::{Accept, ByteOrder, Layout, Puzzle, PuzzleError, Rule};
+pub use stream::Hasher;

@@ -1,0 +1,225 @@
+//! What a search kernel is compiled from: a chain, where the nonce lies, and how a digest is judged.
+
+use serde::{Deserialize, Serialize};
+
+use crate::chain::{Chain, ChainError};
+use crate::stream;
+use crate::word::{Word, low_bytes_mask};
+
+const MAX_HEADER_BYTES: usize = 1024;
+const MAX_COMPARE_BYTES: usize = 32;
+
+/// How bytes are read as a number.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ByteOrder {
+    /// Least significant byte first.
+    Little,
+    /// Most significant byte first.
+    Big,
+}
+
+/// Which side of the target wins. The target itself always does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Accept {
+    /// Low numbers win.
+    AtMost,
+    /// High numbers win.
+    AtLeast,
+}
+
+/// Where the nonce lies in a header, and which values it takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub struct Layout {
+    /// The header's length.
+    pub header_bytes: usize,
+    /// The nonce's first byte.
+    pub nonce_offset: usize,
+    /// 4 or 8.
+    pub nonce_bytes: usize,
+    /// How the nonce is written.
+    pub nonce_order: ByteOrder,
+    /// Searches count indices, and nonce = index × step.
+    pub nonce_step: u32,
+}
+
+impl Layout {
+    /// 80 bytes that end with a 4-byte little-endian nonce.
+    pub const BITCOIN: Self = Self {
+        header_bytes: 80,
+        nonce_offset: 76,
+        nonce_bytes: 4,
+        nonce_order: ByteOrder::Little,
+        nonce_step: 1,
+    };
+
+    /// The highest value that the nonce's bytes hold.
+    pub fn max_nonce(&self) -> u64 {
+        u64::MAX >> (64 - 8 * self.nonce_bytes)
+    }
+
+    /// Writes `nonce` into a header of the right length.
+    pub fn place_nonce(&self, header: &mut [u8], nonce: u64) {
+        let field = &mut header[self.nonce_offset..][..self.nonce_bytes];
+        field.copy_from_slice(&nonce.to_le_bytes()[..self.nonce_bytes]);
+        if self.nonce_order == ByteOrder::Big {
+            field.reverse();
+        }
+    }
+
+    /// Xors the nonce into header words that hold zeros in its place.
+    #[inline(always)]
+    pub(crate) fn merge_nonce<W: Word>(&self, words: &mut [W], at: usize, low: W, high: W) {
+        let field = match (self.nonce_order, self.nonce_bytes) {
+            (ByteOrder::Little, _) => [low, high],
+            (ByteOrder::Big, 4) => [low.swap_bytes(), high],
+            (ByteOrder::Big, _) => [high.swap_bytes(), low.swap_bytes()],
+        };
+        let shift = 8 * (self.nonce_offset % 4) as u32;
+        for (i, &word) in field[..self.nonce_bytes / 4].iter().enumerate() {
+            words[at + i] = words[at + i] ^ word.shift_left(shift);
+            if shift > 0 {
+                words[at + i + 1] = words[at + i + 1] ^ word.shift_right(32 - shift);
+            }
+        }
+    }
+}
+
+/// How a digest becomes a number and is compared with a target.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub struct Rule {
+    /// The leading digest bytes that form the number.
+    pub compare_bytes: usize,
+    /// How they are read.
+    pub compare_order: ByteOrder,
+    /// Which side wins.
+    pub accept: Accept,
+}
+
+impl Rule {
+    /// The number that `digest` stands for, as 32 big-endian bytes.
+    pub fn value(&self, digest: &[u8]) -> [u8; 32] {
+        let mut value = [0; 32];
+        let number = &mut value[32 - self.compare_bytes..];
+        number.copy_from_slice(&digest[..self.compare_bytes]);
+        if self.compare_order == ByteOrder::Little {
+            number.reverse();
+        }
+        value
+    }
+
+    /// All that a kernel compares: the most significant 32 bits of a value or target, turned so
+    /// that lower is better. A value can only meet a target whose rank is at least its own.
+    pub fn rank(&self, value: &[u8; 32]) -> u32 {
+        let number = &value[32 - self.compare_bytes..];
+        let top = u32::from_be_bytes(std::array::from_fn(|i| number.get(i).copied().unwrap_or(0)));
+        match self.accept {
+            Accept::AtMost => top,
+            Accept::AtLeast => !top,
+        }
+    }
+
+    /// How many leading digest words [`Self::rank_of_words`] reads.
+    pub(crate) fn words_needed(&self) -> usize {
+        match self.compare_order {
+            ByteOrder::Little => self.compare_bytes.div_ceil(4),
+            ByteOrder::Big => 1,
+        }
+    }
+
+    /// [`Self::rank`], straight from digest words.
+    #[inline(always)]
+    pub(crate) fn rank_of_words<W: Word>(&self, digest: &[W]) -> W {
+        let (whole, extra) = (self.compare_bytes / 4, 8 * (self.compare_bytes % 4) as u32);
+        let top = match (self.compare_order, whole, extra) {
+            (ByteOrder::Big, ..) => (digest[0]
+                & digest[0].constant(low_bytes_mask(self.compare_bytes.min(4))))
+            .swap_bytes(),
+            (ByteOrder::Little, 0, _) => digest[0].shift_left(32 - extra),
+            (ByteOrder::Little, _, 0) => digest[whole - 1],
+            (ByteOrder::Little, ..) => digest[whole - 1].funnel_right(digest[whole], extra),
+        };
+        match self.accept {
+            Accept::AtMost => top,
+            Accept::AtLeast => !top,
+        }
+    }
+}
+
+/// Why a description of a puzzle was refused.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{key}: {problem}")]
+pub struct PuzzleError {
+    /// The field at fault, as the config file spells it.
+    pub key: &'static str,
+    /// What is wrong, and the way out.
+    pub problem: String,
+}
+
+/// A chain, a layout and a rule that fit together.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Puzzle {
+    chain: Chain,
+    layout: Layout,
+    rule: Rule,
+}
+
+impl Puzzle {
+    /// Checks the parts. A digest shorter than `compare_bytes` is compared whole.
+    pub fn new(chain: Chain, layout: Layout, mut rule: Rule) -> Result<Self, PuzzleError> {
+        let refuse = |key: &'static str, problem: String| Err(PuzzleError { key, problem });
+        let Layout { header_bytes, nonce_offset, nonce_bytes, .. } = layout;
+        if ![4, 8].contains(&nonce_bytes) {
+            return refuse("nonce_bytes", format!("a nonce has 4 or 8 bytes, not {nonce_bytes}"));
+        }
+        if !(nonce_bytes..=MAX_HEADER_BYTES).contains(&header_bytes) {
+            let problem = format!(
+                "a header has {nonce_bytes} to {MAX_HEADER_BYTES} bytes, not {header_bytes}"
+            );
+            return refuse("header_bytes", problem);
+        }
+        let last_offset = header_bytes - nonce_bytes;
+        if nonce_offset > last_offset {
+            let problem = format!(
+                "the nonce would end past the {header_bytes}-byte header; use at most {last_offset}"
+            );
+            return refuse("nonce_offset", problem);
+        }
+        if layout.nonce_step == 0 {
+            return refuse("nonce_step", "the step is at least 1".into());
+        }
+        if !(1..=MAX_COMPARE_BYTES).contains(&rule.compare_bytes) {
+            let problem =
+                format!("1 to {MAX_COMPARE_BYTES} bytes are compared, not {}", rule.compare_bytes);
+            return refuse("compare_bytes", problem);
+        }
+        if let Err(error @ ChainError::InputLength { wanted, .. }) =
+            chain.check_input(header_bytes as u64)
+        {
+            return refuse("chain", format!("{error}, or set header_bytes = {wanted}"));
+        }
+        rule.compare_bytes = rule.compare_bytes.min(chain.digest_bytes());
+        Ok(Self { chain, layout, rule })
+    }
+
+    /// The chain.
+    pub fn chain(&self) -> &Chain {
+        &self.chain
+    }
+
+    /// The header's layout.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// The rule, with `compare_bytes` no longer than the digest.
+    pub fn rule(&self) -> &Rule {
+        &self.rule
+    }
+
+    /// The host's digest of a header of the layout's length.
+    pub fn digest(&self, header: &[u8]) -> Vec<u8> {
+        stream::digest(self.chain.stages(), header)
+    }
+}

@@ -1,0 +1,147 @@
+//! BLAKE2b, as in RFC 7693: any digest length, with or without a key.
+
+use super::{Definition, Position, parse_bits};
+use crate::stream::Incremental;
+use crate::word::{Wide, Word};
+
+const MAX_KEY_BYTES: usize = 64;
+
+const INITIAL: [u64; 8] = [0x6a09e667f3bcc908, 0xbb67ae8584caa73b, 0x3c6ef372fe94f82b, 0xa54ff53a5f1d36f1, 0x510e527fade682d1, 0x9b05688c2b3e6c1f, 0x1f83d9abfb41bd6b, 0x5be0cd19137e2179];
+
+const SIGMA: [[u8; 16]; 10] = [
+    [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15],
+    [14, 10, 4, 8, 9, 15, 13, 6, 1, 12, 0, 2, 11, 7, 5, 3],
+    [11, 8, 12, 0, 5, 2, 15, 13, 10, 14, 3, 6, 7, 1, 9, 4],
+    [7, 9, 3, 1, 13, 12, 11, 14, 2, 6, 5, 10, 4, 0, 15, 8],
+    [9, 0, 5, 7, 2, 4, 10, 15, 14, 1, 11, 12, 6, 8, 3, 13],
+    [2, 12, 6, 10, 0, 11, 8, 3, 4, 13, 7, 5, 15, 14, 1, 9],
+    [12, 5, 1, 15, 14, 13, 4, 10, 0, 7, 6, 3, 9, 2, 8, 11],
+    [13, 11, 7, 14, 12, 1, 3, 9, 5, 0, 15, 4, 8, 6, 2, 10],
+    [6, 15, 14, 9, 11, 3, 0, 8, 12, 2, 13, 7, 1, 4, 10, 5],
+    [10, 2, 8, 4, 7, 6, 1, 5, 15, 11, 9, 14, 3, 12, 13, 0],
+];
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Blake2b {
+    digest_bytes: usize,
+    key: Vec<u8>,
+}
+
+impl Blake2b {
+    /// Parses `N` or `N(key=HEX)`.
+    fn from_arguments(arguments: &str) -> Result<Self, String> {
+        let (bits, key) = match arguments.split_once('(') {
+            None => (arguments, ""),
+            Some((bits, rest)) => {
+                let key = rest.strip_prefix("key=").and_then(|key| key.strip_suffix(')'));
+                (bits, key.ok_or("write a key as blake2b-256(key=HEX)")?)
+            }
+        };
+        let bits = parse_bits(bits)
+            .filter(|bits| bits % 8 == 0 && (8..=512).contains(bits))
+            .ok_or("BLAKE2b has a multiple of 8 from 8 to 512 bits, as in blake2b-256")?;
+        let key = hex::decode(key).map_err(|_| "a BLAKE2b key is an even number of hex digits")?;
+        if key.len() > MAX_KEY_BYTES {
+            return Err(format!("a BLAKE2b key has at most {MAX_KEY_BYTES} bytes, not {}", key.len()));
+        }
+        Ok(Self { digest_bytes: bits / 8, key })
+    }
+}
+
+impl Definition for Blake2b {
+    const NAMES: &str = "blake2b-N, blake2b-N(key=HEX)";
+    const BLOCK_BYTES: usize = 128;
+
+    fn parse(name: &str) -> Option<Result<Self, String>> {
+        let rest = name.strip_prefix("blake2b")?;
+        Some(Self::from_arguments(rest.strip_prefix('-').unwrap_or("")))
+    }
+
+    fn name(&self) -> String {
+        match (self.digest_bytes * 8, self.key.len()) {
+            (bits, 0) => format!("blake2b-{bits}"),
+            (bits, bytes) => format!("blake2b-{bits}(key=<{bytes} bytes>)"),
+        }
+    }
+
+    fn digest_bytes(&self) -> usize {
+        self.digest_bytes
+    }
+
+    /// The key fills a block of its own. Without a key there is no such block.
+    fn prefix(&self) -> Vec<u8> {
+        let mut block = self.key.clone();
+        block.resize(self.key.len().next_multiple_of(Self::BLOCK_BYTES), 0);
+        block
+    }
+
+    fn padding(&self, length: u64) -> Vec<u8> {
+        vec![0; (length.max(1).next_multiple_of(Self::BLOCK_BYTES as u64) - length) as usize]
+    }
+
+    fn init(&self) -> Vec<u32> {
+        let mut h = INITIAL;
+        h[0] ^= 0x0101_0000 ^ (self.key.len() as u64) << 8 ^ self.digest_bytes as u64;
+        h.into_iter().flat_map(|word| [word as u32, (word >> 32) as u32]).collect()
+    }
+
+    #[inline(always)]
+    fn compress<W: Word>(&self, state: &mut [W], block: &[W], position: Position<W>) {
+        let like = state[0];
+        let mut m = [like.join(like); 16];
+        let mut v = m;
+        for i in 0..16 {
+            m[i] = block[2 * i].join(block[2 * i + 1]);
+        }
+        for i in 0..8 {
+            v[i] = state[2 * i].join(state[2 * i + 1]);
+            v[i + 8] = like.constant(INITIAL[i] as u32).join(like.constant((INITIAL[i] >> 32) as u32));
+        }
+        v[12] = v[12] ^ position.absorbed[0].join(position.absorbed[1]);
+        v[14] = v[14] ^ position.last.join(position.last);
+        for round in 0..12 {
+            let s = &SIGMA[round % 10];
+            mix(&mut v, [0, 4, 8, 12], &m, &s[0..]);
+            mix(&mut v, [1, 5, 9, 13], &m, &s[2..]);
+            mix(&mut v, [2, 6, 10, 14], &m, &s[4..]);
+            mix(&mut v, [3, 7, 11, 15], &m, &s[6..]);
+            mix(&mut v, [0, 5, 10, 15], &m, &s[8..]);
+            mix(&mut v, [1, 6, 11, 12], &m, &s[10..]);
+            mix(&mut v, [2, 7, 8, 13], &m, &s[12..]);
+            mix(&mut v, [3, 4, 9, 14], &m, &s[14..]);
+        }
+        for i in 0..8 {
+            let (low, high) = (v[i] ^ v[i + 8]).split();
+            state[2 * i] = state[2 * i] ^ low;
+            state[2 * i + 1] = state[2 * i + 1] ^ high;
+        }
+    }
+
+    fn independent(&self) -> Option<Box<dyn Incremental>> {
+        let mut parameters = blake2b_simd::Params::new();
+        Some(Box::new(parameters.hash_length(self.digest_bytes).key(&self.key).to_state()))
+    }
+}
+
+/// The function G, on the two message words that `picks` names first.
+#[inline(always)]
+fn mix<D: Wide>(v: &mut [D; 16], [a, b, c, d]: [usize; 4], m: &[D; 16], picks: &[u8]) {
+    v[a] = v[a] + m[usize::from(picks[0] % 16)] + v[b];
+    v[d] = (v[d] ^ v[a]).rotate_right(32);
+    v[c] = v[c] + v[d];
+    v[b] = (v[b] ^ v[c]).rotate_right(24);
+    v[a] = v[a] + m[usize::from(picks[1] % 16)] + v[b];
+    v[d] = (v[d] ^ v[a]).rotate_right(16);
+    v[c] = v[c] + v[d];
+    v[b] = (v[b] ^ v[c]).rotate_right(63);
+}
+
+impl Incremental for blake2b_simd::State {
+    fn absorb(&mut self, bytes: &[u8]) {
+        self.update(bytes);
+    }
+
+    fn digest(self: Box<Self>) -> Vec<u8> {
+        self.finalize().as_bytes().to_vec()
+    }
+}

@@ -1,0 +1,99 @@
+//! Anything that searches nonces: CUDA, OpenCL and the CPU, behind one trait.
+
+mod cpu;
+mod queues;
+mod select;
+pub(crate) mod sensors;
+#[cfg(test)]
+pub(crate) mod simulated;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use hashloom_kernels::Puzzle;
+pub(crate) use select::{DeviceSettings, SelectError, Selector, open};
+use serde::Serialize;
+
+/// The most candidates that one launch can report.
+pub(crate) const MAX_CANDIDATES: usize = 1024;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum DeviceKind {
+    Cuda,
+    OpenCl,
+    Cpu,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub(crate) struct DeviceInfo {
+    /// As `-d` spells it: `cuda:0`, `opencl:1` or `cpu`.
+    pub id: String,
+    pub kind: DeviceKind,
+    pub name: String,
+    /// In lower case, as in `0000:01:00.0`.
+    pub pci: Option<String>,
+    /// In lower case with hyphens, without NVIDIA's `GPU-`.
+    pub uuid: Option<String>,
+    pub driver: String,
+}
+
+/// What went wrong on a device, by what can be done about it.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Fault {
+    /// The device may work if it is tried again.
+    #[error("{0}")]
+    Passing(String),
+    /// Only a new process can use the device again.
+    #[error("{0}")]
+    Fatal(String),
+}
+
+/// Consecutive nonces of one template.
+#[derive(Debug, Clone)]
+pub(crate) struct Launch {
+    pub header: Arc<[u8]>,
+    /// The launch's indices all share their upper 32 bits.
+    pub first_index: u64,
+    pub count: u32,
+    /// A nonce is a candidate if its digest's rank is at most this.
+    pub rank_limit: u32,
+    /// The launch may end once it has a candidate.
+    pub stop_at_first: bool,
+    /// See [`Device::interrupt`].
+    pub epoch: u64,
+}
+
+/// How far a launch got.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Searched {
+    /// This many leading nonces were searched. It falls short if the launch was interrupted,
+    /// stopped at a candidate, or overflowed.
+    pub count: u32,
+    /// Every candidate among those nonces, as an offset from the first, in rising order.
+    pub candidates: Vec<u32>,
+    /// There were too many candidates to report, so the rest should be tried in smaller pieces.
+    pub overflowed: bool,
+}
+
+pub(crate) trait Device: Send + Sync {
+    fn info(&self) -> &DeviceInfo;
+
+    /// How many launches run side by side at full speed: a CPU's threads, or 1.
+    fn parallelism(&self) -> usize;
+
+    /// Compiles a search kernel.
+    fn prepare(&self, puzzle: &Puzzle) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>>;
+
+    /// Cuts short every launch, running or yet to come, whose epoch is lower. Never blocks.
+    fn interrupt(&self, epoch: u64);
+}
+
+pub(crate) trait Kernel: Send + Sync {
+    /// How long a launch should take.
+    fn launch_time(&self) -> Duration;
+
+    /// Queues the launch at once, whether or not the result is awaited.
+    fn search(&self, launch: Launch) -> BoxFuture<'static, Result<Searched, Fault>>;
+}

@@ -1,0 +1,51 @@
+//! Threads that make a device's blocking calls, so that a hung card blocks nothing else.
+
+use std::thread;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::sync::oneshot;
+
+use super::Fault;
+
+type Task<Q> = Box<dyn FnOnce(&mut Q) + Send>;
+
+/// One thread for each queue `Q`; whichever is free takes the next task. The threads end when the
+/// last handle is dropped, and nothing waits for them.
+pub(super) struct Queues<Q> {
+    tasks: flume::Sender<Task<Q>>,
+}
+
+impl<Q: Send + 'static> Queues<Q> {
+    pub(super) fn spawn(name: &str, queues: impl IntoIterator<Item = Q>) -> Result<Self, Fault> {
+        let (tasks, inbox) = flume::unbounded::<Task<Q>>();
+        for mut queue in queues {
+            let inbox = inbox.clone();
+            thread::Builder::new()
+                .name(name.to_owned())
+                .spawn(move || inbox.iter().for_each(|task| task(&mut queue)))
+                .map_err(|error| Fault::Fatal(format!("cannot start a thread: {error}")))?;
+        }
+        Ok(Self { tasks })
+    }
+
+    pub(super) fn run<T: Send + 'static>(
+        &self,
+        task: impl FnOnce(&mut Q) -> Result<T, Fault> + Send + 'static,
+    ) -> BoxFuture<'static, Result<T, Fault>> {
+        let (reply, result) = oneshot::channel();
+        // If either send fails, `result` says so or nobody is listening.
+        let _ = self.tasks.send(Box::new(move |queue| drop(reply.send(task(queue)))));
+        result
+            .map(|result| {
+                result.unwrap_or_else(|_| Err(Fault::Fatal("the device's thread has ended".into())))
+            })
+            .boxed()
+    }
+}
+
+impl<Q> Clone for Queues<Q> {
+    fn clone(&self) -> Self {
+        Self { tasks: self.tasks.clone() }
+    }
+}

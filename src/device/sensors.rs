@@ -1,0 +1,1 @@
+//! Temperature, power, fan and clocks, read through NVML.

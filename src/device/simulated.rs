@@ -1,0 +1,193 @@
+//! A device of any speed and any fault, on tokio's clock, for tests.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, pending, ready};
+use hashloom_kernels::Puzzle;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+
+use super::{Device, DeviceInfo, DeviceKind, Fault, Kernel, Launch, MAX_CANDIDATES, Searched};
+
+/// Only this many leading nonces of a launch are really hashed, so that a test can afford 12 GH/s.
+/// At 10 kH/s or less that is all of them.
+const HASHED_PER_LAUNCH: u32 = 512;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Behaviour {
+    Healthy,
+    /// Launches that start now never end.
+    Hung,
+    /// Runs this many times slower.
+    Slow(u32),
+    /// Reports a nonce that is no candidate.
+    Lying,
+    /// Reports nothing.
+    Silent,
+    /// Returns an error that may pass.
+    Erring,
+    /// Returns an error that needs a new process.
+    Dead,
+}
+
+/// Nonces that a device said it had searched while it was telling the truth.
+#[derive(Debug, Clone)]
+pub(crate) struct Record {
+    pub header: Arc<[u8]>,
+    pub first_index: u64,
+    pub count: u32,
+}
+
+#[derive(Clone)]
+pub(crate) struct Simulated {
+    pub info: DeviceInfo,
+    hashes_per_second: f64,
+    epoch: watch::Sender<u64>,
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    behaviour: Behaviour,
+    /// When the launches queued so far will have ended.
+    busy_until: Instant,
+    records: Vec<Record>,
+}
+
+impl Simulated {
+    pub(crate) fn new(number: usize, hashes_per_second: f64) -> Arc<Self> {
+        let info = DeviceInfo {
+            id: format!("cuda:{number}"),
+            kind: DeviceKind::Cuda,
+            name: "Simulated GPU".into(),
+            pci: Some(super::select::pci_address(0, number as u32 + 1, 0, 0)),
+            uuid: None,
+            driver: "none".into(),
+        };
+        let state = State {
+            behaviour: Behaviour::Healthy,
+            busy_until: Instant::now(),
+            records: Vec::new(),
+        };
+        Arc::new(Self {
+            info,
+            hashes_per_second,
+            epoch: watch::Sender::new(0),
+            state: Arc::new(Mutex::new(state)),
+        })
+    }
+
+    pub(crate) fn behave(&self, behaviour: Behaviour) {
+        self.state.lock().behaviour = behaviour;
+    }
+
+    /// The work done so far. Planted-nonce checks are left out.
+    pub(crate) fn records(&self) -> Vec<Record> {
+        self.state.lock().records.clone()
+    }
+
+    /// Books the device's time for `count` nonces, behind what it already has to do.
+    fn book(&self, count: u32) -> (Behaviour, Instant, Instant) {
+        let mut state = self.state.lock();
+        let slowdown = if let Behaviour::Slow(times) = state.behaviour { times } else { 1 };
+        let start = state.busy_until.max(Instant::now());
+        state.busy_until =
+            start + Duration::from_secs_f64(f64::from(count) / self.hashes_per_second) * slowdown;
+        (state.behaviour, start, state.busy_until)
+    }
+}
+
+impl Device for Simulated {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn parallelism(&self) -> usize {
+        1
+    }
+
+    fn prepare(&self, puzzle: &Puzzle) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
+        ready(Ok(Box::new(SimulatedKernel { device: self.clone(), puzzle: puzzle.clone() })
+            as Box<dyn Kernel>))
+        .boxed()
+    }
+
+    fn interrupt(&self, epoch: u64) {
+        self.state.lock().busy_until = Instant::now();
+        self.epoch.send_replace(epoch);
+    }
+}
+
+#[derive(Clone)]
+struct SimulatedKernel {
+    device: Simulated,
+    puzzle: Puzzle,
+}
+
+impl SimulatedKernel {
+    fn is_candidate(&self, launch: &Launch, offset: u32) -> bool {
+        let (layout, rule) = (self.puzzle.layout(), self.puzzle.rule());
+        let mut header = launch.header.to_vec();
+        layout.place_nonce(
+            &mut header,
+            (launch.first_index + u64::from(offset)) * u64::from(layout.nonce_step),
+        );
+        rule.rank(&rule.value(&self.puzzle.digest(&header))) <= launch.rank_limit
+    }
+
+    fn result(&self, launch: &Launch, count: u32, behaviour: Behaviour) -> Result<Searched, Fault> {
+        let hashed = 0..count.min(HASHED_PER_LAUNCH);
+        let candidates = match behaviour {
+            Behaviour::Erring => return Err(Fault::Passing("simulated error".into())),
+            Behaviour::Dead => return Err(Fault::Fatal("simulated illegal address".into())),
+            Behaviour::Silent => Vec::new(),
+            // When every nonce is a candidate, only one outside the launch is a lie.
+            Behaviour::Lying => vec![
+                hashed
+                    .into_iter()
+                    .find(|&offset| !self.is_candidate(launch, offset))
+                    .unwrap_or(count),
+            ],
+            Behaviour::Healthy | Behaviour::Hung | Behaviour::Slow(_) => {
+                if count > 0 && launch.epoch != u64::MAX {
+                    let record = Record {
+                        header: launch.header.clone(),
+                        first_index: launch.first_index,
+                        count,
+                    };
+                    self.device.state.lock().records.push(record);
+                }
+                hashed.filter(|&offset| self.is_candidate(launch, offset)).collect()
+            }
+        };
+        assert!(candidates.len() <= MAX_CANDIDATES);
+        Ok(Searched { count, candidates, overflowed: false })
+    }
+}
+
+impl Kernel for SimulatedKernel {
+    fn launch_time(&self) -> Duration {
+        Duration::from_millis(20)
+    }
+
+    fn search(&self, launch: Launch) -> BoxFuture<'static, Result<Searched, Fault>> {
+        let (behaviour, start, end) = self.device.book(launch.count);
+        if behaviour == Behaviour::Hung {
+            return pending().boxed();
+        }
+        let (kernel, mut epoch) = (self.clone(), self.device.epoch.subscribe());
+        async move {
+            let count = tokio::select! {
+                biased;
+                () = sleep_until(end) => launch.count,
+                _ = epoch.wait_for(|&epoch| epoch > launch.epoch) => {
+                    (start.elapsed().div_duration_f64(end - start).min(1.0) * f64::from(launch.count)) as u32
+                }
+            };
+            kernel.result(&launch, count, behaviour)
+        }
+        .boxed()
+    }
+}

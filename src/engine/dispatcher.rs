@@ -1,0 +1,142 @@
+//! The jobs in force, from which workers take their nonces.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::{Report, Switch, WatchdogSettings};
+use crate::device::Device;
+use crate::work::{Algorithm, Job};
+
+/// Enough notice for a source to fetch more work over a slow link.
+const LOW_WATER_SECONDS: f64 = 2.0;
+/// Appended jobs beyond this push out the oldest, so that a flood cannot grow the queue.
+const MAX_QUEUED_JOBS: usize = 64;
+
+pub(super) struct Board {
+    jobs: VecDeque<Arc<Job>>,
+    /// Launches of a lower epoch have been interrupted.
+    pub epoch: u64,
+    /// When the job that began this epoch arrived, if a job began it.
+    pub epoch_began: Option<Instant>,
+    warned_low: bool,
+    pub expected: Option<Arc<Algorithm>>,
+    pub paused: Vec<bool>,
+    pub stopping: bool,
+    pub watchdog: WatchdogSettings,
+}
+
+impl Board {
+    /// The oldest job that has nonces to hand out.
+    pub(super) fn open_job(&self) -> Option<&Arc<Job>> {
+        self.jobs.iter().find(|job| job.space.available() > 0)
+    }
+}
+
+pub(super) struct Dispatcher {
+    board: Mutex<Board>,
+    devices: Vec<Arc<dyn Device>>,
+    changes: watch::Sender<()>,
+}
+
+/// Epochs rise across engines, because a device can outlive one.
+fn next_epoch() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_add(1, Ordering::Relaxed) + 1
+}
+
+impl Dispatcher {
+    pub(super) fn new(devices: Vec<Arc<dyn Device>>, watchdog: WatchdogSettings) -> Self {
+        let board = Board {
+            jobs: VecDeque::new(),
+            epoch: next_epoch(),
+            epoch_began: None,
+            warned_low: false,
+            expected: None,
+            paused: vec![false; devices.len()],
+            stopping: false,
+            watchdog,
+        };
+        Self { board: Mutex::new(board), devices, changes: watch::Sender::new(()) }
+    }
+
+    pub(super) fn subscribe(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    pub(super) fn wake_workers(&self) {
+        self.changes.send_replace(());
+    }
+
+    pub(super) fn read<T>(&self, look: impl FnOnce(&Board) -> T) -> T {
+        look(&self.board.lock())
+    }
+
+    pub(super) fn change(&self, edit: impl FnOnce(&mut Board)) {
+        edit(&mut self.board.lock());
+        self.wake_workers();
+    }
+
+    pub(super) fn watchdog(&self) -> WatchdogSettings {
+        self.read(|board| board.watchdog)
+    }
+
+    pub(super) fn current_algorithm(&self) -> Option<Arc<Algorithm>> {
+        self.read(|board| board.jobs.front().map(|job| job.algorithm().clone()))
+    }
+
+    pub(super) fn publish(&self, job: Arc<Job>, switch: Switch) {
+        self.change(|board| {
+            match switch {
+                // An older job is being taken up again, so its delay starts now.
+                Switch::Interrupt if board.jobs.iter().any(|other| other.id >= job.id) => {
+                    self.interrupt(board, Some(Instant::now()))
+                }
+                Switch::Interrupt => self.interrupt(board, Some(job.arrived)),
+                Switch::Replace => board.jobs.clear(),
+                Switch::Append if board.jobs.len() == MAX_QUEUED_JOBS => {
+                    drop(board.jobs.pop_front())
+                }
+                Switch::Append => {}
+            }
+            board.jobs.push_back(job);
+            board.warned_low = false;
+        });
+    }
+
+    pub(super) fn withdraw(&self) {
+        self.change(|board| self.interrupt(board, None));
+    }
+
+    fn interrupt(&self, board: &mut Board, cause: Option<Instant>) {
+        board.jobs.clear();
+        board.epoch = next_epoch();
+        board.epoch_began = cause;
+        for device in &self.devices {
+            device.interrupt(board.epoch);
+        }
+    }
+
+    /// Retires spent jobs, and says what the source should hear about its supply of work.
+    pub(super) fn supply_reports(&self, hashes_per_second: f64) -> Vec<Report> {
+        let board = &mut *self.board.lock();
+        let mut reports = Vec::new();
+        let left: f64 = board.jobs.iter().map(|job| job.space.available() as f64).sum();
+        if let Some(newest) = board.jobs.back()
+            && left <= hashes_per_second * LOW_WATER_SECONDS
+            && !std::mem::replace(&mut board.warned_low, true)
+        {
+            reports.push(Report::RunningLow(newest.id));
+        }
+        board.jobs.retain(|job| {
+            let spent = job.space.is_spent();
+            reports.extend(spent.then_some(Report::Spent(job.id)));
+            !spent
+        });
+        reports
+    }
+}

@@ -1,0 +1,153 @@
+//! Takes jobs from one source, keeps every device busy on them, and returns confirmed hits.
+
+mod confirm;
+mod dispatcher;
+mod pace;
+mod status;
+#[cfg(test)]
+mod tests;
+mod worker;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use self::dispatcher::Dispatcher;
+use self::status::Gauges;
+pub(crate) use self::status::{DeviceState, DeviceStatus, EngineStatus, SwitchDelay};
+use self::worker::Worker;
+use crate::device::Device;
+use crate::work::{Algorithm, Hit, Job, JobId};
+
+/// When the source falls this far behind, workers wait for it rather than lose a hit.
+const REPORT_BACKLOG: usize = 4096;
+/// Interrupted launches end within milliseconds; a device that takes longer is left behind.
+const STOP_GRACE: Duration = Duration::from_millis(500);
+
+/// How a new job follows the earlier ones.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Switch {
+    /// Earlier jobs are void: cut their launches short.
+    Interrupt,
+    /// Move to the new job, but let running launches finish.
+    Replace,
+    /// Start it when the earlier jobs have no nonces left.
+    Append,
+}
+
+/// What the engine tells the source.
+#[derive(Debug)]
+pub(crate) enum Report {
+    /// It may belong to a job that has since been replaced.
+    Hit(Hit),
+    /// This, the newest job, will be handed out within about two seconds. Once per publication.
+    RunningLow(JobId),
+    /// The job has been searched to its end, and all of its hits have been reported.
+    Spent(JobId),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct WatchdogSettings {
+    /// A device that finishes nothing for this long has hung.
+    pub hang_timeout: Duration,
+    /// A GPU under this fraction of its own best rate is faulty. Zero turns the test off.
+    pub slow_fraction: f64,
+    /// The time between planted nonces.
+    pub check_interval: Duration,
+    /// How long a faulty device rests. It doubles with each fault in a row, up to 16 times.
+    pub retry_after: Duration,
+    /// Give up at the first fatal fault, rather than when no device is left.
+    pub exit_on_fatal_fault: bool,
+}
+
+impl Default for WatchdogSettings {
+    fn default() -> Self {
+        Self {
+            hang_timeout: Duration::from_secs(10),
+            slow_fraction: 0.25,
+            check_interval: Duration::from_secs(30),
+            retry_after: Duration::from_secs(30),
+            exit_on_fatal_fault: false,
+        }
+    }
+}
+
+/// A handle to the workers. They end when the last clone is dropped.
+#[derive(Clone)]
+pub(crate) struct Engine {
+    dispatcher: Arc<Dispatcher>,
+    gauges: Arc<Gauges>,
+    workers: Arc<Mutex<JoinSet<()>>>,
+}
+
+impl Engine {
+    /// Spawns a worker task for each device. The source has to keep reading the reports.
+    pub(crate) fn start(
+        devices: Vec<Arc<dyn Device>>,
+        watchdog: WatchdogSettings,
+    ) -> (Self, mpsc::Receiver<Report>) {
+        let (reports, receiver) = mpsc::channel(REPORT_BACKLOG);
+        let gauges = Arc::new(Gauges::new(devices.iter().map(|device| device.info().clone())));
+        let dispatcher = Arc::new(Dispatcher::new(devices.clone(), watchdog));
+        let workers = devices.into_iter().enumerate().map(|(number, device)| {
+            Worker::new(number, device, dispatcher.clone(), gauges.clone(), reports.clone()).run()
+        });
+        let workers = Arc::new(Mutex::new(workers.collect()));
+        (Self { dispatcher, gauges, workers }, receiver)
+    }
+
+    pub(crate) fn publish(&self, job: Arc<Job>, switch: Switch) {
+        self.dispatcher.publish(job, switch);
+    }
+
+    /// Drops every job and cuts their launches short.
+    pub(crate) fn withdraw(&self) {
+        self.dispatcher.withdraw();
+    }
+
+    /// Has idle devices compile and test a kernel before its first job arrives.
+    pub(crate) fn warm_up(&self, algorithm: Arc<Algorithm>) {
+        self.dispatcher.change(|board| board.expected = Some(algorithm));
+    }
+
+    /// `device` counts as in [`EngineStatus::devices`]. A pause is no fault.
+    pub(crate) fn set_paused(&self, device: usize, paused: bool) {
+        self.dispatcher.change(|board| board.paused[device] = paused);
+    }
+
+    pub(crate) fn reconfigure(&self, watchdog: WatchdogSettings) {
+        self.dispatcher.change(|board| board.watchdog = watchdog);
+    }
+
+    pub(crate) fn status(&self) -> EngineStatus {
+        self.gauges.snapshot(self.dispatcher.current_algorithm())
+    }
+
+    /// Resolves, with the reason, when only a new process can go on.
+    pub(crate) async fn fatal_fault(&self) -> String {
+        let mut changes = self.dispatcher.subscribe();
+        loop {
+            if let Some(reason) =
+                self.status().fatal_fault(self.dispatcher.watchdog().exit_on_fatal_fault)
+            {
+                return reason;
+            }
+            // `self` keeps the sender alive.
+            let _ = changes.changed().await;
+        }
+    }
+
+    /// Stops the workers within half a second. The hits in hand are reported, and then the
+    /// reports end.
+    pub(crate) async fn stop(&self) {
+        self.dispatcher.change(|board| board.stopping = true);
+        self.dispatcher.withdraw();
+        let mut workers = std::mem::take(&mut *self.workers.lock());
+        let _ = timeout(STOP_GRACE, async { while workers.join_next().await.is_some() {} }).await;
+        workers.shutdown().await;
+    }
+}

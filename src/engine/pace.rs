@@ -1,0 +1,90 @@
+//! A kernel's measured speed: it sizes launches, and shows when a card has slowed.
+
+use std::time::Duration;
+
+use crate::device::MAX_CANDIDATES;
+
+/// Small enough for the slowest chain on one CPU thread. A few launches later the size is right.
+const FIRST_LAUNCH: f64 = 256.0;
+/// Leaves a kernel's 32-bit offsets room to run past the end of a launch.
+const MAX_LAUNCH: u32 = 1 << 31;
+/// How quickly old launches stop counting towards the size of the next.
+const MEMORY_SECONDS: f64 = 0.3;
+/// A card is judged over this much working time, so that a hiccup is no fault.
+const WINDOW_SECONDS: f64 = 10.0;
+
+#[derive(Default)]
+struct Tally {
+    hashes: f64,
+    seconds: f64,
+}
+
+pub(super) struct Pace {
+    /// The device's time that one launch should take.
+    launch_seconds: f64,
+    recent: Tally,
+    window: Tally,
+    best_rate: f64,
+    /// Lowered when candidates overflow although the target says that they should not.
+    ceiling: u32,
+}
+
+impl Pace {
+    pub(super) fn new(launch_time: Duration, parallelism: usize) -> Self {
+        let launch_seconds = launch_time.as_secs_f64() / parallelism as f64;
+        Self {
+            launch_seconds,
+            recent: Tally::default(),
+            window: Tally::default(),
+            best_rate: 0.0,
+            ceiling: MAX_LAUNCH,
+        }
+    }
+
+    pub(super) fn hashes_per_second(&self) -> f64 {
+        if self.recent.seconds > 0.0 { self.recent.hashes / self.recent.seconds } else { 0.0 }
+    }
+
+    /// The nonces that fill a launch's time.
+    pub(super) fn full_size(&self) -> u32 {
+        let size = if self.recent.seconds > 0.0 {
+            self.hashes_per_second() * self.launch_seconds
+        } else {
+            FIRST_LAUNCH
+        };
+        (size as u32).clamp(1, MAX_LAUNCH)
+    }
+
+    /// The most nonces whose candidates will fit the device's buffer with room to spare.
+    pub(super) fn uncrowded_size(&self, rank_limit: u32) -> u32 {
+        let nonces_per_candidate = (1 << 32) / (u64::from(rank_limit) + 1);
+        (nonces_per_candidate * MAX_CANDIDATES as u64 / 4).min(self.ceiling.into()) as u32
+    }
+
+    pub(super) fn note_crowding(&mut self, size: u32, overflowed: bool) {
+        self.ceiling = if overflowed {
+            (size / 4).max(1)
+        } else {
+            (self.ceiling + self.ceiling / 8 + 1).min(MAX_LAUNCH)
+        };
+    }
+
+    /// Counts a full-sized launch that ran to its end. At the close of each window, returns the
+    /// window's rate as a fraction of the best.
+    pub(super) fn record(&mut self, hashes: u32, took: Duration) -> Option<f64> {
+        let (hashes, seconds) = (f64::from(hashes), took.as_secs_f64());
+        let kept = (-seconds / MEMORY_SECONDS).exp();
+        self.recent = Tally {
+            hashes: self.recent.hashes * kept + hashes,
+            seconds: self.recent.seconds * kept + seconds,
+        };
+        self.window.hashes += hashes;
+        self.window.seconds += seconds;
+        (self.window.seconds >= WINDOW_SECONDS).then(|| {
+            let window = std::mem::take(&mut self.window);
+            let rate = window.hashes / window.seconds;
+            self.best_rate = self.best_rate.max(rate);
+            rate / self.best_rate
+        })
+    }
+}

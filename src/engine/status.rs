@@ -1,0 +1,199 @@
+//! What the engine shows of itself.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::time::Instant;
+
+use crate::device::DeviceInfo;
+use crate::work::Algorithm;
+
+const RATE_WINDOW: Duration = Duration::from_secs(10);
+const RATE_SAMPLE_GAP: Duration = Duration::from_millis(250);
+const SWITCH_SAMPLES: usize = 1000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum DeviceState {
+    /// Compiling or testing a kernel.
+    Preparing,
+    Idle,
+    Searching,
+    Paused,
+    /// Resting after a fault, until its next self-test.
+    SetAside,
+    /// Lost until the process restarts.
+    Failed,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct DeviceStatus {
+    /// A device that has a second worker is `cuda:0#2` there.
+    #[serde(flatten)]
+    pub info: DeviceInfo,
+    pub state: DeviceState,
+    /// Over the last ten seconds.
+    pub hashes_per_second: f64,
+    pub hashes: u64,
+    pub hits: u64,
+    pub faults: u64,
+    pub last_fault: Option<String>,
+}
+
+/// From an interrupting job's arrival until a device's last launch on older work has ended, over
+/// the last thousand times.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub(crate) struct SwitchDelay {
+    pub samples: usize,
+    pub median_seconds: f64,
+    pub p99_seconds: f64,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct EngineStatus {
+    /// The current job's algorithm; none while there is nothing to search.
+    pub algorithm: Option<String>,
+    pub devices: Vec<DeviceStatus>,
+    pub job_switch: Option<SwitchDelay>,
+}
+
+impl EngineStatus {
+    pub(crate) fn hashes(&self) -> u64 {
+        self.devices.iter().fold(0, |total, device| total.wrapping_add(device.hashes))
+    }
+
+    pub(crate) fn hashes_per_second(&self) -> f64 {
+        self.devices.iter().map(|device| device.hashes_per_second).sum()
+    }
+
+    /// The faults of the devices in these states, if there are any and, unless `one_is_enough`,
+    /// no other device.
+    fn faults_in(&self, states: &[DeviceState], one_is_enough: bool) -> Option<String> {
+        let describe = |device: &DeviceStatus| {
+            Some(format!("{}: {}", device.info.id, device.last_fault.as_ref()?))
+        };
+        let faults: Vec<String> = self
+            .devices
+            .iter()
+            .filter(|device| states.contains(&device.state))
+            .filter_map(describe)
+            .collect();
+        (!faults.is_empty() && (one_is_enough || faults.len() == self.devices.len()))
+            .then(|| faults.join("; "))
+    }
+
+    pub(super) fn fatal_fault(&self, one_is_enough: bool) -> Option<String> {
+        self.faults_in(&[DeviceState::Failed], one_is_enough)
+    }
+
+    /// Why no device is working, if all are set aside or failed.
+    pub(crate) fn outage(&self) -> Option<String> {
+        self.faults_in(&[DeviceState::SetAside, DeviceState::Failed], false)
+    }
+}
+
+struct DeviceGauge {
+    status: DeviceStatus,
+    /// Earlier values of `status.hashes`.
+    history: VecDeque<(Instant, u64)>,
+    /// The speed while working, as opposed to the rate on the wall clock.
+    speed: f64,
+}
+
+impl DeviceGauge {
+    fn snapshot(&self, now: Instant) -> DeviceStatus {
+        let working = matches!(self.status.state, DeviceState::Searching | DeviceState::Idle);
+        let oldest = self.history.iter().find(|(at, _)| working && now - *at <= RATE_WINDOW);
+        let rate = |&(at, hashes): &(Instant, u64)| {
+            self.status.hashes.wrapping_sub(hashes) as f64
+                / (now - at).max(RATE_SAMPLE_GAP).as_secs_f64()
+        };
+        DeviceStatus { hashes_per_second: oldest.map_or(0.0, rate), ..self.status.clone() }
+    }
+}
+
+/// Written by the workers, each under its own number.
+pub(super) struct Gauges {
+    devices: Vec<Mutex<DeviceGauge>>,
+    switches: Mutex<VecDeque<Duration>>,
+}
+
+impl Gauges {
+    pub(super) fn new(infos: impl Iterator<Item = DeviceInfo>) -> Self {
+        let mut seen: Vec<String> = Vec::new();
+        let gauge = |mut info: DeviceInfo| {
+            seen.push(info.id.clone());
+            if let uses @ 2.. = seen.iter().filter(|id| **id == info.id).count() {
+                info.id = format!("{}#{uses}", info.id);
+            }
+            let status = DeviceStatus {
+                info,
+                state: DeviceState::Idle,
+                hashes_per_second: 0.0,
+                hashes: 0,
+                hits: 0,
+                faults: 0,
+                last_fault: None,
+            };
+            Mutex::new(DeviceGauge { status, history: VecDeque::new(), speed: 0.0 })
+        };
+        Self { devices: infos.map(gauge).collect(), switches: Mutex::default() }
+    }
+
+    pub(super) fn set_state(&self, device: usize, state: DeviceState) {
+        self.devices[device].lock().status.state = state;
+    }
+
+    pub(super) fn count_fault(&self, device: usize, state: DeviceState, fault: String) {
+        let status = &mut self.devices[device].lock().status;
+        status.state = state;
+        status.faults += 1;
+        status.last_fault = Some(fault);
+    }
+
+    pub(super) fn count_launch(&self, device: usize, hashes: u32, hits: usize, speed: f64) {
+        let (gauge, now) = (&mut *self.devices[device].lock(), Instant::now());
+        gauge.status.hashes = gauge.status.hashes.wrapping_add(hashes.into());
+        gauge.status.hits += hits as u64;
+        gauge.speed = speed;
+        if gauge.history.back().is_none_or(|(at, _)| now - *at >= RATE_SAMPLE_GAP) {
+            gauge.history.retain(|(at, _)| now - *at <= RATE_WINDOW);
+            gauge.history.push_back((now, gauge.status.hashes));
+        }
+    }
+
+    pub(super) fn count_switch(&self, delay: Duration) {
+        let mut switches = self.switches.lock();
+        if switches.len() == SWITCH_SAMPLES {
+            switches.pop_front();
+        }
+        switches.push_back(delay);
+    }
+
+    pub(super) fn total_speed(&self) -> f64 {
+        self.devices.iter().map(|gauge| gauge.lock().speed).sum()
+    }
+
+    pub(super) fn snapshot(&self, algorithm: Option<Arc<Algorithm>>) -> EngineStatus {
+        let mut delays: Vec<Duration> = self.switches.lock().iter().copied().collect();
+        delays.sort_unstable();
+        let percentile =
+            |percent: usize| delays[(delays.len() * percent).div_ceil(100) - 1].as_secs_f64();
+        EngineStatus {
+            algorithm: algorithm.map(|algorithm| algorithm.name.clone()),
+            devices: self
+                .devices
+                .iter()
+                .map(|gauge| gauge.lock().snapshot(Instant::now()))
+                .collect(),
+            job_switch: (!delays.is_empty()).then(|| SwitchDelay {
+                samples: delays.len(),
+                median_seconds: percentile(50),
+                p99_seconds: percentile(99),
+            }),
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! The engine on simulated devices and a virtual clock.

@@ -1,0 +1,1 @@
+//! A small HTTP/1 server with bounded connections, requests and time.

@@ -1,0 +1,5 @@
+//! The `hashloom` program.
+
+fn main() -> std::process::ExitCode {
+    hashloom::run_command_line()
+}

@@ -1,0 +1,1 @@
+//! Observes the daemon: statistics, the HTTP API, metrics and the dashboard.

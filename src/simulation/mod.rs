@@ -1,0 +1,1 @@
+//! The whole daemon under seeded faults, on a virtual clock.

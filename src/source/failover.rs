@@ -1,0 +1,1 @@
+//! The failover part of a source.

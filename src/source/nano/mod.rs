@@ -1,0 +1,1 @@
+//! A work server for Nano nodes and wallets.

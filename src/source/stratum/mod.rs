@@ -1,0 +1,1 @@
+//! The Stratum client, in its three dialects.
