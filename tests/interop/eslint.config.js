@@ -1,0 +1,10 @@
+'use strict';
+
+const js = require('@eslint/js');
+const globals = require('globals');
+
+module.exports = [
+  js.configs.recommended,
+  { files: ['tests/interop/**'], languageOptions: { sourceType: 'commonjs', globals: globals.node } },
+  { files: ['src/**'], languageOptions: { sourceType: 'script', globals: globals.browser } },
+];

@@ -1,0 +1,90 @@
+// The node-stratum-pool library on loopback. It prints one JSON line per share.
+// usage: node pool.js RPC_PORT STRATUM_PORT ALGORITHM DIFFICULTY ADDRESS [vardiff]
+'use strict';
+
+const crypto = require('crypto');
+const net = require('net');
+const blake = require('blakejs');
+const x11 = require('@dashevo/x11-hash-js');
+
+const [rpcPort, stratumPort, algorithm, difficulty, address, vardiff] = process.argv.slice(2);
+
+const print = (event) => console.log(JSON.stringify(event));
+
+// The library would bind every interface.
+const listen = net.Server.prototype.listen;
+net.Server.prototype.listen = function (port, callback) {
+  return listen.call(this, port, '127.0.0.1', callback);
+};
+
+// What the library uses of the native "bignum" add-on, on top of BigInt.
+function bignum(number, base) {
+  const value = number.value ?? BigInt(base === 16 ? `0x${number}` : number);
+  return {
+    value,
+    toNumber: () => Number(value),
+    ge: (other) => value >= bignum(other).value,
+    add: (other) => bignum(value + bignum(other).value),
+    mul: (other) => bignum(value * bignum(other).value),
+    toBuffer: () => {
+      const digits = value.toString(16);
+      return Buffer.from(digits.length % 2 ? `0${digits}` : digits, 'hex');
+    },
+  };
+}
+bignum.fromBuffer = (bytes, options) => {
+  const bigEndian = options?.endian === 'little' ? Buffer.from(bytes).reverse() : bytes;
+  return bignum(bigEndian.toString('hex'), 16);
+};
+require('bignum');
+require.cache[require.resolve('bignum')].exports = bignum;
+
+const Stratum = require('stratum-pool-sugarchain');
+
+// Only double SHA-256, which it calls "sha256", is the library's own.
+const sha256 = (bytes) => crypto.createHash('sha256').update(bytes).digest();
+const blake2b = (length) => (bytes) => Buffer.from(blake.blake2b(bytes, null, length));
+const luffa = (bytes) => Buffer.from(x11.luffa([...bytes], 1, 1)).subarray(0, 32);
+const chains = {
+  sha256t: [sha256, sha256, sha256],
+  sha256q: [sha256, sha256, sha256, sha256],
+  blake2b: [blake2b(32)],
+  luffa: [luffa],
+  bsl: [blake2b(64), sha256, luffa],
+};
+for (const [name, stages] of Object.entries(chains)) {
+  const digest = (header) => stages.reduce((bytes, stage) => stage(bytes), header);
+  global.algos[name] = { multiplier: 1, hash: () => digest };
+}
+
+const diff = Number(difficulty);
+const varDiff = {
+  minDiff: diff,
+  maxDiff: diff * 16,
+  targetTime: 1,
+  retargetTime: 3,
+  variancePercent: 10,
+};
+const options = {
+  coin: { name: 'regtest', symbol: 'RT', algorithm: algorithm.replace('sha256d', 'sha256') },
+  address,
+  rewardRecipients: {},
+  blockRefreshInterval: 500,
+  jobRebroadcastTimeout: 5,
+  connectionTimeout: 600,
+  banning: { enabled: false },
+  p2p: { enabled: false },
+  ports: { [stratumPort]: vardiff ? { diff, varDiff } : { diff } },
+  daemons: [{ host: '127.0.0.1', port: Number(rpcPort), user: 'x', password: 'x' }],
+};
+
+const pool = Stratum.createPool(options, (_ip, _port, user, _password, answer) => {
+  print({ login: user });
+  answer({ error: null, authorized: user !== 'denied', disconnect: false });
+});
+pool.on('share', (valid, block, { job, difficulty, shareDiff, error, blockHash }) =>
+  print({ valid, block, job, difficulty, shareDiff, error, blockHash }),
+);
+pool.on('log', (level, text) => print({ level, text }));
+pool.on('started', () => print({ ready: true }));
+pool.start();

@@ -1,0 +1,1 @@
+//! The daemon against other people's pools, nodes and proxies.

@@ -1,0 +1,1 @@
+//! Each stated limit.

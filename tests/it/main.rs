@@ -1,0 +1,15 @@
+//! Tests of the built `hashloom` program. They share one binary because linking is slow.
+
+mod builtin_pool;
+mod cli;
+mod docs;
+mod interop;
+mod limits;
+mod nano;
+mod pools;
+mod service;
+mod soak;
+mod solo;
+mod support;
+mod tools;
+mod vectors;

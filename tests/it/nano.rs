@@ -1,0 +1,1 @@
+//! The Nano work server.

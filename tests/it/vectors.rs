@@ -1,0 +1,1 @@
+//! Published known answers.
