@@ -1,1 +1,149 @@
 //! A small HTTP/1 server with bounded connections, requests and time.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::StatusCode;
+use hyper::body::{Body, Incoming};
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use serde_json::{Value, json};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+const MAX_BODY_BYTES: usize = 64 * 1024;
+const MAX_HEAD_BYTES: usize = 32 * 1024;
+/// For a request's head, and again for its body. It also closes idle connections.
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
+/// Leaves most of the usual 1,024 file descriptors to the rest of the program.
+const USUAL_CONNECTIONS: usize = 256;
+/// A client that overflows the backlog waits a second for its next try.
+const BACKLOG: u32 = 4096;
+/// The rest after `accept` has failed for want of file descriptors or memory.
+const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
+
+/// A request with its whole body.
+pub(crate) type Request = hyper::Request<Bytes>;
+pub(crate) type Response = hyper::Response<Full<Bytes>>;
+
+pub(crate) fn reply(
+    status: StatusCode,
+    content_type: &'static str,
+    body: impl Into<Bytes>,
+) -> Response {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+pub(crate) fn json_reply(status: StatusCode, body: &Value) -> Response {
+    reply(status, "application/json", body.to_string())
+}
+
+/// Like [`TcpListener::bind`], with room for a burst of connections.
+pub(crate) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // On Windows this option would let two servers share the port.
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// Answers requests until it is dropped. A handler's future is dropped if its client hangs up.
+pub(crate) async fn serve<F: Future<Output = Response> + Send + 'static>(
+    listener: TcpListener,
+    handler: impl Fn(Request) -> F + Clone + Send + Sync + 'static,
+) {
+    serve_until(listener, USUAL_CONNECTIONS, CancellationToken::new(), handler).await;
+}
+
+/// Like [`serve`], but after `stop` it closes the listener, finishes the requests in hand and
+/// returns. Connections beyond `max_connections` wait in the backlog.
+pub(crate) async fn serve_until<F: Future<Output = Response> + Send + 'static>(
+    listener: TcpListener,
+    max_connections: usize,
+    stop: CancellationToken,
+    handler: impl Fn(Request) -> F + Clone + Send + Sync + 'static,
+) {
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            biased;
+            () = stop.cancelled() => break,
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if connections.len() < max_connections => match accepted {
+                Ok((stream, _)) => {
+                    connections.spawn(converse(stream, stop.clone(), handler.clone()));
+                }
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    warn!("cannot accept an HTTP connection beside {} others: {error}", connections.len());
+                    stop.run_until_cancelled(sleep(ACCEPT_PAUSE)).await;
+                }
+            },
+        }
+    }
+    drop(listener);
+    while connections.join_next().await.is_some() {}
+}
+
+async fn converse<F: Future<Output = Response>>(
+    stream: TcpStream,
+    stop: CancellationToken,
+    handler: impl Fn(Request) -> F,
+) {
+    // It fails only if the client has gone, which the first read will show.
+    let _ = stream.set_nodelay(true);
+    let service = service_fn(|request: hyper::Request<Incoming>| async {
+        let (head, body) = request.into_parts();
+        Ok::<_, Infallible>(match read_body(body).await {
+            Ok(body) => handler(Request::from_parts(head, body)).await,
+            Err((status, error)) => json_reply(status, &json!({ "error": error })),
+        })
+    });
+    let mut connection = pin!(
+        http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(READ_TIMEOUT)
+            .max_buf_size(MAX_HEAD_BYTES)
+            .serve_connection(TokioIo::new(stream), service)
+    );
+    if stop.run_until_cancelled(&mut connection).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
+    }
+}
+
+async fn read_body(mut body: Incoming) -> Result<Bytes, (StatusCode, String)> {
+    if body.size_hint().lower() <= MAX_BODY_BYTES as u64 {
+        match timeout(READ_TIMEOUT, Limited::new(&mut body, MAX_BODY_BYTES).collect()).await {
+            Ok(Ok(whole)) => return Ok(whole.to_bytes()),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => {}
+            Ok(Err(error)) => {
+                return Err((StatusCode::BAD_REQUEST, format!("Unreadable request: {error}")));
+            }
+            Err(_) => {
+                let error = format!("The request body did not arrive within {READ_TIMEOUT:?}");
+                return Err((StatusCode::REQUEST_TIMEOUT, error));
+            }
+        }
+    }
+    // Closing a socket with unread input resets it, and the client would never see the refusal.
+    tokio::spawn(timeout(
+        READ_TIMEOUT,
+        async move { while let Some(Ok(_)) = body.frame().await {} },
+    ));
+    let error = format!("The request body is over the limit of {} KiB", MAX_BODY_BYTES / 1024);
+    Err((StatusCode::PAYLOAD_TOO_LARGE, error))
+}

@@ -1,1 +1,164 @@
 //! A work server for Nano nodes and wallets.
+
+mod generator;
+mod proof;
+mod queue;
+mod request;
+mod rpc;
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use self::generator::Generator;
+use crate::engine::{Engine, Report};
+use crate::failure::Failure;
+use crate::http;
+
+const DEFAULT_PORT: u16 = 7076;
+/// A full queue leaves room for the cancels that empty it.
+const MAX_CONNECTIONS: usize = queue::MAX_REQUESTS + 1024;
+/// The time that the last answers get to reach their clients.
+const FINISH_GRACE: Duration = Duration::from_millis(400);
+
+/// The `[nano]` table, checked.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct NanoSettings {
+    /// Empty means port 7076 of whichever loopback addresses exist.
+    pub listen: Vec<SocketAddr>,
+    /// The hardest request that is taken, as a positive multiple of the base difficulty.
+    pub max_multiplier: f64,
+    /// Time in the queue counts too.
+    pub request_timeout: Duration,
+}
+
+impl Default for NanoSettings {
+    fn default() -> Self {
+        // The timeout is long enough for a send proof on a few CPU cores.
+        Self { listen: Vec::new(), max_multiplier: 64.0, request_timeout: Duration::from_secs(300) }
+    }
+}
+
+/// How requests for work have ended. Each ends in exactly one way.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub(crate) struct NanoCounts {
+    pub generated: u64,
+    pub cancelled: u64,
+    /// The client hung up.
+    pub abandoned: u64,
+    pub timed_out: u64,
+    /// Too hard, the queue was full, or no device could take it.
+    pub refused: u64,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct NanoStatus {
+    pub listen: Vec<SocketAddr>,
+    /// Requests without an answer yet, those being searched included.
+    pub waiting: usize,
+    pub requests: NanoCounts,
+}
+
+/// Shows the server's status to the monitor.
+#[derive(Clone)]
+pub(crate) struct NanoHandle {
+    listen: Vec<SocketAddr>,
+    generator: Arc<Generator>,
+}
+
+impl NanoHandle {
+    pub(crate) fn status(&self) -> NanoStatus {
+        let waiting = self.generator.requests();
+        NanoStatus { listen: self.listen.clone(), waiting, requests: *self.generator.counts.lock() }
+    }
+}
+
+/// Serves until it is finished or dropped.
+pub(crate) struct NanoServer {
+    handle: NanoHandle,
+    stop: CancellationToken,
+    tasks: JoinSet<()>,
+}
+
+impl NanoServer {
+    pub(crate) async fn start(
+        settings: NanoSettings,
+        engine: Engine,
+        reports: mpsc::Receiver<Report>,
+    ) -> Result<Self, Failure> {
+        let listeners = if settings.listen.is_empty() {
+            let loopbacks = [Ipv6Addr::LOCALHOST.into(), Ipv4Addr::LOCALHOST.into()];
+            bind_existing(loopbacks.map(|ip| SocketAddr::new(ip, DEFAULT_PORT)), http::bind)?
+        } else {
+            let bind = |&address| http::bind(address).map_err(|error| unbound(address, &error));
+            settings.listen.iter().map(bind).collect::<Result<_, _>>()?
+        };
+        let listen: Vec<SocketAddr> = listeners.iter().flat_map(TcpListener::local_addr).collect();
+        let generator = Arc::new(Generator::new(settings, engine));
+        let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
+        tasks.spawn(generator.clone().run(reports));
+        for listener in listeners {
+            let generator = generator.clone();
+            let handler = move |request| rpc::handle(generator.clone(), request);
+            tasks.spawn(http::serve_until(listener, MAX_CONNECTIONS, stop.clone(), handler));
+        }
+        for address in &listen {
+            info!("serving Nano work on http://{address}");
+        }
+        Ok(Self { handle: NanoHandle { listen, generator }, stop, tasks })
+    }
+
+    pub(crate) fn handle(&self) -> NanoHandle {
+        self.handle.clone()
+    }
+
+    /// New limits apply to requests that arrive from now on.
+    pub(crate) fn reload(&self, mut settings: NanoSettings) {
+        let in_force = &mut *self.handle.generator.settings.lock();
+        if settings.listen != in_force.listen {
+            warn!("the new nano.listen takes effect at the next start");
+            settings.listen = in_force.listen.clone();
+        }
+        *in_force = settings;
+    }
+
+    /// Tells the clients that still wait. Call it after [`Engine::stop`].
+    pub(crate) async fn finish(mut self) {
+        self.handle.generator.close();
+        self.stop.cancel();
+        let _ =
+            timeout(FINISH_GRACE, async { while self.tasks.join_next().await.is_some() {} }).await;
+    }
+}
+
+/// Skips an address that this host lacks, but not one that is taken: a node could reach the other
+/// server there.
+fn bind_existing<L>(
+    addresses: [SocketAddr; 2],
+    bind: impl Fn(SocketAddr) -> io::Result<L>,
+) -> Result<Vec<L>, Failure> {
+    let (mut listeners, mut missing) = (Vec::new(), None);
+    for address in addresses {
+        match bind(address) {
+            Ok(listener) => listeners.push(listener),
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+                return Err(unbound(address, &error));
+            }
+            Err(error) => missing = Some(unbound(address, &error)),
+        }
+    }
+    missing.filter(|_| listeners.is_empty()).map_or(Ok(listeners), Err)
+}
+
+fn unbound(address: SocketAddr, error: &io::Error) -> Failure {
+    Failure::Usage(format!("cannot listen on {address}: {error}; choose another with --listen"))
+}

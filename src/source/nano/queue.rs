@@ -1,0 +1,195 @@
+//! Who waits for which root, and whose turn it is on the devices. No socket or clock is inside.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ruint::aliases::U256;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::proof::{Difficulty, Proof, Root, header};
+use crate::engine::Switch;
+use crate::work::{Algorithm, IndexRange, Job, JobId, Space, Target};
+
+pub(super) const MAX_REQUESTS: usize = 4096;
+/// How long one root keeps the devices while others wait. Taking turns wastes nothing, as every
+/// nonce is as likely to win as the last.
+pub(super) const TURN: Duration = Duration::from_millis(50);
+/// The fewest nonces that lie above a search's random start: weeks of work for a large rig.
+const HEADROOM: u64 = 1 << 60;
+
+/// Why a request got no proof.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Unserved {
+    /// Above this multiplier.
+    TooHard(f64),
+    QueueFull,
+    Cancelled,
+    TimedOut(Duration),
+    /// With the devices' faults.
+    Outage(String),
+    Stopping,
+}
+
+pub(super) type Answer = Result<Proof, Unserved>;
+
+/// What the engine should do next.
+#[derive(Debug)]
+pub(super) enum Order {
+    Search(Arc<Job>, Switch),
+    Rest,
+}
+
+struct Waiter {
+    difficulty: Difficulty,
+    answer: oneshot::Sender<Answer>,
+}
+
+struct Search {
+    root: Root,
+    job: Arc<Job>,
+    /// Never empty.
+    waiters: Vec<Waiter>,
+}
+
+impl Search {
+    /// Aims at the easiest waiter. The space stays, so no nonce is tried again.
+    fn retarget(&mut self) {
+        if let Some(easiest) = self.waiters.iter().map(|waiter| waiter.difficulty).min()
+            && self.job.target != target(easiest)
+        {
+            self.job = job(self.job.space.clone(), easiest);
+        }
+    }
+}
+
+fn target(difficulty: Difficulty) -> Target {
+    Target(U256::from(difficulty.0))
+}
+
+fn job(space: Arc<Space>, difficulty: Difficulty) -> Arc<Job> {
+    Arc::new(Job { first_hit_wins: true, ..Job::new(space, target(difficulty)) })
+}
+
+struct Turn {
+    job: JobId,
+    root: Root,
+    ends: Instant,
+}
+
+pub(super) struct Queue {
+    nano: Arc<Algorithm>,
+    /// In the order of their turns.
+    searches: VecDeque<Search>,
+    requests: usize,
+    /// What the engine was last told to search.
+    turn: Option<Turn>,
+    closed: bool,
+}
+
+impl Queue {
+    pub(super) fn new(nano: Arc<Algorithm>) -> Self {
+        Self { nano, searches: VecDeque::new(), requests: 0, turn: None, closed: false }
+    }
+
+    /// Those being searched are included.
+    pub(super) fn requests(&self) -> usize {
+        self.requests
+    }
+
+    /// Adds a request. To withdraw it, drop the receiver and call [`Self::prune`].
+    pub(super) fn join(
+        &mut self,
+        root: Root,
+        difficulty: Difficulty,
+    ) -> Result<oneshot::Receiver<Answer>, Unserved> {
+        if self.closed {
+            return Err(Unserved::Stopping);
+        }
+        if self.requests == MAX_REQUESTS {
+            return Err(Unserved::QueueFull);
+        }
+        self.requests += 1;
+        let (answer, receiver) = oneshot::channel();
+        let waiter = Waiter { difficulty, answer };
+        if let Some(search) = self.searches.iter_mut().find(|search| search.root == root) {
+            search.waiters.push(waiter);
+            search.retarget();
+        } else {
+            let start = fastrand::u64(..u64::MAX - HEADROOM);
+            let nonces = IndexRange::between(self.nano.layout(), start, u64::MAX);
+            let space = Space::single(self.nano.clone(), header(&root, 0), nonces);
+            let job = job(space, difficulty);
+            self.searches.push_back(Search { root, job, waiters: vec![waiter] });
+        }
+        Ok(receiver)
+    }
+
+    /// Answers every request that the proof is good for, whichever turn it was found in.
+    pub(super) fn settle(&mut self, proof: Proof) {
+        self.answer(&proof.root, &Ok(proof), |waiter| waiter.difficulty <= proof.value);
+    }
+
+    pub(super) fn cancel(&mut self, root: &Root) {
+        self.answer(root, &Err(Unserved::Cancelled), |_| true);
+    }
+
+    /// Forgets the requests for `root` whose receivers have gone.
+    pub(super) fn prune(&mut self, root: &Root) {
+        self.answer(root, &Err(Unserved::Cancelled), |waiter| waiter.answer.is_closed());
+    }
+
+    pub(super) fn fail_all(&mut self, reason: &Unserved) {
+        for waiter in self.searches.drain(..).flat_map(|search| search.waiters) {
+            let _ = waiter.answer.send(Err(reason.clone()));
+        }
+        self.requests = 0;
+    }
+
+    pub(super) fn close(&mut self) {
+        self.closed = true;
+        self.fail_all(&Unserved::Stopping);
+    }
+
+    fn answer(&mut self, root: &Root, answer: &Answer, is_due: impl Fn(&Waiter) -> bool) {
+        let Some(place) = self.searches.iter().position(|search| search.root == *root) else {
+            return;
+        };
+        let search = &mut self.searches[place];
+        for waiter in search.waiters.extract_if(.., |waiter| is_due(waiter)) {
+            self.requests -= 1;
+            let _ = waiter.answer.send(answer.clone());
+        }
+        search.retarget();
+        if search.waiters.is_empty() {
+            self.searches.remove(place);
+        }
+    }
+
+    /// When [`Self::next_order`] should be called, even if nothing else happens.
+    pub(super) fn next_turn(&self) -> Option<Instant> {
+        self.turn.as_ref().filter(|_| self.searches.len() > 1).map(|turn| turn.ends)
+    }
+
+    /// Brings the engine up to date. Call it after every change.
+    pub(super) fn next_order(&mut self, now: Instant) -> Option<Order> {
+        let Some(front) = self.searches.front() else {
+            return self.turn.take().map(|_| Order::Rest);
+        };
+        let (switch, ends) = match self.turn.as_ref().filter(|turn| turn.root == front.root) {
+            None => (Switch::Interrupt, now + TURN),
+            Some(turn) if turn.ends <= now && self.searches.len() > 1 => {
+                self.searches.rotate_left(1);
+                // Somebody still waits for what the running launches may find.
+                (Switch::Replace, now + TURN)
+            }
+            // A new target must not lengthen the turn, or a stream of them would never yield.
+            Some(turn) if turn.job != front.job.id => (Switch::Interrupt, turn.ends),
+            Some(_) => return None,
+        };
+        let Search { root, job, .. } = &self.searches[0];
+        self.turn = Some(Turn { job: job.id, root: *root, ends });
+        Some(Order::Search(job.clone(), switch))
+    }
+}
