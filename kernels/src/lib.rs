@@ -4,12 +4,21 @@
 //! This crate serves `hashloom` alone, which pins its exact version. Programs should use that
 //! crate's interface.
 
+mod batch;
 mod chain;
+mod emit;
+mod fuse;
+mod graph;
 mod puzzle;
+mod search;
 mod stages;
 mod stream;
+mod tuning;
 mod word;
 
+pub use batch::{BatchKernel, BatchPlan};
 pub use chain::{Chain, ChainError};
 pub use puzzle::{Accept, ByteOrder, Layout, Puzzle, PuzzleError, Rule};
+pub use search::SearchKernel;
 pub use stream::Hasher;
+pub use tuning::Tuning;

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::chain::{Chain, ChainError};
 use crate::stream;
-use crate::word::{Word, low_bytes_mask};
+use crate::word::{Word, low_bytes_mask, words_of};
 
 const MAX_HEADER_BYTES: usize = 1024;
 const MAX_COMPARE_BYTES: usize = 32;
@@ -66,6 +66,13 @@ impl Layout {
         if self.nonce_order == ByteOrder::Big {
             field.reverse();
         }
+    }
+
+    /// A header's words, with zeros in the nonce's place.
+    pub(crate) fn blank_words(&self, header: &[u8]) -> Vec<u32> {
+        let mut blank = header.to_vec();
+        self.place_nonce(&mut blank, 0);
+        words_of(&blank).collect()
     }
 
     /// Xors the nonce into header words that hold zeros in its place.

@@ -154,7 +154,7 @@ fn permute<W: Word>(mut a: Lane<W>, number: usize) -> Lane<W> {
     }
     for constants in STEP_CONSTANTS[number] {
         [a[0], a[1], a[2], a[3]] = sub_crumb([a[0], a[1], a[2], a[3]]);
-        [a[5], a[6], a[7], a[4]] = sub_crumb([a[5], a[6], a[7], a[4]]);
+        [a[5], a[6], a[7], a[4]] = sub_crumb_plus([a[5], a[6], a[7], a[4]], [a[1], a[2], a[3], a[0]]);
         [a[0], a[4]] = mix_word(a[0], a[4], constants);
         [a[1], a[5]] = mix_word(a[1], a[5], [0, 0]);
         [a[2], a[6]] = mix_word(a[2], a[6], [0, 0]);
@@ -175,12 +175,23 @@ fn sub_crumb<W: Word>([a0, a1, a2, a3]: [W; 4]) -> [W; 4] {
     [y0, y1, y2, y3]
 }
 
-/// MixWord, then AddConstant. The right word's constant goes in before the last rotation, where
+/// The S-box, and the xor of the left words with which MixWord begins, in eight gates for ten:
+/// four gates leave every output as the xor of two words. Three cannot.
+#[inline(always)]
+fn sub_crumb_plus<W: Word>([a0, a1, a2, a3]: [W; 4], left: [W; 4]) -> [W; 4] {
+    let t = W::gate(a0, a2, a3, #[inline(always)] |a0, a2, a3| a2 ^ (a0 | a3));
+    let u = W::gate(a0, a1, a3, #[inline(always)] |a0, a1, a3| a3 ^ (a0 | a1));
+    let v = W::gate(a1, t, u, #[inline(always)] |a1, t, u| !(a1 ^ (t & u)));
+    let w = W::gate(a0, t, v, #[inline(always)] |a0, t, v| (a0 ^ v) | (t ^ v));
+    let y1 = W::gate(u, w, left[1], #[inline(always)] |u, w, left| !(u ^ w ^ left));
+    [a0 ^ w ^ left[0], y1, a0 ^ v ^ left[2], t ^ v ^ left[3]]
+}
+
+/// The rest of MixWord, then AddConstant. The right word's constant goes in before the last rotation, where
 /// it is the spare input of a three-input xor, and is taken out of the left word again.
 #[inline(always)]
 fn mix_word<W: Word>(left: W, right: W, [left_constant, right_constant]: [u32; 2]) -> [W; 2] {
     let early = right_constant.rotate_right(1);
-    let right = right ^ left;
     let left = left.rotate_left(2) ^ right;
     let right = right.rotate_left(14) ^ left ^ left.constant(early);
     let left = left.rotate_left(10) ^ right ^ left.constant(left_constant ^ early);

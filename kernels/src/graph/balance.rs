@@ -1,0 +1,117 @@
+//! Moves work from an NVIDIA GPU's ALU pipe, which bounds every hash, to its idle FMA pipe.
+//!
+//! Each move costs more instructions than it removes, so the pass keeps a running account and
+//! moves only as much as brings the two pipes to the ratio asked for. The account is short-sighted
+//! on purpose: the threads of a block run the same stage at the same time, so each stage has to
+//! be balanced by itself.
+
+use super::{Graph, Id, Op};
+
+/// How far ahead of its share, in instructions, the FMA pipe may get on cheap moves.
+const SLACK: f64 = 24.0;
+
+struct Account {
+    /// FMA instructions wanted for each ALU instruction.
+    ratio: f64,
+    /// FMA instructions that could still be spent.
+    credit: f64,
+}
+
+impl Account {
+    fn spend(&mut self, alu: usize, fma: usize) {
+        self.credit =
+            (self.credit + self.ratio * alu as f64 - fma as f64).clamp(-2.0 * SLACK, SLACK);
+    }
+
+    /// Two FMA instructions for one of the ALU's.
+    fn affords_cheap_move(&self) -> bool {
+        self.ratio > 0.0 && self.credit > -SLACK
+    }
+
+    /// Three for one: only with what the cheap moves leave over.
+    fn affords_dear_move(&self) -> bool {
+        self.credit > SLACK / 2.0
+    }
+}
+
+/// `percent` is FMA instructions for each hundred of the ALU's. Zero moves nothing.
+pub(super) fn run(old: &Graph, percent: u8) -> Graph {
+    let uses = old.use_counts();
+    let mut added_in_passing = vec![false; old.nodes.len()];
+    for (_, sum) in
+        old.nodes.iter().enumerate().filter(|&(id, node)| uses[id] > 0 && node.op == Op::Sum)
+    {
+        for &term in &sum.args {
+            added_in_passing[term] =
+                old.varies(term) && uses[term] == 1 && matches!(old.nodes[term].op, Op::Funnel(_));
+        }
+    }
+    let mut account = Account { ratio: f64::from(percent) / 100.0, credit: 0.0 };
+    old.rebuild(|graph, id, args| {
+        let node = &old.nodes[id];
+        match node.op {
+            op if !old.varies(id) => graph.push(op, args),
+            Op::Sum if account.affords_cheap_move() => {
+                let terms =
+                    args.iter().zip(&node.args).map(|(&term, &was)| (term, added_in_passing[was]));
+                move_sum(graph, &mut account, terms.collect())
+            }
+            Op::Funnel(bits @ (16 | 24))
+                if !added_in_passing[id] && account.affords_cheap_move() =>
+            {
+                move_funnel(graph, &mut account, bits, args)
+            }
+            Op::Funnel(bits @ 17..) if !added_in_passing[id] && account.affords_dear_move() => {
+                move_funnel(graph, &mut account, bits, args)
+            }
+            op => {
+                let (alu, fma) = cost(op, args.len());
+                account.spend(alu, fma);
+                graph.push(op, args)
+            }
+        }
+    })
+}
+
+/// The ALU and FMA instructions that the assembler makes of an operation left as it is.
+fn cost(op: Op, arguments: usize) -> (usize, usize) {
+    match op {
+        Op::Varying(_) | Op::Part(_) => (0, 0),
+        Op::Sum | Op::Xor => (arguments / 2, 0),
+        // Of two terms, the high half is an add with carry, which the FMA pipe can do.
+        Op::Sum64 if arguments == 4 => (1, 1),
+        Op::Sum64 | Op::Subtract => (arguments / 2 - 1, 0),
+        Op::ShiftLeft(_) | Op::WideningMul => (0, 1),
+        _ => (1, 0),
+    }
+}
+
+/// `a + b` becomes `a × 1 + b`. Terms flagged as rotations are added by the rotating instruction.
+fn move_sum(graph: &mut Graph, account: &mut Account, mut terms: Vec<(Id, bool)>) -> Id {
+    terms.sort_by_key(|&(_, is_rotation)| is_rotation);
+    let one = graph.push(Op::Opaque(1), &[]);
+    terms[1..].iter().fold(terms[0].0, |total, &(term, is_rotation)| {
+        account.spend(0, usize::from(!is_rotation));
+        // The assembler puts the add of a constant on the FMA pipe by itself.
+        if is_rotation || graph.constant_value(total).is_some() {
+            graph.push(Op::Sum, &[term, total])
+        } else {
+            graph.push(Op::MulAdd, &[term, one, total])
+        }
+    })
+}
+
+/// `low >> bits | high << (32 - bits)`, for 16 bits or more. The left shift is a multiplication.
+/// A dot product picks out the top half or byte, and a float shift drops any further bits.
+fn move_funnel(graph: &mut Graph, account: &mut Account, bits: u32, args: &[Id]) -> Id {
+    let (dot, weights, dropped) =
+        if bits == 24 { (Op::DotBytes, 1 << 24, 24) } else { (Op::DotHalves, 1 << 8, 16) };
+    let weights = graph.push(Op::Opaque(weights), &[]);
+    let mut top = graph.push(dot, &[args[0], weights]);
+    if bits > dropped {
+        top = graph.push(Op::FloatShift(bits - dropped), &[top]);
+    }
+    account.spend(0, 2 + usize::from(bits > dropped));
+    let scale = graph.push(Op::Opaque(1 << (32 - bits)), &[]);
+    graph.push(Op::MulAdd, &[args[1], scale, top])
+}

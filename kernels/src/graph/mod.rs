@@ -1,0 +1,118 @@
+//! A chain as a graph of 32-bit operations, and the passes that turn it into a fast kernel.
+//!
+//! Every node is constant, fixed for a launch, or varies with the nonce. Constants fold as the
+//! graph is built. [`merge`] gathers sums and xors so that their fixed terms combine, [`balance`]
+//! spreads the rest over a GPU's two integer pipes, and [`Program`] prunes what no output needs
+//! and hoists fixed nodes to the host.
+
+mod balance;
+mod fold;
+mod merge;
+mod op;
+mod program;
+mod trace;
+
+use std::collections::HashMap;
+
+pub(crate) use op::Op;
+pub(crate) use program::{Instruction, Operand, Program};
+pub(crate) use trace::{Symbol, Tracer};
+
+/// A node's index. Arguments always come before their users.
+pub(crate) type Id = usize;
+
+/// How often a node's value changes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Class {
+    Constant,
+    Fixed,
+    Varying,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+struct Node {
+    op: Op,
+    args: Vec<Id>,
+}
+
+#[derive(Default)]
+pub(crate) struct Graph {
+    nodes: Vec<Node>,
+    classes: Vec<Class>,
+    known: HashMap<Node, Id>,
+    outputs: Vec<Id>,
+}
+
+impl Graph {
+    /// Adds an operation, unless it simplifies to a node that exists.
+    fn push(&mut self, op: Op, args: &[Id]) -> Id {
+        let node = Node { op, args: args.to_vec() };
+        fold::simplify(self, &node).unwrap_or_else(|| self.intern(node))
+    }
+
+    fn intern(&mut self, node: Node) -> Id {
+        if let Some(&id) = self.known.get(&node) {
+            return id;
+        }
+        self.classes.push(match node.op {
+            Op::Fixed(_) | Op::Opaque(_) => Class::Fixed,
+            Op::Varying(_) => Class::Varying,
+            _ => self.class_of(&node.args),
+        });
+        self.known.insert(node.clone(), self.nodes.len());
+        self.nodes.push(node);
+        self.nodes.len() - 1
+    }
+
+    fn constant(&mut self, value: u32) -> Id {
+        self.intern(Node { op: Op::Constant(value), args: Vec::new() })
+    }
+
+    fn constant_value(&self, id: Id) -> Option<u32> {
+        if let Op::Constant(value) = self.nodes[id].op { Some(value) } else { None }
+    }
+
+    fn class_of(&self, ids: &[Id]) -> Class {
+        ids.iter().fold(Class::Constant, |class, &id| class.max(self.classes[id]))
+    }
+
+    fn varies(&self, id: Id) -> bool {
+        self.classes[id] == Class::Varying
+    }
+
+    /// The low and high words of a 64-bit result.
+    fn push_wide(&mut self, op: Op, args: &[Id]) -> [Id; 2] {
+        let whole = self.push(op, args);
+        [0, 1].map(|part| self.push(Op::Part(part), &[whole]))
+    }
+
+    /// How often each node is read on the way to the outputs. Zero marks a dead one.
+    fn use_counts(&self) -> Vec<u32> {
+        let mut uses = vec![0; self.nodes.len()];
+        self.outputs.iter().for_each(|&id| uses[id] += 1);
+        for (id, node) in self.nodes.iter().enumerate().rev() {
+            if uses[id] > 0 {
+                node.args.iter().for_each(|&arg| uses[arg] += 1);
+            }
+        }
+        uses
+    }
+
+    /// Copies the live nodes through `rewrite`, which gets the new graph, the old node's id, and
+    /// its arguments' new ids.
+    fn rebuild(&self, mut rewrite: impl FnMut(&mut Self, Id, &[Id]) -> Id) -> Self {
+        let mut graph = Self::default();
+        let mut moved = vec![0; self.nodes.len()];
+        for (id, _) in self.use_counts().into_iter().enumerate().filter(|&(_, uses)| uses > 0) {
+            let args: Vec<Id> = self.nodes[id].args.iter().map(|&arg| moved[arg]).collect();
+            moved[id] = rewrite(&mut graph, id, &args);
+        }
+        graph.outputs = self.outputs.iter().map(|&id| moved[id]).collect();
+        graph
+    }
+
+    /// Runs every pass. `balance` is as in [`crate::Tuning`].
+    pub(crate) fn lower(&self, balance: u8) -> Program {
+        Program::new(&balance::run(&merge::run(self), balance))
+    }
+}

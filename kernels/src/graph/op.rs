@@ -1,0 +1,110 @@
+//! The operations of a graph, and what each one computes.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Op {
+    Constant(u32),
+    /// A constant that reaches the kernel as a parameter, so that the assembler cannot see it.
+    Opaque(u32),
+    /// An input that is the same for a whole launch.
+    Fixed(usize),
+    /// An input that differs between threads.
+    Varying(usize),
+
+    /// Of any number of terms.
+    Sum,
+    /// Of any number of terms.
+    Xor,
+    /// Of three arguments. Bit `4a + 2b + c` of the table is the result.
+    Gate(u8),
+    ShiftLeft(u32),
+    ShiftRight(u32),
+    /// The low word of `args[1]:args[0]`, shifted right.
+    Funnel(u32),
+    SwapBytes,
+
+    /// Of any number of (low, high) pairs. Two parts.
+    Sum64,
+    /// Two parts.
+    WideningMul,
+    /// The first half of the arguments less the second, as limbs. The parts are the limbs, then a
+    /// word of all ones if that borrowed.
+    Subtract,
+    /// One word of the result of the three operations above.
+    Part(usize),
+
+    /// `a × b + c`. This and the rest run on the GPU's FMA pipe.
+    MulAdd,
+    /// The two halves of `a`, weighted by the two low bytes of `b`.
+    DotHalves,
+    /// The four bytes of `a`, weighted by those of `b`.
+    DotBytes,
+    /// Shifts a number below 2^16 right, by scaling it as a subnormal float and truncating.
+    FloatShift(u32),
+}
+
+impl Op {
+    /// How many [`Op::Part`]s the result has; zero if it is a single word.
+    pub(crate) fn parts(self, arguments: usize) -> usize {
+        match self {
+            Self::Sum64 | Self::WideningMul => 2,
+            Self::Subtract => arguments / 2 + 1,
+            _ => 0,
+        }
+    }
+
+    /// Word `part` of the result. Inputs and parts are for the caller to resolve.
+    pub(super) fn apply(self, args: &[u32], part: usize) -> u32 {
+        let wide = |pair: &[u32]| u64::from(pair[1]) << 32 | u64::from(pair[0]);
+        let weight = |byte: usize| args[1] >> (8 * byte) & 0xff;
+        match self {
+            Self::Fixed(_) | Self::Varying(_) | Self::Part(_) => {
+                unreachable!("{self:?} computes nothing")
+            }
+            Self::Constant(value) | Self::Opaque(value) => value,
+            Self::Sum => args.iter().fold(0, |sum, &term| sum.wrapping_add(term)),
+            Self::Xor => args.iter().fold(0, |sum, &term| sum ^ term),
+            Self::Gate(table) => gate(table, [args[0], args[1], args[2]]),
+            Self::ShiftLeft(bits) => args[0] << bits,
+            Self::ShiftRight(bits) => args[0] >> bits,
+            Self::Funnel(bits) => (wide(args) >> bits) as u32,
+            Self::SwapBytes => args[0].swap_bytes(),
+            Self::Sum64 => {
+                (args.chunks(2).map(wide).fold(0, u64::wrapping_add) >> (32 * part)) as u32
+            }
+            Self::WideningMul => ((u64::from(args[0]) * u64::from(args[1])) >> (32 * part)) as u32,
+            Self::Subtract => {
+                let (minuend, subtrahend) = args.split_at(args.len() / 2);
+                let limb = |limbs: &[u32], i: usize| i64::from(limbs.get(i).copied().unwrap_or(0));
+                (0..=part)
+                    .fold(0, |below, i| limb(minuend, i) - limb(subtrahend, i) + (below >> 32))
+                    as u32
+            }
+            Self::MulAdd => args[0].wrapping_mul(args[1]).wrapping_add(args[2]),
+            Self::DotHalves => (args[0] & 0xffff) * weight(0) + (args[0] >> 16) * weight(1),
+            Self::DotBytes => {
+                (0..4).map(|byte| (args[0] >> (8 * byte) & 0xff) * weight(byte)).sum()
+            }
+            Self::FloatShift(bits) => {
+                let exact =
+                    f64::from(f32::from_bits(args[0])) * f64::from(Self::float_shift_factor(bits));
+                (exact / f64::from(f32::from_bits(1))) as u32
+            }
+        }
+    }
+
+    /// 2 to the power of `-bits`.
+    pub(crate) fn float_shift_factor(bits: u32) -> f32 {
+        f32::from_bits((127 - bits) << 23)
+    }
+
+    /// A gate's formula over these three gives its table.
+    pub(crate) const GATE_INPUTS: [u8; 3] = [0xf0, 0xcc, 0xaa];
+}
+
+pub(super) fn gate(table: u8, [a, b, c]: [u32; 3]) -> u32 {
+    let literal = |word: u32, wanted: u8| if wanted != 0 { word } else { !word };
+    let rows = (0..8).filter(|row| table >> row & 1 == 1);
+    rows.fold(0, |result, row| {
+        result | literal(a, row & 4) & literal(b, row & 2) & literal(c, row & 1)
+    })
+}

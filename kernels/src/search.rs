@@ -1,0 +1,96 @@
+//! A puzzle's search kernel: from an offset in the launch to the rank of that nonce's digest.
+
+use crate::graph::{Graph, Program, Symbol, Tracer};
+use crate::puzzle::{Layout, Puzzle};
+use crate::tuning::Tuning;
+use crate::word::{Wide, Word};
+use crate::{emit, fuse};
+
+/// A compiled search. A new header or key changes only its launch values.
+pub struct SearchKernel {
+    puzzle: Puzzle,
+    tuning: Tuning,
+    program: Program,
+}
+
+impl SearchKernel {
+    /// The entry point's name, in PTX and in OpenCL C.
+    pub const ENTRY: &str = "search";
+    /// The most candidates that one launch can report.
+    pub const MAX_CANDIDATES: usize = 1024;
+
+    /// Traces and optimises the puzzle's chain.
+    pub fn new(puzzle: &Puzzle, tuning: Tuning) -> Self {
+        Self { puzzle: puzzle.clone(), tuning, program: trace(puzzle).lower(tuning.balance) }
+    }
+
+    /// The shape that launches must have.
+    pub fn tuning(&self) -> Tuning {
+        self.tuning
+    }
+
+    /// The kernel for an NVIDIA chip of compute capability `arch`, such as 90. Its parameters are
+    /// described at the top of `frames/search.ptx`.
+    pub fn ptx(&self, arch: u32) -> String {
+        emit::ptx::search(&self.program, self.tuning, arch)
+    }
+
+    /// Whether the PTX takes the launch values' address, as they are too many to pass directly.
+    pub fn needs_value_buffer(&self) -> bool {
+        emit::ptx::needs_value_buffer(&self.program)
+    }
+
+    /// The kernel in OpenCL C 1.2, as described at the top of `frames/search.cl`.
+    pub fn opencl(&self) -> String {
+        emit::opencl::search(&self.program)
+    }
+
+    /// Everything that the host works out for a launch from `first_index` on. With a step of 1,
+    /// the launch must not cross a multiple of 2^32.
+    pub fn launch_values(&self, header: &[u8], first_index: u64) -> Vec<u32> {
+        let layout = self.puzzle.layout();
+        let first_nonce = first_index * u64::from(layout.nonce_step);
+        let mut inputs = vec![first_nonce as u32, (first_nonce >> 32) as u32];
+        inputs.extend(layout.blank_words(header));
+        inputs.extend(fuse::prefix_words(self.puzzle.chain().stages()));
+        self.program.launch_values(&inputs)
+    }
+
+    /// Interprets the very operations that get printed, for checks that have no GPU.
+    pub fn evaluate(&self, launch_values: &[u32], offset: u32) -> u32 {
+        self.program.thread.evaluate(launch_values, &[offset])[0]
+    }
+}
+
+/// The fixed inputs are in the order of [`SearchKernel::launch_values`].
+fn trace(puzzle: &Puzzle) -> Graph {
+    let (layout, rule) = (puzzle.layout(), puzzle.rule());
+    Tracer::trace(|tracer| {
+        let mut inputs = 0..;
+        let mut next_input = || tracer.fixed(inputs.next().unwrap_or_default());
+        let (low, high) = nonce(layout, next_input(), next_input(), tracer.varying(0));
+        let mut header: Vec<Symbol> =
+            (0..layout.header_bytes.div_ceil(4)).map(|_| next_input()).collect();
+        // Saying which words are nothing but nonce saves an xor with a parameter of zero.
+        let field = layout.nonce_offset..layout.nonce_offset + layout.nonce_bytes;
+        header[field.start.div_ceil(4)..field.end / 4].fill(tracer.constant(0));
+        layout.merge_nonce(&mut header, layout.nonce_offset / 4, low, high);
+        let digest = fuse::digest(
+            puzzle.chain().stages(),
+            low,
+            (header, layout.header_bytes),
+            rule.words_needed(),
+            next_input,
+        );
+        vec![rule.rank_of_words(&digest)]
+    })
+}
+
+/// The low and high words of the nonce that lies `offset` steps after the launch's first.
+#[inline(always)]
+pub(crate) fn nonce<W: Word>(layout: &Layout, first_low: W, first_high: W, offset: W) -> (W, W) {
+    match layout.nonce_step {
+        1 => (first_low + offset, first_high),
+        step => (first_low.join(first_high) + offset.widening_mul(offset.constant(step))).split(),
+    }
+}
