@@ -103,6 +103,16 @@ impl Space {
         self.searched_below() == self.size
     }
 
+    /// Hands out no fresh nonces. Returns how many templates were begun, so that a successor can
+    /// start after them.
+    pub(crate) fn close(&self) -> u64 {
+        let mut ledger = self.ledger.lock();
+        let begun = ledger.fresh.div_ceil(self.nonces.count.max(1)) as u64;
+        ledger.fresh = self.size;
+        ledger.returned.clear();
+        begun
+    }
+
     pub(crate) fn place_of(&self, template: u64, nonce: u64) -> u128 {
         let index = nonce / u64::from(self.algorithm.layout().nonce_step);
         u128::from(template) * self.nonces.count + u128::from(index - self.nonces.first)
