@@ -1,1 +1,0 @@
-//! The failover part of a source.

@@ -1,0 +1,175 @@
+//! What the list knows of one pool or node, and which of them should be mined.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+use tracing::warn;
+
+use crate::engine::{Report, Switch};
+use crate::source::settings::{LONGEST_WAIT, PoolSettings};
+use crate::source::upstream::{Outcome, Scoreboard, UpstreamState};
+use crate::work::Job;
+
+/// How long a new entry keeps worse ones waiting, so that a quicker backup gets no work at the start.
+const HEAD_START: Duration = Duration::from_secs(1);
+/// With no backup alive, a lost pool's job is mined this long, in case the session comes back.
+const OUTAGE_GRACE: Duration = Duration::from_secs(10);
+/// How long an entry that rejects nearly everything is avoided. It doubles each time.
+const FIRST_SHUN: Duration = Duration::from_secs(60);
+const LONGEST_SHUN: Duration = Duration::from_secs(3600);
+/// As many as the engine queues.
+const MAX_QUEUED_JOBS: usize = 64;
+/// Room in an upstream's reports that a flood of hits leaves for news of its supply of work.
+const SUPPLY_ROOM: usize = 256;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Phase {
+    /// On its first attempt.
+    New { awaited_until: Instant },
+    /// Logged in and holding a job.
+    Alive { steady_at: Instant },
+    Lost { minable_until: Instant },
+}
+
+pub(super) struct Entry {
+    pub number: u64,
+    pub pool: Arc<PoolSettings>,
+    pub scoreboard: Scoreboard,
+    reports: mpsc::Sender<Report>,
+    phase: Phase,
+    /// What the engine should be searching while this entry is mined, oldest first.
+    pub jobs: VecDeque<Arc<Job>>,
+    /// Attempts that have failed since it was last alive.
+    pub failures: u32,
+    shunned_until: Instant,
+    shun: Duration,
+}
+
+impl Entry {
+    pub(super) fn new(
+        number: u64,
+        pool: Arc<PoolSettings>,
+        scoreboard: Scoreboard,
+        reports: mpsc::Sender<Report>,
+        now: Instant,
+    ) -> Self {
+        Self {
+            number,
+            pool,
+            scoreboard,
+            reports,
+            phase: Phase::New { awaited_until: now + HEAD_START },
+            jobs: VecDeque::new(),
+            failures: 0,
+            shunned_until: now,
+            shun: Duration::ZERO,
+        }
+    }
+
+    pub(super) fn is_alive(&self) -> bool {
+        matches!(self.phase, Phase::Alive { .. })
+    }
+
+    pub(super) fn take_job(&mut self, job: Arc<Job>, switch: Switch, hold: Duration, now: Instant) {
+        if !self.is_alive() {
+            let hold = if self.failures > 0 { hold.min(LONGEST_WAIT) } else { Duration::ZERO };
+            self.phase = Phase::Alive { steady_at: now + hold };
+            self.failures = 0;
+            self.scoreboard.status.lock().last_error = None;
+        }
+        let status = &mut *self.scoreboard.status.lock();
+        status.algorithm.clone_from(&job.algorithm().name);
+        status.difficulty = Some(difficulty(&job, self.pool.difficulty_multiplier));
+        if switch != Switch::Append {
+            self.jobs.clear();
+        } else if self.jobs.len() == MAX_QUEUED_JOBS {
+            self.jobs.pop_front();
+        }
+        self.jobs.push_back(job);
+    }
+
+    /// `failure` is absent when the entry only moves to another address.
+    pub(super) fn lose(&mut self, failure: Option<String>, now: Instant) {
+        match self.phase {
+            Phase::New { .. } => self.phase = Phase::Lost { minable_until: now },
+            Phase::Alive { .. } => self.phase = Phase::Lost { minable_until: now + OUTAGE_GRACE },
+            Phase::Lost { .. } => {}
+        }
+        if let Some(reason) = failure {
+            warn!("{} is down: {reason}", self.pool.url);
+            self.failures = self.failures.saturating_add(1);
+            self.scoreboard.status.lock().last_error = Some(reason);
+        }
+    }
+
+    pub(super) fn shun(&mut self, now: Instant) {
+        if now < self.shunned_until {
+            return;
+        }
+        let forgiven = now > self.shunned_until + LONGEST_SHUN;
+        self.shun = if forgiven { FIRST_SHUN } else { (self.shun * 2).clamp(FIRST_SHUN, LONGEST_SHUN) };
+        self.shunned_until = now + self.shun;
+        let reason = "it rejects nearly every share; check the algorithm, the user and the \
+                      difficulty settings";
+        warn!("{} gives way to any backup for {:?}: {reason}", self.pool.url, self.shun);
+        self.scoreboard.status.lock().last_error = Some(reason.into());
+    }
+
+    /// Never waits, so that one stuck entry cannot hold up the others.
+    pub(super) fn forward(&self, report: Report) {
+        let is_hit = matches!(report, Report::Hit(_));
+        let crowded = is_hit && self.reports.capacity() <= SUPPLY_ROOM;
+        if (crowded || self.reports.try_send(report).is_err()) && is_hit {
+            self.scoreboard.count(&Outcome::Dropped, 0.0, None);
+        }
+    }
+
+    pub(super) fn show_state(&self, is_mined: bool) {
+        self.scoreboard.status.lock().state = match (self.is_alive(), is_mined) {
+            (true, true) => UpstreamState::Mining,
+            (true, false) => UpstreamState::Standby,
+            _ if self.failures > 0 => UpstreamState::Down,
+            _ => UpstreamState::Connecting,
+        };
+    }
+
+    /// The next moment at which [`choose`] may think otherwise of this entry.
+    pub(super) fn next_change(&self, now: Instant) -> Option<Instant> {
+        let (Phase::New { awaited_until: moment }
+        | Phase::Alive { steady_at: moment }
+        | Phase::Lost { minable_until: moment }) = self.phase;
+        [moment, self.shunned_until].into_iter().filter(|&moment| moment > now).min()
+    }
+}
+
+/// The job's difficulty on the pool's scale, to the six digits that a pool would print.
+fn difficulty(job: &Job, multiplier: f64) -> f64 {
+    let hashes_at_one = 2f64.powi(48) / 65535.0;
+    let exact = job.target.expected_hashes(job.algorithm().rule()) / hashes_at_one * multiplier;
+    format!("{exact:.5e}").parse().unwrap_or(exact)
+}
+
+/// The entry to mine, given the number of the one that is mined now.
+pub(super) fn choose(entries: &[Entry], mined: Option<u64>, now: Instant) -> Option<&Entry> {
+    let current = entries.iter().find(|entry| Some(entry.number) == mined);
+    let trusted = |entry: &Entry| entry.is_alive() && now >= entry.shunned_until;
+    // The hold time only protects work that is going well.
+    let must_be_steady = current.is_some_and(trusted);
+    for entry in entries {
+        match entry.phase {
+            Phase::New { awaited_until } if current.is_none() && now < awaited_until => return None,
+            Phase::Alive { steady_at }
+                if trusted(entry)
+                    && (!must_be_steady || now >= steady_at || Some(entry.number) == mined) =>
+            {
+                return Some(entry);
+            }
+            _ => {}
+        }
+    }
+    let in_grace = |entry: &&Entry| matches!(entry.phase, Phase::Lost { minable_until } if now < minable_until);
+    entries.iter().find(|entry| entry.is_alive()).or(current.filter(in_grace))
+}

@@ -1,0 +1,94 @@
+//! An ordered list of pools and nodes. All stay connected, and the best live one gets the engine.
+
+mod entry;
+mod supervisor;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::task::JoinSet;
+
+use self::supervisor::Supervisor;
+use super::settings::FailoverSettings;
+use super::transport::{Dialler, real_dialler};
+use super::upstream::{ShareCounts, UpstreamStatus};
+use crate::engine::{Engine, Report};
+
+/// What the handle and the supervising task both see.
+struct Shared {
+    settings: watch::Sender<FailoverSettings>,
+    statuses: Mutex<Vec<Arc<Mutex<UpstreamStatus>>>>,
+    totals: watch::Sender<ShareCounts>,
+    gave_up: watch::Sender<Option<String>>,
+    finishing: Notify,
+}
+
+/// A handle to the list. Its connections end when the last clone is dropped.
+#[derive(Clone)]
+pub(crate) struct Failover {
+    shared: Arc<Shared>,
+    task: Arc<Mutex<JoinSet<()>>>,
+}
+
+impl Failover {
+    pub(crate) fn start(
+        settings: FailoverSettings,
+        engine: Engine,
+        reports: mpsc::Receiver<Report>,
+    ) -> Self {
+        Self::start_with(real_dialler(), settings, engine, reports)
+    }
+
+    /// As [`Self::start`], but pools are reached through `dialler`.
+    pub(crate) fn start_with(
+        dialler: Dialler,
+        settings: FailoverSettings,
+        engine: Engine,
+        reports: mpsc::Receiver<Report>,
+    ) -> Self {
+        let shared = Arc::new(Shared {
+            settings: watch::Sender::new(settings),
+            statuses: Mutex::default(),
+            totals: watch::Sender::default(),
+            gave_up: watch::Sender::default(),
+            finishing: Notify::new(),
+        });
+        let task = JoinSet::from_iter([Supervisor::new(shared.clone(), engine, dialler).run(reports)]);
+        Self { shared, task: Arc::new(Mutex::new(task)) }
+    }
+
+    /// Each entry, in order of preference.
+    pub(crate) fn status(&self) -> Vec<UpstreamStatus> {
+        self.shared.statuses.lock().iter().map(|status| status.lock().clone()).collect()
+    }
+
+    /// Every share since the start, those of entries that a reload removed included.
+    pub(crate) fn totals(&self) -> ShareCounts {
+        self.shared.totals.borrow().clone()
+    }
+
+    /// Entries whose settings are unchanged keep their connection.
+    pub(crate) fn reload(&self, settings: FailoverSettings) {
+        self.shared.settings.send_replace(settings);
+    }
+
+    /// Resolves, with the reason, once every entry is past the retry limit.
+    pub(crate) async fn gave_up(&self) -> String {
+        // `self` keeps this sender alive, as it does the next.
+        let _ = self.shared.gave_up.subscribe().wait_for(Option::is_some).await;
+        self.shared.gave_up.borrow().clone().unwrap_or_default()
+    }
+
+    /// Resolves once this many shares have been accepted.
+    pub(crate) async fn accepted(&self, shares: u64) {
+        let _ = self.shared.totals.subscribe().wait_for(|totals| totals.accepted >= shares).await;
+    }
+
+    /// To follow [`Engine::stop`]: sends and counts the hits in hand, in at most a second.
+    pub(crate) async fn finish(&self) {
+        self.shared.finishing.notify_one();
+        let mut task = std::mem::take(&mut *self.task.lock());
+        task.join_next().await;
+    }
+}

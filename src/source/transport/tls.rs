@@ -1,0 +1,167 @@
+//! TLS, checked against the system's authorities, the operator's own, or a pin.
+
+use std::path::Path;
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+};
+use sha2::{Digest, Sha256};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use super::ByteStream;
+use crate::source::settings::PoolSettings;
+use crate::source::upstream::quote;
+
+static SYSTEM: LazyLock<Arc<Authorities>> =
+    LazyLock::new(|| Authorities::new(rustls_native_certs::load_native_certs().certs));
+
+/// Certificates that are trusted to vouch for servers.
+#[derive(Debug)]
+pub(in crate::source) struct Authorities {
+    roots: RootCertStore,
+    certificates: Vec<CertificateDer<'static>>,
+}
+
+impl Authorities {
+    fn new(certificates: Vec<CertificateDer<'static>>) -> Arc<Self> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates.iter().cloned());
+        Arc::new(Self { roots, certificates })
+    }
+
+    pub(in crate::source) fn from_file(path: &Path) -> Result<Arc<Self>, String> {
+        let unreadable = |cause: String| format!("cannot read {}: {cause}", path.display());
+        let text = std::fs::read(path).map_err(|error| unreadable(error.to_string()))?;
+        let pem = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+        let certificates: Result<_, _> = CertificateDer::pem_slice_iter(pem).collect();
+        let authorities = Self::new(certificates.map_err(|error| unreadable(error.to_string()))?);
+        if authorities.roots.is_empty() {
+            return Err(unreadable("it holds no PEM certificate (BEGIN CERTIFICATE)".into()));
+        }
+        Ok(authorities)
+    }
+}
+
+#[derive(Debug)]
+enum Trust {
+    Pin([u8; 32]),
+    Authorities(Arc<Authorities>),
+}
+
+#[derive(Debug)]
+struct Verifier {
+    trust: Trust,
+    algorithms: WebPkiSupportedAlgorithms,
+    /// Of the certificate that the server showed.
+    fingerprint: OnceLock<[u8; 32]>,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let fingerprint: [u8; 32] = Sha256::digest(certificate).into();
+        let _ = self.fingerprint.set(fingerprint);
+        match &self.trust {
+            Trust::Pin(pin) if *pin == fingerprint => {}
+            Trust::Pin(_) => return Err(CertificateError::ApplicationVerificationFailure.into()),
+            Trust::Authorities(authorities) => {
+                let parsed = ParsedCertificate::try_from(certificate)?;
+                match verify_server_cert_signed_by_trust_anchor(
+                    &parsed,
+                    &authorities.roots,
+                    intermediates,
+                    now,
+                    self.algorithms.all,
+                ) {
+                    // `openssl req -x509` marks a server's own certificate as an authority, which
+                    // webpki refuses after checking its dates. It is listed, so it is trusted.
+                    Err(Error::InvalidCertificate(CertificateError::Other(_)))
+                        if authorities.certificates.iter().any(|ours| ours == certificate) => {}
+                    verdict => verdict?,
+                }
+                verify_server_name(&parsed, name)?;
+            }
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
+
+pub(super) async fn handshake(pool: &PoolSettings, stream: TcpStream) -> Result<ByteStream, String> {
+    let trust = match (pool.tls_pin, &pool.tls_ca) {
+        (Some(pin), _) => Trust::Pin(pin),
+        (None, Some(path)) => Trust::Authorities(Authorities::from_file(path)?),
+        (None, None) => Trust::Authorities(SYSTEM.clone()),
+    };
+    let provider = Arc::new(crypto::ring::default_provider());
+    let algorithms = provider.signature_verification_algorithms;
+    let verifier = Arc::new(Verifier { trust, algorithms, fingerprint: OnceLock::new() });
+    let config = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?
+        .dangerous()
+        .with_custom_certificate_verifier(verifier.clone())
+        .with_no_client_auth();
+    let name = ServerName::try_from(pool.url.host.clone())
+        .map_err(|_| "the host is not a name that TLS can check")?;
+    let error = match TlsConnector::from(Arc::new(config)).connect(name, stream).await {
+        Ok(stream) => return Ok(Box::new(stream)),
+        Err(error) => error,
+    };
+    let cause = error.get_ref().and_then(|inner| inner.downcast_ref());
+    Err(match (cause, verifier.fingerprint.get()) {
+        (Some(Error::InvalidCertificate(fault)), Some(fingerprint)) => format!(
+            "refused its TLS certificate: {}. Its SHA-256 fingerprint is {}; if the operator \
+             confirms that, set it as tls_pin",
+            quote(pool, &explain(fault)),
+            hex::encode(fingerprint)
+        ),
+        _ => format!("the TLS handshake failed: {error}; check that this port speaks TLS"),
+    })
+}
+
+fn explain(fault: &CertificateError) -> String {
+    match fault {
+        CertificateError::ApplicationVerificationFailure => "it does not match tls_pin".into(),
+        CertificateError::UnknownIssuer => {
+            "it is self-signed, or its issuer is not trusted (tls_ca names one to trust)".into()
+        }
+        CertificateError::Other(cause) => format!("it is self-signed or malformed ({cause})"),
+        other => other.to_string(),
+    }
+}
