@@ -8,7 +8,7 @@ use hashloom_kernels::{Accept, Layout};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
-use super::url::host_name;
+use super::url::{BAD_PORT, host_name};
 pub(crate) use super::url::{Proxy, Scheme, Url};
 use super::{solo, transport};
 use crate::work::{Algorithm, Catalog};
@@ -185,6 +185,10 @@ impl PoolSettings {
 
     /// Finds what would keep this entry from ever working: the config key, and the problem.
     pub(crate) fn check(&self) -> Result<(), (&'static str, String)> {
+        // Port 0 parses, because a listener can use it.
+        if self.url.port == 0 {
+            return Err(("url", BAD_PORT.into()));
+        }
         for (key, timeout) in [
             ("connect_timeout", Some(self.connect_timeout)),
             ("silence_timeout", Some(self.silence_timeout)),

@@ -160,7 +160,7 @@ impl Link {
     /// Logs a message under `-P`. `arrow` is `>` for one sent and `<` for one received.
     pub(super) fn log_wire(&self, pool: &PoolSettings, arrow: char, message: &str) {
         if self.list.borrow().log_wire {
-            info!("{} {arrow} {}", pool.url, printable(pool, message, MAX_WIRE_CHARS));
+            info!(target: "wire", "{} {arrow} {}", pool.url, printable(pool, message, MAX_WIRE_CHARS));
         }
     }
 }

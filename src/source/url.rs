@@ -10,6 +10,7 @@ use percent_encoding::percent_decode_str;
 use super::settings::Password;
 
 const SOCKS_PORT: u16 = 1080;
+pub(super) const BAD_PORT: &str = "the port must be a number from 1 to 65535";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Scheme {
@@ -87,10 +88,11 @@ impl FromStr for Url {
             }
         };
         let (server, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-        let Server { host, port, login } = Server::parse(server, usual_port).map_err(|problem| {
-            let hint = "; in a password, write / as %2F, ? as %3F and # as %23";
-            format!("{problem}{}", if path.contains('@') { hint } else { "" })
-        })?;
+        let Server { host, port, login } =
+            Server::parse(server, usual_port).map_err(|problem| {
+                let hint = "; in a password, write / as %2F, ? as %3F and # as %23";
+                format!("{problem}{}", if path.contains('@') { hint } else { "" })
+            })?;
         let path = path.split_once('#').map_or(path, |(path, _fragment)| path);
         let path = if path.starts_with('/') { path.to_owned() } else { format!("/{path}") };
         if path.parse::<hyper::http::uri::PathAndQuery>().is_err() {
@@ -181,17 +183,14 @@ impl Server {
             None => (None, text),
         };
         let (host, port) = match address.rsplit_once(':').filter(|_| !address.ends_with(']')) {
-            Some((host, port)) => {
-                let port = port.parse().ok().filter(|&port| port != 0);
-                (host, Some(port.ok_or("the port must be a number from 1 to 65535")?))
-            }
+            Some((host, port)) => (host, Some(port.parse().map_err(|_| BAD_PORT)?)),
             None => (address, usual_port),
         };
         if host.contains(':') && !host.starts_with('[') {
             return Err("an IPv6 address needs brackets, as in [::1]:3333".into());
         }
-        let host = host_name(host)
-            .ok_or("the host is missing, or is neither a name nor an IP address")?;
+        let host =
+            host_name(host).ok_or("the host is missing, or is neither a name nor an IP address")?;
         let port = port.ok_or("the port is missing; write it as in pool.example:3333")?;
         Ok(Self { host, port, login })
     }

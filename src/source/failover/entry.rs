@@ -28,10 +28,16 @@ const SUPPLY_ROOM: usize = 256;
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Phase {
     /// On its first attempt.
-    New { awaited_until: Instant },
+    New {
+        awaited_until: Instant,
+    },
     /// Logged in and holding a job.
-    Alive { steady_at: Instant },
-    Lost { minable_until: Instant },
+    Alive {
+        steady_at: Instant,
+    },
+    Lost {
+        minable_until: Instant,
+    },
 }
 
 pub(super) struct Entry {
@@ -110,7 +116,8 @@ impl Entry {
             return;
         }
         let forgiven = now > self.shunned_until + LONGEST_SHUN;
-        self.shun = if forgiven { FIRST_SHUN } else { (self.shun * 2).clamp(FIRST_SHUN, LONGEST_SHUN) };
+        self.shun =
+            if forgiven { FIRST_SHUN } else { (self.shun * 2).clamp(FIRST_SHUN, LONGEST_SHUN) };
         self.shunned_until = now + self.shun;
         let reason = "it rejects nearly every share; check the algorithm, the user and the \
                       difficulty settings";
@@ -160,7 +167,9 @@ pub(super) fn choose(entries: &[Entry], mined: Option<u64>, now: Instant) -> Opt
     let must_be_steady = current.is_some_and(trusted);
     for entry in entries {
         match entry.phase {
-            Phase::New { awaited_until } if current.is_none() && now < awaited_until => return None,
+            Phase::New { awaited_until } if current.is_none() && now < awaited_until => {
+                return None;
+            }
             Phase::Alive { steady_at }
                 if trusted(entry)
                     && (!must_be_steady || now >= steady_at || Some(entry.number) == mined) =>

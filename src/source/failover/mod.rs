@@ -54,7 +54,8 @@ impl Failover {
             gave_up: watch::Sender::default(),
             finishing: Notify::new(),
         });
-        let task = JoinSet::from_iter([Supervisor::new(shared.clone(), engine, dialler).run(reports)]);
+        let task =
+            JoinSet::from_iter([Supervisor::new(shared.clone(), engine, dialler).run(reports)]);
         Self { shared, task: Arc::new(Mutex::new(task)) }
     }
 

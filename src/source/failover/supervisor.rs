@@ -201,7 +201,11 @@ impl Supervisor {
             self.engine.withdraw();
             match choice {
                 Some(entry) => {
-                    info!("mining {} on {}", entry.scoreboard.status.lock().algorithm, entry.pool.url);
+                    info!(
+                        "mining {} on {}",
+                        entry.scoreboard.status.lock().algorithm,
+                        entry.pool.url
+                    );
                     let owner = entry.number;
                     for job in entry.jobs.clone() {
                         self.publish(owner, job, Switch::Append);

@@ -60,7 +60,8 @@ impl Reassembler {
     }
 
     fn take_whole_object(&mut self) -> Option<Bytes> {
-        let plausible = std::mem::take(&mut self.ends_message) && self.guesses < MAX_GUESSES_PER_LINE;
+        let plausible =
+            std::mem::take(&mut self.ends_message) && self.guesses < MAX_GUESSES_PER_LINE;
         if !(plausible && self.buffer.trim_ascii_end().ends_with(b"}")) {
             return None;
         }

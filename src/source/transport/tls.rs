@@ -122,7 +122,10 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
-pub(super) async fn handshake(pool: &PoolSettings, stream: TcpStream) -> Result<ByteStream, String> {
+pub(super) async fn handshake(
+    pool: &PoolSettings,
+    stream: TcpStream,
+) -> Result<ByteStream, String> {
     let trust = match (pool.tls_pin, &pool.tls_ca) {
         (Some(pin), _) => Trust::Pin(pin),
         (None, Some(path)) => Trust::Authorities(Authorities::from_file(path)?),
