@@ -5,6 +5,8 @@ mod proof;
 mod queue;
 mod request;
 mod rpc;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -27,6 +29,8 @@ use crate::http;
 const DEFAULT_PORT: u16 = 7076;
 /// A full queue leaves room for the cancels that empty it.
 const MAX_CONNECTIONS: usize = queue::MAX_REQUESTS + 1024;
+/// For two listeners, and the rest of the program.
+const FILES_WANTED: u64 = 2 * MAX_CONNECTIONS as u64 + 1024;
 /// The time that the last answers get to reach their clients.
 const FINISH_GRACE: Duration = Duration::from_millis(400);
 
@@ -95,6 +99,10 @@ impl NanoServer {
         engine: Engine,
         reports: mpsc::Receiver<Report>,
     ) -> Result<Self, Failure> {
+        // Every waiting request holds a socket, and the usual soft limit is 1,024.
+        if let Ok(files @ ..FILES_WANTED) = rlimit::increase_nofile_limit(FILES_WANTED) {
+            warn!("only {files} files may be open, too few for a full queue; raise `ulimit -n` to {FILES_WANTED}");
+        }
         let listeners = if settings.listen.is_empty() {
             let loopbacks = [Ipv6Addr::LOCALHOST.into(), Ipv4Addr::LOCALHOST.into()];
             bind_existing(loopbacks.map(|ip| SocketAddr::new(ip, DEFAULT_PORT)), http::bind)?
@@ -161,4 +169,13 @@ fn bind_existing<L>(
 
 fn unbound(address: SocketAddr, error: &io::Error) -> Failure {
     Failure::Usage(format!("cannot listen on {address}: {error}; choose another with --listen"))
+}
+
+/// Reads `bytes` as the body of a request.
+#[cfg(fuzzing)]
+pub(crate) fn fuzz(bytes: &[u8]) {
+    use request::Request::{Benchmark, Generate};
+    if let Ok(Generate { difficulty, .. } | Benchmark { difficulty, .. }) = request::Request::parse(bytes) {
+        assert!(difficulty.multiplier().is_normal());
+    }
 }

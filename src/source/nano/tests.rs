@@ -1,0 +1,243 @@
+//! The server without its sockets, on simulated devices and a paused clock.
+
+use hyper::StatusCode;
+use serde_json::{Value, json};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
+
+use super::proof::{Difficulty, Proof};
+use super::queue::{Answer, MAX_REQUESTS, TURN, Unserved};
+use super::*;
+use crate::device::Device;
+use crate::device::simulated::{Behaviour, Simulated};
+use crate::engine::WatchdogSettings;
+use crate::work::algorithm;
+
+/// One nonce in 16.
+const EASY: Difficulty = Difficulty(0xf000_0000_0000_0000);
+/// The default limit, which a simulated device never reaches.
+const HARD: Difficulty = Difficulty(0xffff_ffff_e000_0000);
+
+struct Rig {
+    devices: Vec<Arc<Simulated>>,
+    engine: Engine,
+    generator: Arc<Generator>,
+}
+
+impl Rig {
+    fn start(devices: usize) -> Self {
+        let devices: Vec<_> = (0..devices).map(|number| Simulated::new(number, 1e4)).collect();
+        let handles = devices.iter().map(|device| device.clone() as Arc<dyn Device>).collect();
+        let (engine, reports) = Engine::start(handles, WatchdogSettings::default());
+        let generator = Arc::new(Generator::new(NanoSettings::default(), engine.clone()));
+        tokio::spawn(generator.clone().run(reports));
+        Self { devices, engine, generator }
+    }
+
+    /// Returns once the request is in the queue. Aborting the task is a hang-up.
+    async fn ask(&self, root: u8, difficulty: Difficulty) -> JoinHandle<Answer> {
+        let generator = self.generator.clone();
+        let task = async move { generator.generate([root; 32], difficulty, Instant::now()).await };
+        let task = tokio::spawn(task);
+        tokio::task::yield_now().await;
+        task
+    }
+
+    async fn post(&self, request: Value) -> (StatusCode, Value) {
+        rpc::answer(&self.generator, request.to_string().as_bytes()).await
+    }
+
+    /// The ranges searched for a root, in order.
+    fn searched(&self, root: u8) -> Vec<std::ops::Range<u64>> {
+        let records = self.devices.iter().flat_map(|device| device.records());
+        let mut ranges: Vec<_> = records
+            .filter(|record| record.header[8..] == [root; 32])
+            .map(|record| record.first_index..record.first_index + u64::from(record.count))
+            .collect();
+        ranges.sort_by_key(|range| range.start);
+        ranges
+    }
+
+    async fn assert_at_rest(&self) {
+        sleep(TURN).await;
+        let before = self.engine.status().hashes();
+        sleep(Duration::from_secs(1)).await;
+        assert_eq!((self.engine.status().hashes(), self.generator.requests()), (before, 0));
+    }
+
+    fn counts(&self) -> NanoCounts {
+        *self.generator.counts.lock()
+    }
+}
+
+async fn assert_served(request: JoinHandle<Answer>, root: u8, difficulty: Difficulty) -> Proof {
+    let proof = request.await.unwrap().unwrap();
+    assert!(Proof::evaluate(&algorithm("nano"), [root; 32], proof.work).value >= difficulty);
+    proof
+}
+
+fn generate(difficulty: Difficulty) -> Value {
+    json!({ "action": "work_generate", "hash": "ab".repeat(32), "difficulty": difficulty.to_string() })
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_request_gets_work_for_its_own_root_and_then_the_devices_rest() {
+    let rig = Rig::start(3);
+    let mut requests = Vec::new();
+    for root in 0..100 {
+        requests.push(rig.ask(root, EASY).await);
+    }
+    for (root, request) in (0..).zip(requests) {
+        assert_served(request, root, EASY).await;
+    }
+    rig.assert_at_rest().await;
+    assert_eq!(rig.counts(), NanoCounts { generated: 100, ..NanoCounts::default() });
+    assert_ne!(rig.searched(0)[0].start, rig.searched(1)[0].start);
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_for_one_root_share_a_search_and_each_gets_its_own_difficulty() {
+    let rig = Rig::start(2);
+    let middling = Difficulty(0xffc0_0000_0000_0000);
+    let hard = rig.ask(1, HARD).await;
+    let (first, second) = (rig.ask(1, middling).await, rig.ask(1, middling).await);
+    let easy = rig.ask(1, EASY).await;
+    assert_served(easy, 1, EASY).await;
+    assert_eq!(assert_served(first, 1, middling).await, assert_served(second, 1, middling).await);
+    sleep(Duration::from_secs(1)).await;
+    assert!(!hard.is_finished());
+    let searched = rig.searched(1);
+    assert!(searched.windows(2).all(|pair| pair[0].end <= pair[1].start));
+    assert!(searched[searched.len() - 1].end - searched[0].start < 1_000_000, "one start");
+}
+
+#[tokio::test(start_paused = true)]
+async fn hard_requests_take_turns_with_the_rest_and_repeat_no_nonce() {
+    let rig = Rig::start(2);
+    let _hard = [rig.ask(1, HARD).await, rig.ask(2, HARD).await];
+    for root in 10..30 {
+        let asked = Instant::now();
+        assert_served(rig.ask(root, EASY).await, root, EASY).await;
+        assert!(asked.elapsed() < 4 * TURN, "{:?}", asked.elapsed());
+    }
+    for root in [1, 2] {
+        let searched = rig.searched(root);
+        assert!(searched.len() > 20);
+        assert!(searched.windows(2).all(|pair| pair[0].end <= pair[1].start));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_of_requests_for_the_running_root_does_not_hold_the_devices() {
+    let rig = Rig::start(1);
+    let _hard = rig.ask(1, HARD).await;
+    let other = rig.ask(2, EASY).await;
+    for _ in 0..100 {
+        rig.ask(1, Difficulty::BASE).await.abort();
+        sleep(TURN / 10).await;
+    }
+    assert!(other.is_finished());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancel_before_during_or_after_a_search_touches_only_those_waiting_for_its_root() {
+    let rig = Rig::start(1);
+    rig.generator.cancel(&[1; 32]);
+    assert_served(rig.ask(1, EASY).await, 1, EASY).await;
+    rig.generator.cancel(&[1; 32]);
+
+    let running = [rig.ask(1, HARD).await, rig.ask(1, HARD).await];
+    let (queued, other) = (rig.ask(2, HARD).await, rig.ask(3, EASY).await);
+    rig.generator.cancel(&[2; 32]);
+    rig.generator.cancel(&[1; 32]);
+    for request in running.into_iter().chain([queued]) {
+        assert_eq!(request.await.unwrap(), Err(Unserved::Cancelled));
+    }
+    assert_served(other, 3, EASY).await;
+    rig.assert_at_rest().await;
+    assert_eq!(rig.counts(), NanoCounts { generated: 2, cancelled: 3, ..NanoCounts::default() });
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_search_goes_on_until_its_last_client_hangs_up() {
+    let rig = Rig::start(1);
+    let (first, second) = (rig.ask(1, HARD).await, rig.ask(1, HARD).await);
+    first.abort();
+    sleep(Duration::from_secs(1)).await;
+    assert!(rig.searched(1).len() > 20 && rig.generator.requests() == 1);
+    second.abort();
+    rig.assert_at_rest().await;
+    assert_eq!(rig.counts().abandoned, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_queue_takes_4096_requests_and_refuses_the_next_at_once() {
+    let rig = Rig::start(1);
+    let mut waiting = Vec::new();
+    for number in 0..MAX_REQUESTS {
+        waiting.push(rig.ask(number as u8, HARD).await);
+    }
+    let status = rig.post(json!({ "action": "status" })).await.1;
+    assert_eq!(status, json!({ "generating": "1", "queue_size": "4095" }));
+    let (status, body) = rig.post(generate(EASY)).await;
+    assert_eq!(status, StatusCode::SERVICE_UNAVAILABLE);
+    assert!(body["hint"].as_str().unwrap().contains("4096"));
+    waiting[0].abort();
+    tokio::task::yield_now().await;
+    assert!(rig.post(generate(EASY)).await.1["work"].is_string());
+}
+
+#[tokio::test(start_paused = true)]
+async fn difficulty_and_time_are_bounded() {
+    let rig = Rig::start(1);
+    let (status, body) = rig.post(generate(Difficulty(HARD.0 + 1))).await;
+    assert_eq!(status, StatusCode::BAD_REQUEST);
+    assert!(body["hint"].as_str().unwrap().contains("64 times"), "{body}");
+
+    rig.generator.settings.lock().request_timeout = Duration::from_secs(2);
+    let endless = json!({ "action": "benchmark", "count": u64::MAX, "difficulty": "0" });
+    for (request, status) in [(generate(HARD), 200), (endless, 500)] {
+        let asked = Instant::now();
+        let reply = rig.post(request).await;
+        assert_eq!((reply.0.as_u16(), &reply.1["error"]), (status, &json!("Timed out")));
+        assert_eq!(asked.elapsed().as_secs(), 2);
+    }
+    rig.assert_at_rest().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lying_device_never_answers_a_request() {
+    let rig = Rig::start(2);
+    assert_served(rig.ask(1, EASY).await, 1, EASY).await;
+    rig.devices[0].behave(Behaviour::Lying);
+    for root in 2..10 {
+        assert_served(rig.ask(root, EASY).await, root, EASY).await;
+    }
+    rig.devices[1].behave(Behaviour::Lying);
+    assert!(matches!(rig.ask(10, EASY).await.await.unwrap(), Err(Unserved::Outage(_))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn those_who_wait_are_told_when_the_engine_stops() {
+    let rig = Rig::start(1);
+    let waiting = rig.ask(1, HARD).await;
+    rig.engine.stop().await;
+    assert_eq!(waiting.await.unwrap(), Err(Unserved::Stopping));
+    assert_eq!(rig.ask(1, EASY).await.await.unwrap(), Err(Unserved::Stopping));
+}
+
+#[test]
+fn a_loopback_that_the_host_lacks_is_skipped_but_one_in_use_is_an_error() {
+    use io::ErrorKind::{AddrInUse, AddrNotAvailable, Unsupported};
+    let addresses = ["[::1]:7076", "127.0.0.1:7076"].map(|address| address.parse().unwrap());
+    let bind = |v6: Option<io::ErrorKind>, v4: Option<io::ErrorKind>| {
+        let fault = |address: SocketAddr| if address.is_ipv6() { v6 } else { v4 };
+        bind_existing(addresses, |address| fault(address).map_or(Ok(address), |kind| Err(kind.into())))
+    };
+    assert_eq!(bind(None, None).unwrap(), addresses);
+    assert_eq!(bind(Some(AddrNotAvailable), None).unwrap(), addresses[1..]);
+    assert_eq!(bind(Some(Unsupported), None).unwrap(), addresses[1..]);
+    assert_eq!(bind(None, Some(AddrNotAvailable)).unwrap(), addresses[..1]);
+    assert!(bind(Some(AddrInUse), None).unwrap_err().to_string().contains("[::1]:7076"));
+    assert!(bind(Some(Unsupported), Some(AddrNotAvailable)).is_err());
+}
