@@ -1,1 +1,187 @@
-//! The commands and snippets in the docs.
+//! The manual is true: its commands run, its config snippets load and its links lead somewhere.
+//!
+//! | Fence | What is done with it |
+//! | --- | --- |
+//! | `sh` | Each line with a `hashloom` command is run. A server's flags are only checked. |
+//! | `sh no-run` | Only parsed: it is slow, or needs a GPU, root or a file of the reader's. |
+//! | `toml` | Loaded by `hashloom check`. It is the file that later commands on the page name. |
+#![cfg(unix)]
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
+use tempfile::TempDir;
+
+use crate::support::{Process, repository};
+
+/// Stands for the program in a page's commands. Whatever would serve or connect is given to `check`
+/// or, where that lacks the flags, only to the parser, which reads all that precedes `--help`.
+const SHELL_FUNCTION: &str = r#"
+hashloom() {
+    action=run
+    for word do
+        case $word in
+            nano | pool) [ "$previous" = -a ] || action=parse; break ;;
+            -h | --help | -V | --version | help | demo | check | search | hash | bench | emit \
+                | devices | selftest | tune | completions | man) action=$MODE-as-typed; break ;;
+        esac
+        previous=$word
+    done
+    case $MODE,$action,$# in
+        run,run,0 | run,run-as-typed,*) "$PROGRAM" "$@" ;;
+        run,run,*)
+            for word do shift; [ "$word" = run ] || set -- "$@" "$word"; done
+            "$PROGRAM" check "$@" ;;
+        *) "$PROGRAM" "$@" --help ;;
+    esac
+}
+"#;
+
+#[derive(Default)]
+struct Page {
+    /// Each fenced block's label and text.
+    blocks: Vec<(String, String)>,
+    links: Vec<String>,
+    anchors: Vec<String>,
+}
+
+impl Page {
+    fn read(path: &Path) -> Self {
+        let (mut page, mut text, mut label) = (Self::default(), String::new(), String::new());
+        for event in Parser::new_ext(&fs::read_to_string(path).unwrap(), Options::ENABLE_TABLES) {
+            match event {
+                Event::Start(Tag::CodeBlock(kind)) => {
+                    text.clear();
+                    label = match kind {
+                        CodeBlockKind::Fenced(label) => label.to_string(),
+                        CodeBlockKind::Indented => String::new(),
+                    };
+                }
+                Event::Start(Tag::Heading { .. }) => text.clear(),
+                Event::Text(piece) | Event::Code(piece) => text += &piece,
+                Event::End(TagEnd::CodeBlock) => page.blocks.push((label.clone(), text.clone())),
+                Event::End(TagEnd::Heading(_)) => page.anchors.push(anchor(&text)),
+                Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => {
+                    page.links.push(dest_url.to_string());
+                }
+                _ => {}
+            }
+        }
+        page
+    }
+}
+
+/// As GitHub makes them.
+fn anchor(heading: &str) -> String {
+    let kept = |letter: &char| letter.is_alphanumeric() || "-_".contains(*letter);
+    heading.to_lowercase().replace(' ', "-").chars().filter(kept).collect()
+}
+
+fn pages() -> Vec<PathBuf> {
+    let docs = fs::read_dir(repository("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let docs = docs.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
+    docs.chain([repository("README.md"), repository("kernels/README.md")]).collect()
+}
+
+/// The lines that call the program, without any `&` that sends them to the background.
+fn commands(block: &str) -> Vec<String> {
+    let calls_it = |line: &&str| {
+        let mut parts =
+            line.split('|').map(|part| part.split_whitespace().find(|word| !word.contains('=')));
+        parts.any(|program| program == Some("hashloom"))
+    };
+    let joined = block.replace("\\\n", " ");
+    joined.lines().filter(calls_it).map(|line| format!("{line} ").replace(" & ", " ")).collect()
+}
+
+/// An empty folder, apart from the example files that a checkout has.
+struct Reader {
+    folder: TempDir,
+    failures: Vec<String>,
+}
+
+impl Reader {
+    fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        for name in ["config", "examples", "README.md", "Cargo.toml"] {
+            symlink(repository(name), folder.path().join(name)).unwrap();
+        }
+        Self { folder, failures: Vec::new() }
+    }
+
+    /// Saves `snippet` under each plain `.toml` name in the command, and runs it.
+    fn try_command(&mut self, mode: &str, command: &str, snippet: &str) {
+        let names = command.split_whitespace().filter(|word| word.ends_with(".toml"));
+        for name in names.filter(|name| !name.contains('/') && *name != "Cargo.toml") {
+            fs::write(self.folder.path().join(name), snippet).unwrap();
+        }
+        let mut shell = Command::new("bash");
+        shell.args(["-o", "pipefail", "-c", &format!("{SHELL_FUNCTION}\n{command}")]);
+        shell.env("PROGRAM", env!("CARGO_BIN_EXE_hashloom")).env("MODE", mode);
+        shell.env("HOME", self.folder.path()).env_remove("XDG_CACHE_HOME");
+        let mut process = Process::spawn(shell.current_dir(&self.folder));
+        if !process.wait().success() {
+            self.failures.push(format!("{command}\n{}", process.stderr()));
+        }
+    }
+}
+
+#[test]
+fn commands_run_and_config_snippets_load() {
+    let (mut failures, mut tried) = (String::new(), 0);
+    for path in pages() {
+        let (mut reader, mut snippet) = (Reader::new(), String::new());
+        for (label, text) in Page::read(&path).blocks {
+            let (mode, commands) = match label.as_str() {
+                "sh" => ("run", commands(&text)),
+                "sh no-run" => ("parse", commands(&text)),
+                "toml" => {
+                    snippet = text;
+                    ("run", vec!["hashloom check -c snippet.toml".to_owned()])
+                }
+                "bash" | "shell" | "console" => panic!("{path:?}: label {text:?} as sh"),
+                _ => continue,
+            };
+            tried += commands.len();
+            commands.iter().for_each(|command| reader.try_command(mode, command, &snippet));
+        }
+        failures.extend(reader.failures.iter().map(|failure| format!("{path:?}: {failure}\n")));
+    }
+    assert!(failures.is_empty() && tried > 0, "{failures}");
+}
+
+#[test]
+fn a_wrong_command_would_be_noticed() {
+    let mut reader = Reader::new();
+    let wrong = [
+        ("run", "hashloom -o 127.0.0.1:1 -u rig --no-such-flag"),
+        ("run", "hashloom run -a no-such-algorithm -o 127.0.0.1:1 -u rig"),
+        ("run", "hashloom nano --no-such-flag"),
+        ("run", "hashloom hash --chain no-such-stage | cat"),
+        ("run", "hashloom check -c snippet.toml"),
+        ("parse", "hashloom bench --seconds soon"),
+    ];
+    for (mode, command) in wrong {
+        reader.try_command(mode, &commands(command)[0], "no_such_key = 1");
+    }
+    assert_eq!(reader.failures.len(), wrong.len(), "{:#?}", reader.failures);
+}
+
+#[test]
+fn relative_links_resolve() {
+    let mut broken = Vec::new();
+    for path in pages() {
+        for link in Page::read(&path).links.iter().filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            let has_anchor = || Page::read(&target).anchors.iter().any(|known| known == anchor);
+            if !(target.exists() && (anchor.is_empty() || has_anchor())) {
+                broken.push(format!("{path:?}: {link}"));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+}

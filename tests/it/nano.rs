@@ -103,7 +103,9 @@ fn the_captured_session_of_nano_work_server_replays() {
         let mut body: Value = serde_json::from_str(record["body"].as_str().unwrap()).unwrap();
         if record["dir"] == "c2s" {
             // The capture cancels its request at the base difficulty, which luck could end first.
-            let is_cancelled = body["action"] == "work_generate" && body["hash"] == ROOT && body["difficulty"].is_null();
+            let is_cancelled = body["action"] == "work_generate"
+                && body["hash"] == ROOT
+                && body["difficulty"].is_null();
             if is_cancelled {
                 body["difficulty"] = ENDLESS.into();
             }
@@ -177,7 +179,10 @@ fn bad_requests_are_refused_with_their_cause() {
         (json!({ "action": "benchmark", "count": "0" }), "positive"),
     ] {
         let (status, body) = server.send(&request).reply();
-        assert!(status == 400 && body["hint"].as_str().unwrap().contains(hint), "{request}: {body}");
+        assert!(
+            status == 400 && body["hint"].as_str().unwrap().contains(hint),
+            "{request}: {body}"
+        );
     }
     assert_eq!(server.send("{").reply(), (400, json!({ "error": "Failed to deserialize JSON" })));
     assert_eq!(server.send_raw("GET / HTTP/1.0\r\n\r\n").reply().0, 405);
@@ -192,7 +197,9 @@ fn a_body_may_have_64_kib() {
         "POST / HTTP/1.1\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n10001\r\n{}\r\n0\r\n\r\n",
         padded(65_537)
     );
-    for pending in [server.send(padded(65_537)), server.send(padded(655_360)), server.send_raw(&chunked)] {
+    for pending in
+        [server.send(padded(65_537)), server.send(padded(655_360)), server.send_raw(&chunked)]
+    {
         let (status, body) = pending.reply();
         assert!(status == 413 && body["error"].as_str().unwrap().contains("64 KiB"), "{body}");
     }
@@ -230,7 +237,8 @@ fn ten_thousand_abandoned_requests_leave_nothing_behind() {
     let server = Server::start("");
     let abandon = |batches: std::ops::Range<usize>| {
         for batch in batches {
-            let send = |number| server.send(generate(&format!("{batch:032x}{number:032x}"), ENDLESS));
+            let send =
+                |number| server.send(generate(&format!("{batch:032x}{number:032x}"), ENDLESS));
             let pending: Vec<Pending> = (0..250).map(send).collect();
             server.wait_for_requests(pending.len());
             drop(pending);

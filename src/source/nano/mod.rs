@@ -101,7 +101,9 @@ impl NanoServer {
     ) -> Result<Self, Failure> {
         // Every waiting request holds a socket, and the usual soft limit is 1,024.
         if let Ok(files @ ..FILES_WANTED) = rlimit::increase_nofile_limit(FILES_WANTED) {
-            warn!("only {files} files may be open, too few for a full queue; raise `ulimit -n` to {FILES_WANTED}");
+            warn!(
+                "only {files} files may be open, too few for a full queue; raise `ulimit -n` to {FILES_WANTED}"
+            );
         }
         let listeners = if settings.listen.is_empty() {
             let loopbacks = [Ipv6Addr::LOCALHOST.into(), Ipv4Addr::LOCALHOST.into()];
@@ -175,7 +177,9 @@ fn unbound(address: SocketAddr, error: &io::Error) -> Failure {
 #[cfg(fuzzing)]
 pub(crate) fn fuzz(bytes: &[u8]) {
     use request::Request::{Benchmark, Generate};
-    if let Ok(Generate { difficulty, .. } | Benchmark { difficulty, .. }) = request::Request::parse(bytes) {
+    if let Ok(Generate { difficulty, .. } | Benchmark { difficulty, .. }) =
+        request::Request::parse(bytes)
+    {
         assert!(difficulty.multiplier().is_normal());
     }
 }

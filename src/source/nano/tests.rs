@@ -232,7 +232,9 @@ fn a_loopback_that_the_host_lacks_is_skipped_but_one_in_use_is_an_error() {
     let addresses = ["[::1]:7076", "127.0.0.1:7076"].map(|address| address.parse().unwrap());
     let bind = |v6: Option<io::ErrorKind>, v4: Option<io::ErrorKind>| {
         let fault = |address: SocketAddr| if address.is_ipv6() { v6 } else { v4 };
-        bind_existing(addresses, |address| fault(address).map_or(Ok(address), |kind| Err(kind.into())))
+        bind_existing(addresses, |address| {
+            fault(address).map_or(Ok(address), |kind| Err(kind.into()))
+        })
     };
     assert_eq!(bind(None, None).unwrap(), addresses);
     assert_eq!(bind(Some(AddrNotAvailable), None).unwrap(), addresses[1..]);

@@ -79,7 +79,9 @@ impl Found {
             let reply = node.call("submitblock", hex.clone(), node.settings.reply_timeout);
             let (url, height) = (&node.settings.url, self.template.height);
             match verdict(reply.await) {
-                Ok(Outcome::Rejected(reason)) => return Some((Outcome::Rejected(quote(node.settings, &reason)), sent.elapsed())),
+                Ok(Outcome::Rejected(reason)) => {
+                    return Some((Outcome::Rejected(quote(node.settings, &reason)), sent.elapsed()));
+                }
                 Ok(outcome) => return Some((outcome, sent.elapsed())),
                 Err(reason) if is_retry => debug!("{url} has not taken block {height}: {reason}"),
                 Err(reason) => warn!("{url} has not taken block {height}, trying again: {reason}"),
@@ -111,7 +113,9 @@ pub(super) fn verdict(reply: Result<Option<Value>, RpcError>) -> Result<Outcome,
     match reason.strip_prefix("rejected: ").unwrap_or(&reason) {
         // An earlier try arrived, and only its reply was lost.
         "duplicate" => Ok(Outcome::Accepted),
-        "inconclusive" | "duplicate-inconclusive" | "stale-prevblk" | "stale-work" => Ok(Outcome::Stale),
+        "inconclusive" | "duplicate-inconclusive" | "stale-prevblk" | "stale-work" => {
+            Ok(Outcome::Stale)
+        }
         // A node that has crashed must first fetch its latest blocks again.
         "prev-blk-not-found" => Err("it lacks the block before".into()),
         reason => Ok(Outcome::Rejected(reason.to_owned())),

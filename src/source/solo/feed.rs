@@ -56,7 +56,8 @@ impl<'a> Feed<'a> {
                     let poll = sleep_until(not_before).then(|()| poll).boxed();
                     self.long_poll = Some((template.parent, poll));
                 }
-                self.pause = if self.long_poll.is_some() { REFRESH_INTERVAL } else { POLL_INTERVAL };
+                self.pause =
+                    if self.long_poll.is_some() { REFRESH_INTERVAL } else { POLL_INTERVAL };
             }
             Err(_) => (self.long_poll, self.pause) = (None, self.backoff.next_delay()),
         }
@@ -83,11 +84,11 @@ impl<'a> Feed<'a> {
         self.long_poll = None;
         match polled {
             Ok(template) if template.parent != tip => (Ok(template), began),
-            Ok(template) => (Ok(template), Instant::now() + POLL_INTERVAL),
+            Ok(template) => (Ok(template), began + POLL_INTERVAL),
             // A proxy may have cut it, so only a plain request can tell that the node is down.
             Err(reason) => {
                 debug!("{}: the long poll ended: {reason}", self.node.settings.url);
-                (self.fetch(None).await, Instant::now() + POLL_INTERVAL)
+                (self.fetch(None).await, began + POLL_INTERVAL)
             }
         }
     }
@@ -106,7 +107,11 @@ impl<'a> Feed<'a> {
         async move {
             let offer = node.call("getblocktemplate", request, patience).await;
             let offer = offer.map_err(|error| error.to_string())?;
-            BlockTemplate::new(offer.ok_or("the node gave no block template")?, node.settings, payout)
+            BlockTemplate::new(
+                offer.ok_or("the node gave no block template")?,
+                node.settings,
+                payout,
+            )
         }
         .boxed()
     }

@@ -51,7 +51,10 @@ impl Ledger {
             Space::new(algorithm.clone(), u64::MAX, nonces, move |number| template.header(number));
         self.issued.retain(|issued| issued.space.strong_count() > 0);
         self.issued.push(Issued { space: Arc::downgrade(&space), template: issued_template });
-        (Arc::new(Job::new(space, target)), if same_tip { Switch::Replace } else { Switch::Interrupt })
+        (
+            Arc::new(Job::new(space, target)),
+            if same_tip { Switch::Replace } else { Switch::Interrupt },
+        )
     }
 
     /// A block on an older tip is submitted too, since it may yet win the race.

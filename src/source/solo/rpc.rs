@@ -46,7 +46,11 @@ fn broken(error: &dyn Error) -> RpcError {
 #[derive(Deserialize)]
 struct Envelope<T> {
     /// Not an `Option`, or any JSON object would pass for the null that accepts a block.
-    #[serde(default = "Option::default", deserialize_with = "present", bound = "T: Deserialize<'de>")]
+    #[serde(
+        default = "Option::default",
+        deserialize_with = "present",
+        bound = "T: Deserialize<'de>"
+    )]
     result: Option<Option<T>>,
     error: Option<Complaint>,
 }
@@ -129,8 +133,12 @@ async fn post(settings: &PoolSettings, body: String) -> Result<(StatusCode, Byte
     let mut exchange = pin!(async {
         let response = sender.send_request(request).await.map_err(|error| broken(&error))?;
         let (head, body) = response.into_parts();
-        let too_long =
-            || failed(format_args!("the node's reply is over the limit of {} MiB", MAX_REPLY_BYTES >> 20));
+        let too_long = || {
+            failed(format_args!(
+                "the node's reply is over the limit of {} MiB",
+                MAX_REPLY_BYTES >> 20
+            ))
+        };
         if body.size_hint().lower() > MAX_REPLY_BYTES as u64 {
             return Err(too_long());
         }

@@ -88,8 +88,14 @@ pub(super) struct BlockTemplate {
 }
 
 impl BlockTemplate {
-    pub(super) fn new(offer: Offer, settings: &PoolSettings, payout: &[u8]) -> Result<Self, String> {
-        let is_known = |rule: &str| rule == "segwit" || settings.template_rules.iter().any(|known| known == rule);
+    pub(super) fn new(
+        offer: Offer,
+        settings: &PoolSettings,
+        payout: &[u8],
+    ) -> Result<Self, String> {
+        let is_known = |rule: &str| {
+            rule == "segwit" || settings.template_rules.iter().any(|known| known == rule)
+        };
         let mut binding_rules = offer.rules.iter().filter_map(|rule| rule.strip_prefix('!'));
         if let Some(rule) = binding_rules.find(|rule| !is_known(rule)) {
             let rule = quote(settings, rule);
@@ -124,7 +130,12 @@ impl BlockTemplate {
             version: Version::from_consensus(offer.version as i32),
             time: offer.curtime,
             bits: CompactTarget::from_consensus(bits),
-            aux: offer.coinbaseaux.into_values().flat_map(|aux| aux.0).take(MAX_AUX_BYTES).collect(),
+            aux: offer
+                .coinbaseaux
+                .into_values()
+                .flat_map(|aux| aux.0)
+                .take(MAX_AUX_BYTES)
+                .collect(),
             outputs,
             witness,
             coinbase_hash: settings.coinbase_hash,

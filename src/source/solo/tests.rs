@@ -62,7 +62,15 @@ fn roots_and_commitments_hold_for_every_shape_of_tree() {
 
 #[test]
 fn heights_are_written_as_consensus_wants_them() {
-    let cases = [(1, "51"), (16, "60"), (17, "0111"), (127, "017f"), (128, "028000"), (441, "02b901"), (32_768, "03008000")];
+    let cases = [
+        (1, "51"),
+        (16, "60"),
+        (17, "0111"),
+        (127, "017f"),
+        (128, "028000"),
+        (441, "02b901"),
+        (32_768, "03008000"),
+    ];
     for (height, start) in cases {
         let script = coinbase_script(&block(&template(offer(height, 0), &settings()).unwrap(), 0));
         assert!(script.starts_with(start) && script.len() > start.len(), "{height}: {script}");
@@ -100,7 +108,10 @@ fn a_binding_rule_must_be_known_or_listed() {
     offer["rules"] = json!(["!segwit", "!signet"]);
     let refusal = template(offer.clone(), &settings()).err().unwrap();
     assert!(refusal.contains("signet") && refusal.contains("template_rules"), "{refusal}");
-    assert!(template(offer, &PoolSettings { template_rules: vec!["signet".into()], ..settings() }).is_ok());
+    assert!(
+        template(offer, &PoolSettings { template_rules: vec!["signet".into()], ..settings() })
+            .is_ok()
+    );
 }
 
 #[test]
@@ -111,7 +122,10 @@ fn addresses_of_each_kind_give_their_script_and_a_slip_is_refused() {
     };
     let segwit = "0014751e76e8199196d454941c45d1b3a323f1433bd6";
     for (address, expected) in [
-        ("mrcNu71ztWjAQA6ww9kHiW3zBWSQidHXTQ", "76a91479b000887626b294a914501a4cd226b58b23598388ac"),
+        (
+            "mrcNu71ztWjAQA6ww9kHiW3zBWSQidHXTQ",
+            "76a91479b000887626b294a914501a4cd226b58b23598388ac",
+        ),
         ("bc1qw508d6qejxtdg4y5r3zarvary0c5xw7kv8f3t4", segwit),
         ("BC1QW508D6QEJXTDG4Y5R3ZARVARY0C5XW7KV8F3T4", segwit),
         (" bcrt1qw508d6qejxtdg4y5r3zarvary0c5xw7kygt080\r\n", segwit),
@@ -151,7 +165,10 @@ fn only_a_verdict_on_the_block_ends_its_delivery() {
     assert_eq!(judge(200, r#"{"result":"duplicate"}"#), Some(Outcome::Accepted));
     assert_eq!(judge(200, r#"{"result":"inconclusive"}"#), Some(Outcome::Stale));
     assert_eq!(judge(200, r#"{"result":"rejected: high-hash"}"#), rejected("high-hash"));
-    assert_eq!(judge(500, r#"{"result":null,"error":{"code":-22,"message":"bad"}}"#), rejected("bad"));
+    assert_eq!(
+        judge(500, r#"{"result":null,"error":{"code":-22,"message":"bad"}}"#),
+        rejected("bad")
+    );
     for (status, body) in [
         (500, r#"{"result":null,"error":{"code":-28,"message":"Loading block index"}}"#),
         (200, r#"{"result":"prev-blk-not-found"}"#),
@@ -170,7 +187,8 @@ fn only_a_verdict_on_the_block_ends_its_delivery() {
 #[test]
 fn no_field_of_a_template_can_cause_a_panic() {
     let fields = offer(1, 2).as_object().unwrap().keys().cloned().collect::<Vec<_>>();
-    let odd_values = json!([null, -1, u64::MAX, 1.5, "", "é", "ff".repeat(32), "ffffffff", [], [{}], {}]);
+    let odd_values =
+        json!([null, -1, u64::MAX, 1.5, "", "é", "ff".repeat(32), "ffffffff", [], [{}], {}]);
     for field in fields.iter().map(String::as_str).chain(["target", "coinbaseaux", "longpollid"]) {
         for value in odd_values.as_array().unwrap() {
             let mut offer = offer(1, 2);

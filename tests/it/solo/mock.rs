@@ -56,7 +56,11 @@ pub(super) struct MockNode {
 impl MockNode {
     /// It does not listen until it is started.
     pub(super) fn new() -> Self {
-        Self { port: free_port(), folder: Arc::new(TempDir::new().unwrap()), shared: Arc::default() }
+        Self {
+            port: free_port(),
+            folder: Arc::new(TempDir::new().unwrap()),
+            shared: Arc::default(),
+        }
     }
 
     pub(super) fn url(&self) -> String {
@@ -75,7 +79,8 @@ impl MockNode {
     #[track_caller]
     pub(super) fn wait_until(&self, is_ready: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
         let (state, changed) = &*self.shared;
-        let wait = changed.wait_timeout_while(state.lock().unwrap(), PATIENCE, |state| !is_ready(state));
+        let wait =
+            changed.wait_timeout_while(state.lock().unwrap(), PATIENCE, |state| !is_ready(state));
         let (state, waited) = wait.unwrap();
         assert!(!waited.timed_out(), "the node never got there");
         state
@@ -84,7 +89,8 @@ impl MockNode {
     /// Listens, with `login` as its new cookie.
     pub(super) fn start(&self, login: &str) {
         std::fs::write(self.path(".cookie"), login).unwrap();
-        let listener = eventually("the node's port", || TcpListener::bind(("127.0.0.1", self.port)).ok());
+        let listener =
+            eventually("the node's port", || TcpListener::bind(("127.0.0.1", self.port)).ok());
         self.change(|state| (state.running, state.login) = (true, BASE64_STANDARD.encode(login)));
         let node = self.clone();
         thread::spawn(move || {
@@ -123,7 +129,11 @@ impl MockNode {
         let polled = &request["longpollid"];
         if !polled.is_null() {
             self.change(|state| state.open_polls += 1);
-            drop(self.wait_until(|state| !state.running || state.template()["longpollid"] != *polled));
+            drop(
+                self.wait_until(|state| {
+                    !state.running || state.template()["longpollid"] != *polled
+                }),
+            );
             self.change(|state| state.open_polls -= 1);
         }
         let state = self.shared.0.lock().unwrap();
@@ -135,7 +145,8 @@ impl MockNode {
         };
         let reply = reply.to_string();
         let padding = " ".repeat(state.reply_bytes.saturating_sub(reply.len()));
-        (state.running && !(state.polls_only && polled.is_null())).then(|| (status, reply + &padding))
+        (state.running && !(state.polls_only && polled.is_null()))
+            .then(|| (status, reply + &padding))
     }
 
     /// `None` hangs up without a reply.

@@ -36,7 +36,8 @@ fn the_real_node_accepts_20_blocks_with_segwit_transactions() {
     // The node refills its mempool after each block, so a quick one may be empty.
     node.process.wait_until("20 blocks with transactions", |lines| {
         let blocks = lines.iter().flat_map(|line| serde_json::from_str::<serde_json::Value>(line));
-        let full = blocks.filter(|block| block["txs"].as_u64() > Some(1) && block["witness"] == true);
+        let full =
+            blocks.filter(|block| block["txs"].as_u64() > Some(1) && block["witness"] == true);
         (full.count() >= 20).then_some(())
     });
     assert!(!miner.stderr().contains("rejected block"));
@@ -161,7 +162,8 @@ fn a_template_may_have_32_mib() {
 
 #[test]
 fn a_mistyped_address_is_refused_before_any_mining() {
-    let mut miner = mine_by_password(&MockNode::new().url(), &BECH32_ADDRESS.replace("508", "580"), &[]);
+    let mut miner =
+        mine_by_password(&MockNode::new().url(), &BECH32_ADDRESS.replace("508", "580"), &[]);
     assert_eq!(miner.wait().code(), Some(2));
     assert!(miner.stderr().contains("typing mistake"));
 }
