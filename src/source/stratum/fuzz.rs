@@ -1,0 +1,54 @@
+//! The session's way in for a fuzzer.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Spaces;
+use super::session::{Action, Session};
+use crate::engine::Report;
+use crate::source::settings::{Dialect, PoolSettings};
+use crate::work::{Catalog, Hit, Job};
+
+static CATALOG: LazyLock<Catalog> = LazyLock::new(Catalog::built_in);
+
+/// Feeds each line of `bytes` to a session that has sent its first requests: in the `bitcoin`
+/// dialect, configure as id 1 and subscribe as id 2; in the others, subscribe as id 1. Every job
+/// yields a hit, and a line that ends the connection begins a new one. Returns the lines sent.
+pub(crate) fn session(dialect: Dialect, bytes: &[u8]) -> Vec<String> {
+    let algorithm = CATALOG.named(if dialect == Dialect::Sia { "sia" } else { "sha256d" });
+    let url = "pool.example:3333".parse().expect("a valid URL");
+    let pool = PoolSettings { dialect, ..PoolSettings::new(url, algorithm.expect("built in")) };
+    let (mut now, mut sent) = (Instant::now(), Vec::new());
+    let mut session = Session::new(Arc::new(pool), Spaces::default(), now);
+    session.connected(now);
+    for line in String::from_utf8_lossy(bytes).lines() {
+        now += Duration::from_millis(100);
+        let understood = session.receive(line, &CATALOG, now).is_ok();
+        for action in session.take_actions() {
+            match action {
+                Action::Offer(job, _) => session.report(first_hit(job), now),
+                Action::Send(line) | Action::SendSecret { shown: line, .. } => sent.push(line),
+                Action::Count { .. } | Action::Rejecting => {}
+            }
+        }
+        if !understood || session.tick(now).is_err() {
+            session.disconnected(now);
+            session.connected(now);
+        }
+        assert!(session.deadline(now) > Some(now), "the client would spin, or wait for ever");
+    }
+    sent
+}
+
+/// The job's next nonce, with a digest of zeros.
+fn first_hit(job: Arc<Job>) -> Report {
+    let Some(lease) = job.space.lease(1) else { return Report::Spent(job.id) };
+    let layout = job.algorithm().layout();
+    let nonce = lease.first_index * u64::from(layout.nonce_step);
+    let (template, mut header) = (lease.template, lease.header.to_vec());
+    layout.place_nonce(&mut header, nonce);
+    lease.settle(1);
+    Report::Hit(Hit { job, template, nonce, header, digest: vec![0; 32] })
+}

@@ -1,0 +1,105 @@
+//! Shares on their way: waiting to be sent, then awaiting a reply. Each leaves exactly once.
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::jobs::Share;
+
+pub(super) const MAX_SENT_PER_SECOND: usize = 1000;
+pub(super) const MAX_AWAITED: usize = 4096;
+const MAX_WAITING: usize = 4096;
+/// node-stratum-pool hangs up on a client once it finds 10 KiB unread.
+const MAX_UNREAD_BYTES: usize = 8 * 1024;
+/// A share counts as unread until it is answered, or until it is this old.
+const PRESUMED_READ: Duration = Duration::from_millis(500);
+/// How long a share waits for its turn while the pool is there.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// How long it waits for a lost session to come back.
+pub(super) const OUTAGE_PATIENCE: Duration = Duration::from_secs(60);
+/// The latest shares are remembered, in case a pool hands out overlapping work.
+const REMEMBERED: usize = 16 * 1024;
+
+pub(super) struct Sent {
+    pub at: Instant,
+    pub bytes: usize,
+    pub hashes: f64,
+}
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    /// Oldest first, each with the time that it was found.
+    waiting: VecDeque<(Share, Instant)>,
+    /// By request id, which rises with time.
+    awaited: BTreeMap<u64, Sent>,
+    latest_sends: VecDeque<Instant>,
+    sent_keys: HashSet<u64>,
+    key_order: VecDeque<u64>,
+}
+
+impl Outbox {
+    /// Returns whether there was room.
+    pub(super) fn push(&mut self, share: Share, now: Instant) -> bool {
+        let has_room = self.waiting.len() < MAX_WAITING;
+        if has_room {
+            self.waiting.push_back((share, now));
+        }
+        has_room
+    }
+
+    pub(super) fn first(&self) -> Option<&Share> {
+        self.waiting.front().map(|(share, _)| share)
+    }
+
+    /// When the first share has waited too long. `open_since` is when the pool began to take
+    /// shares, if it takes them now.
+    pub(super) fn first_expires(&self, open_since: Option<Instant>) -> Option<Instant> {
+        let &(_, found) = self.waiting.front()?;
+        Some(open_since.map_or(found + OUTAGE_PATIENCE, |since| found.max(since) + PATIENCE))
+    }
+
+    /// Returns whether there was one.
+    pub(super) fn discard_first(&mut self) -> bool {
+        self.waiting.pop_front().is_some()
+    }
+
+    pub(super) fn was_sent(&self, share: &Share) -> bool {
+        self.sent_keys.contains(&share.key)
+    }
+
+    /// Whether the limits let a line of `bytes` go now.
+    pub(super) fn may_send(&self, bytes: usize, now: Instant) -> bool {
+        let unread = self.awaited.values().rev().take_while(|sent| now - sent.at < PRESUMED_READ);
+        let unread: usize = unread.map(|sent| sent.bytes).sum();
+        let within_rate = self.latest_sends.len() < MAX_SENT_PER_SECOND
+            || now - self.latest_sends[0] > Duration::from_secs(1);
+        within_rate
+            && self.awaited.len() < MAX_AWAITED
+            && (unread == 0 || unread + bytes <= MAX_UNREAD_BYTES)
+    }
+
+    pub(super) fn mark_first_sent(&mut self, id: u64, sent: Sent) {
+        let Some((share, _)) = self.waiting.pop_front() else { return };
+        if self.latest_sends.len() == MAX_SENT_PER_SECOND {
+            self.latest_sends.pop_front();
+        }
+        self.latest_sends.push_back(sent.at);
+        self.awaited.insert(id, sent);
+        self.sent_keys.insert(share.key);
+        self.key_order.push_back(share.key);
+        if self.key_order.len() > REMEMBERED
+            && let Some(oldest) = self.key_order.pop_front()
+        {
+            self.sent_keys.remove(&oldest);
+        }
+    }
+
+    pub(super) fn oldest_awaited(&self) -> Option<(u64, Instant)> {
+        self.awaited.first_key_value().map(|(&id, sent)| (id, sent.at))
+    }
+
+    pub(super) fn stop_awaiting(&mut self, id: u64) -> Option<Sent> {
+        self.awaited.remove(&id)
+    }
+}

@@ -1,0 +1,284 @@
+//! The client's side of the protocol. It takes lines, reports and the time, and leaves actions.
+//! It outlives its connections, so that hits can wait out an outage.
+
+mod calls;
+mod login;
+mod shares;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use tracing::warn;
+
+use self::login::{Login, Recollection};
+use self::shares::Verdicts;
+use super::jobs::Jobs;
+use super::message::{self, Message};
+use super::notice::Extranonce;
+use super::outbox::Outbox;
+use super::route::Redirect;
+use super::spaces::Spaces;
+use super::supply::Supply;
+use crate::engine::{Report, Switch};
+use crate::source::settings::{Dialect, PoolSettings};
+use crate::source::upstream::{Outcome, quote};
+use crate::work::{Catalog, Job, Target};
+
+#[derive(Debug)]
+pub(super) enum Action {
+    Send(String),
+    /// A line with the password in it, and what to log in its place.
+    SendSecret {
+        line: String,
+        shown: String,
+    },
+    Offer(Arc<Job>, Switch),
+    Count {
+        outcome: Outcome,
+        hashes: f64,
+        round_trip: Option<Duration>,
+    },
+    /// The pool turns down nearly every share.
+    Rejecting,
+}
+
+/// Lets ten log lines through at once and then one in ten seconds, so that a pool cannot flood.
+#[derive(Default)]
+struct Throttle {
+    clear_at: Option<Instant>,
+}
+
+impl Throttle {
+    const GAP: Duration = Duration::from_secs(10);
+
+    fn allows(&mut self, now: Instant) -> bool {
+        let clear_at = self.clear_at.map_or(now, |at| at.max(now));
+        let allowed = clear_at < now + 10 * Self::GAP;
+        if allowed {
+            self.clear_at = Some(clear_at + Self::GAP);
+        }
+        allowed
+    }
+}
+
+/// One for each kind of line, so that a flood of one does not hide the others.
+#[derive(Default)]
+struct Throttles {
+    remarks: Throttle,
+    rejections: Throttle,
+    losses: Throttle,
+    exhaustion: Throttle,
+}
+
+/// What lasts only as long as one connection.
+struct Connection {
+    login: Login,
+    last_id: u64,
+    last_heard: Instant,
+    /// When the last job came, or else the connection began.
+    last_job: Instant,
+    /// Since when it has been logged in and holding a job.
+    alive_since: Option<Instant>,
+    /// Absent until the pool answers the subscription.
+    extranonce: Option<Extranonce>,
+    /// From the next job on, the earlier ones are void.
+    extranonce_changed: bool,
+    /// For jobs yet to come.
+    target: Target,
+    /// Jobs that came before the extranonce, each with its target.
+    unparsed: Vec<(Vec<Value>, Target)>,
+    /// Jobs that came before the login's reply.
+    unoffered: Vec<(Arc<Job>, Switch)>,
+    supply: Supply,
+    verdicts: Verdicts,
+    /// A redirect that waits, until this time at most, for the replies to shares.
+    leaving: Option<(Redirect, Instant)>,
+}
+
+impl Connection {
+    fn new(pool: &PoolSettings, now: Instant) -> Self {
+        Self {
+            login: Login::Offline,
+            last_id: 0,
+            last_heard: now,
+            last_job: now,
+            alive_since: None,
+            extranonce: None,
+            extranonce_changed: false,
+            target: Target::from_difficulty(1.0 / pool.difficulty_multiplier)
+                .unwrap_or(Target::MAX),
+            unparsed: Vec::new(),
+            unoffered: Vec::new(),
+            supply: Supply::default(),
+            verdicts: Verdicts::new(now),
+            leaving: None,
+        }
+    }
+}
+
+pub(super) struct Session {
+    pool: Arc<PoolSettings>,
+    connection: Connection,
+    recollection: Recollection,
+    jobs: Jobs,
+    outbox: Outbox,
+    throttles: Throttles,
+    actions: Vec<Action>,
+}
+
+impl Session {
+    pub(super) fn new(pool: Arc<PoolSettings>, spaces: Spaces, now: Instant) -> Self {
+        Self {
+            connection: Connection::new(&pool, now),
+            recollection: Recollection::default(),
+            jobs: Jobs::new(pool.clone(), spaces),
+            outbox: Outbox::default(),
+            throttles: Throttles::default(),
+            actions: Vec::new(),
+            pool,
+        }
+    }
+
+    pub(super) fn take_actions(&mut self) -> Vec<Action> {
+        std::mem::take(&mut self.actions)
+    }
+
+    pub(super) fn connected(&mut self, now: Instant) {
+        self.connection = Connection::new(&self.pool, now);
+        self.begin_login(now);
+    }
+
+    /// Returns how long the connection had work.
+    pub(super) fn disconnected(&mut self, now: Instant) -> Duration {
+        self.recollect_ending(now);
+        self.give_up_on_replies();
+        self.jobs.forget_connection();
+        let ended = std::mem::replace(&mut self.connection, Connection::new(&self.pool, now));
+        ended.alive_since.map_or(Duration::ZERO, |since| now - since)
+    }
+
+    pub(super) fn receive(
+        &mut self,
+        line: &str,
+        catalog: &Catalog,
+        now: Instant,
+    ) -> Result<(), String> {
+        match Message::parse(line) {
+            Some(Message::Call { id, method, params }) => {
+                self.take_call(id, &method, params, catalog, now)?;
+            }
+            Some(Message::Reply { id: Some(id), result }) => match self.outbox.stop_awaiting(id) {
+                Some(sent) => self.take_verdict(&sent, message::approval(result), now),
+                None => self.take_login_reply(id, result, catalog, now)?,
+            },
+            Some(Message::Reply { id: None, result: Err(refusal) }) => {
+                self.remark("reports an error", &refusal.reason(), now);
+            }
+            Some(Message::Reply { id: None, result: Ok(_) }) => {}
+            None if self.connection.extranonce.is_some() => {
+                self.remark("sent a line that is not a JSON object", line, now);
+                return Ok(());
+            }
+            None => {
+                let line = quote(&self.pool, line);
+                return Err(format!(
+                    "it does not speak Stratum; check the scheme and port. It sent: {line}"
+                ));
+            }
+        }
+        self.connection.last_heard = now;
+        Ok(())
+    }
+
+    pub(super) fn report(&mut self, report: Report, now: Instant) {
+        match report {
+            Report::Hit(hit) => self.take_hit(hit, now),
+            Report::RunningLow(job) => self.connection.supply.running_low(job),
+            Report::Spent(job) => {
+                if self.connection.supply.spent(job) && self.throttles.exhaustion.allows(now) {
+                    warn!(
+                        "the nonce space of the job from {} is exhausted; idle until a new job comes",
+                        self.pool.url
+                    );
+                }
+            }
+        }
+    }
+
+    /// Does what is due. It has to follow every other input, and be called at [`Self::deadline`].
+    /// An error ends the connection; with none, there is no error.
+    pub(super) fn tick(&mut self, now: Instant) -> Result<(), String> {
+        if let Some(&(_, limit, missing)) = self.timeouts().iter().find(|&&(due, ..)| due <= now) {
+            return Err(format!("it sent {missing} in {limit:?}"));
+        }
+        self.expire_replies(now)?;
+        self.judge_verdicts(now)?;
+        self.send_shares(now);
+        if self.next_template_request(now).is_some_and(|due| due <= now) {
+            self.connection.supply.requested(now);
+            self.request("mining.get_template", json!([]));
+        }
+        let all_answered = self.outbox.oldest_awaited().is_none();
+        match self.connection.leaving {
+            Some((_, latest)) if all_answered || latest <= now => Err("it redirected".into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Where the pool has told this connection to go.
+    pub(super) fn redirect(&self) -> Option<Redirect> {
+        self.connection.leaving.as_ref().map(|(redirect, _)| redirect.clone())
+    }
+
+    pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
+        let leaving = self.connection.leaving.as_ref().map(|&(_, latest)| latest);
+        let others = [leaving, self.next_template_request(now), self.shares_deadline(now)];
+        self.timeouts().into_iter().map(|(due, ..)| due).chain(others.into_iter().flatten()).min()
+    }
+
+    /// What the pool owes: by when, under which limit, and in words.
+    fn timeouts(&self) -> Vec<(Instant, Duration, &'static str)> {
+        let (pool, connection) = (&self.pool, &self.connection);
+        let owed = |since: Instant, limit: Duration, missing| (since + limit, limit, missing);
+        let job = pool
+            .job_timeout
+            .map(|limit| owed(connection.last_job, limit, "no new job (job_timeout)"));
+        let awaited = match connection.login {
+            Login::Offline => return Vec::new(),
+            Login::Subscribing { since, .. } | Login::Authorizing { since, .. } => {
+                Some(owed(since, pool.reply_timeout, "no reply to the login (reply_timeout)"))
+            }
+            Login::Done { since } if connection.alive_since.is_none() => {
+                Some(owed(since, pool.silence_timeout, "no first job (silence_timeout)"))
+            }
+            Login::Done { .. } => None,
+        };
+        let silence =
+            owed(connection.last_heard, pool.silence_timeout, "nothing (silence_timeout)");
+        [Some(silence), awaited, job].into_iter().flatten().collect()
+    }
+
+    fn next_template_request(&self, now: Instant) -> Option<Instant> {
+        self.connection.supply.next_request(now).filter(|_| self.pool.dialect == Dialect::Template)
+    }
+
+    fn next_id(&mut self) -> u64 {
+        self.connection.last_id += 1;
+        self.connection.last_id
+    }
+
+    fn request(&mut self, method: &str, params: Value) -> u64 {
+        let id = self.next_id();
+        self.actions.push(Action::Send(message::request(id, method, params)));
+        id
+    }
+
+    /// Logs something that the pool did and that needs no more than that.
+    fn remark(&mut self, what: &str, pool_words: &str, now: Instant) {
+        if self.throttles.remarks.allows(now) {
+            warn!("{} {what}: {}", self.pool.url, quote(&self.pool, pool_words));
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! From a hit to its one count.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tracing::{debug, warn};
+
+use super::{Action, Session};
+use crate::source::settings::Dialect;
+use crate::source::stratum::message::{self, Refusal};
+use crate::source::stratum::outbox::{MAX_AWAITED, MAX_SENT_PER_SECOND, Sent};
+use crate::source::upstream::{Outcome, quote};
+use crate::work::Hit;
+
+/// How often shares that a limit holds back are tried again.
+const PACING_STEP: Duration = Duration::from_millis(5);
+/// A pool is judged on at least this many shares,
+const JUDGED_SHARES: u32 = 10;
+/// over at least this long, so that the stale burst after a new block proves nothing.
+const JUDGED_TIME: Duration = Duration::from_secs(5);
+/// After this long a new login is tried, in case the pool has merely forgotten the old one.
+const REJECTED_TOO_LONG: Duration = Duration::from_secs(120);
+
+/// How the pool has been treating this connection's shares.
+pub(super) struct Verdicts {
+    last_reply: Instant,
+    /// When the first of `judged` came.
+    window_began: Instant,
+    judged: u32,
+    accepted: u32,
+    rejecting_since: Option<Instant>,
+}
+
+impl Verdicts {
+    pub(super) fn new(now: Instant) -> Self {
+        Self { last_reply: now, window_began: now, judged: 0, accepted: 0, rejecting_since: None }
+    }
+
+    fn note(&mut self, accepted: bool, now: Instant) {
+        if self.judged == 0 {
+            self.window_began = now;
+        }
+        self.judged += 1;
+        self.accepted += u32::from(accepted);
+    }
+}
+
+impl Session {
+    pub(super) fn take_hit(&mut self, hit: Hit, now: Instant) {
+        if !self.jobs.share(hit).is_some_and(|share| self.outbox.push(share, now)) {
+            self.drop_for_waiting(now);
+        }
+    }
+
+    /// Since when the pool has been taking shares.
+    fn open_since(&self) -> Option<Instant> {
+        self.connection.alive_since.filter(|_| self.connection.leaving.is_none())
+    }
+
+    pub(super) fn send_shares(&mut self, now: Instant) {
+        let open_since = self.open_since();
+        while let Some(share) = self.outbox.first() {
+            let submission = match open_since.map(|_| self.jobs.submission(share)) {
+                Some(Ok(_)) if self.outbox.was_sent(share) => Err(Outcome::Dropped),
+                other => other.transpose(),
+            };
+            let id = self.connection.last_id + 1;
+            match submission {
+                Err(outcome) => {
+                    self.outbox.discard_first();
+                    self.count_unsent(outcome);
+                    continue;
+                }
+                Ok(Some(submission)) => {
+                    let line = message::request(id, "mining.submit", submission.params);
+                    let sent = Sent { at: now, bytes: line.len() + 1, hashes: submission.hashes };
+                    if self.outbox.may_send(sent.bytes, now) {
+                        self.connection.last_id = id;
+                        self.outbox.mark_first_sent(id, sent);
+                        self.actions.push(Action::Send(line));
+                        continue;
+                    }
+                }
+                Ok(None) => {}
+            }
+            if self.outbox.first_expires(open_since).is_some_and(|expiry| now < expiry) {
+                return;
+            }
+            self.outbox.discard_first();
+            self.drop_for_waiting(now);
+        }
+    }
+
+    fn drop_for_waiting(&mut self, now: Instant) {
+        self.count_unsent(Outcome::Dropped);
+        if self.open_since().is_some() && self.throttles.losses.allows(now) {
+            warn!(
+                "dropping shares for {}: they come faster than it answers or than the limits \
+                 allow ({MAX_SENT_PER_SECOND} a second, {MAX_AWAITED} awaiting a reply); ask for \
+                 a higher difficulty",
+                self.pool.url
+            );
+        }
+    }
+
+    fn count_unsent(&mut self, outcome: Outcome) {
+        self.actions.push(Action::Count { outcome, hashes: 0.0, round_trip: None });
+    }
+
+    pub(super) fn take_verdict(&mut self, sent: &Sent, verdict: Result<(), Refusal>, now: Instant) {
+        let (url, round_trip) = (&self.pool.url, now - sent.at);
+        self.connection.verdicts.last_reply = now;
+        self.connection.verdicts.note(verdict.is_ok(), now);
+        let outcome = match verdict {
+            Ok(()) => {
+                debug!("{url} accepted a share in {round_trip:.1?}");
+                Outcome::Accepted
+            }
+            Err(refusal) if refusal.means_stale() => Outcome::Stale,
+            Err(refusal) => {
+                let reason = quote(&self.pool, &refusal.reason());
+                if self.throttles.rejections.allows(now) {
+                    warn!("{url} rejected a share: {reason}{}", self.difficulty_hint(sent));
+                }
+                Outcome::Rejected(without_figures(&reason))
+            }
+        };
+        self.actions.push(Action::Count {
+            outcome,
+            hashes: sent.hashes,
+            round_trip: Some(round_trip),
+        });
+    }
+
+    fn difficulty_hint(&self, sent: &Sent) -> &'static str {
+        let rule = self.pool.algorithm.rule();
+        let has_risen = self.connection.target.top_bytes(rule).expected_hashes(rule) > sent.hashes;
+        if has_risen && self.pool.dialect != Dialect::Template {
+            "; if it enforces a new difficulty at once, set difficulty_policy = \"stricter\""
+        } else {
+            ""
+        }
+    }
+
+    /// Some pools pass over a share now and then. One that has answered none since is gone.
+    pub(super) fn expire_replies(&mut self, now: Instant) -> Result<(), String> {
+        let limit = self.pool.reply_timeout;
+        while let Some((id, sent_at)) = self.outbox.oldest_awaited()
+            && now >= sent_at + limit
+        {
+            if self.connection.verdicts.last_reply <= sent_at {
+                return Err(format!("it answered no share in {limit:?} (reply_timeout)"));
+            }
+            self.count_unanswered(id);
+            self.connection.verdicts.note(false, now);
+        }
+        Ok(())
+    }
+
+    fn count_unanswered(&mut self, id: u64) {
+        if let Some(Sent { hashes, .. }) = self.outbox.stop_awaiting(id) {
+            self.actions.push(Action::Count {
+                outcome: Outcome::Unanswered,
+                hashes,
+                round_trip: None,
+            });
+        }
+    }
+
+    /// The pool may have taken these shares, so they are never sent again.
+    pub(super) fn give_up_on_replies(&mut self) {
+        while let Some((id, _)) = self.outbox.oldest_awaited() {
+            self.count_unanswered(id);
+        }
+    }
+
+    pub(super) fn judge_verdicts(&mut self, now: Instant) -> Result<(), String> {
+        let verdicts = &mut self.connection.verdicts;
+        if verdicts.judged < JUDGED_SHARES || now - verdicts.window_began < JUDGED_TIME {
+            return Ok(());
+        }
+        let is_rejecting = verdicts.accepted * 10 <= verdicts.judged;
+        (verdicts.judged, verdicts.accepted) = (0, 0);
+        verdicts.rejecting_since = is_rejecting.then(|| verdicts.rejecting_since.unwrap_or(now));
+        match verdicts.rejecting_since {
+            Some(since) if now - since >= REJECTED_TOO_LONG => {
+                return Err(format!("it rejected nearly every share for {REJECTED_TOO_LONG:?}"));
+            }
+            Some(_) => self.actions.push(Action::Rejecting),
+            None => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn shares_deadline(&self, now: Instant) -> Option<Instant> {
+        let reply =
+            self.outbox.oldest_awaited().map(|(_, sent_at)| sent_at + self.pool.reply_timeout);
+        let turn = match self.open_since() {
+            Some(_) => self.outbox.first().map(|_| now + PACING_STEP),
+            None => self.outbox.first_expires(None),
+        };
+        reply.into_iter().chain(turn).min()
+    }
+
+    /// Whether staying connected could still change how a share ends.
+    pub(in crate::source::stratum) fn has_shares_to_finish(&self) -> bool {
+        self.outbox.oldest_awaited().is_some()
+            || (self.open_since().is_some() && self.outbox.first().is_some())
+    }
+
+    /// Counts the shares that were never sent.
+    pub(in crate::source::stratum) fn abandon_shares(&mut self) {
+        while self.outbox.discard_first() {
+            self.count_unsent(Outcome::Dropped);
+        }
+    }
+}
+
+/// Reasons such as `low difficulty share of 8.29e-10` belong in one count.
+fn without_figures(reason: &str) -> String {
+    let is_figure =
+        |word: &str| word.contains('.') && word.trim_matches(['(', ')']).parse::<f64>().is_ok();
+    let words: Vec<&str> =
+        reason.split(' ').map(|word| if is_figure(word) { "N" } else { word }).collect();
+    words.join(" ")
+}
