@@ -4,7 +4,7 @@ mod backoff;
 pub(crate) mod failover;
 pub(crate) mod nano;
 pub(crate) mod settings;
-mod solo;
+pub(crate) mod solo;
 pub(crate) mod stratum;
 pub(crate) mod transport;
 pub(crate) mod upstream;

@@ -225,7 +225,13 @@ impl Notice {
 impl Blueprint {
     /// Fills in `family`. The first header depends on every byte of the job but the time.
     fn sealed(mut self) -> Arc<Self> {
+        let extranonce2_offset = match &self.recipe {
+            Recipe::Bitcoin(coinbase, _) | Recipe::Sia(coinbase) => coinbase.start.len(),
+            Recipe::Template => 0,
+        };
         self.family = Sha256::new()
+            .chain_update(extranonce2_offset.to_le_bytes())
+            .chain_update(self.extranonce2_bytes.to_le_bytes())
             .chain_update(self.header(Variant { time: 0, version_bits: 0, extranonce2: 0 }))
             .chain_update(self.nonces.first.to_le_bytes())
             .chain_update(self.nonces.count.to_le_bytes())

@@ -131,6 +131,7 @@ pub(super) async fn handshake(
         (None, Some(path)) => Trust::Authorities(Authorities::from_file(path)?),
         (None, None) => Trust::Authorities(SYSTEM.clone()),
     };
+    #[expect(deprecated, reason = "only for want of post-quantum key exchange, which needs aws-lc")]
     let provider = Arc::new(crypto::ring::default_provider());
     let algorithms = provider.signature_verification_algorithms;
     let verifier = Arc::new(Verifier { trust, algorithms, fingerprint: OnceLock::new() });
