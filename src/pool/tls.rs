@@ -1,0 +1,50 @@
+//! The pool's certificate.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use sha2::{Digest, Sha256};
+use tokio_rustls::TlsAcceptor;
+use tracing::info;
+
+type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
+
+/// `files` are the certificate's and the key's. Without them, one is made up for `host`.
+pub(super) fn acceptor(files: Option<(&Path, &Path)>, host: &str) -> Result<TlsAcceptor, String> {
+    let (chain, key) = match files {
+        Some((certificate, key)) => load(certificate, key)?,
+        None => self_signed(host).map_err(|error| {
+            format!("cannot make a certificate for {host}: {error}; give --tls-cert and --tls-key")
+        })?,
+    };
+    let pin = hex::encode(Sha256::digest(&chain[0]));
+    let config = ServerConfig::builder()
+        .with_no_client_auth()
+        .with_single_cert(chain, key)
+        .map_err(|error| format!("--tls-cert and --tls-key are not a usable pair: {error}"))?;
+    info!("miners can trust this pool's certificate with tls_pin = \"{pin}\"");
+    Ok(TlsAcceptor::from(Arc::new(config)))
+}
+
+fn load(certificate: &Path, key: &Path) -> Result<Identity, String> {
+    let read = |flag: &str, path: &Path| {
+        std::fs::read(path).map_err(|error| format!("{flag}: cannot read {path:?}: {error}"))
+    };
+    // The parser's errors can quote the file, so they are not shown.
+    let chain = CertificateDer::pem_slice_iter(&read("--tls-cert", certificate)?)
+        .collect::<Result<Vec<_>, _>>()
+        .ok()
+        .filter(|chain| !chain.is_empty())
+        .ok_or_else(|| format!("--tls-cert: {certificate:?} holds no certificate in PEM"))?;
+    let key = PrivateKeyDer::from_pem_slice(&read("--tls-key", key)?)
+        .map_err(|_| format!("--tls-key: {key:?} holds no unencrypted private key in PEM"))?;
+    Ok((chain, key))
+}
+
+fn self_signed(host: &str) -> Result<Identity, rcgen::Error> {
+    let made = rcgen::generate_simple_self_signed([host.to_owned()])?;
+    Ok((vec![made.cert.der().clone()], made.signing_key.into()))
+}
