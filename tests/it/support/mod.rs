@@ -1,5 +1,6 @@
 //! What the tests share: running programs, waiting with a deadline, and finding ports and data.
 
+mod files;
 mod peers;
 mod process;
 
@@ -9,8 +10,9 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
+pub(crate) use files::Folder;
 pub(crate) use peers::{BuiltInPool, Node, RealPool};
-pub(crate) use process::Process;
+pub(crate) use process::{Process, Usage};
 
 /// How long a test waits for anything. Generous, since the machine may be loaded.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
