@@ -128,7 +128,8 @@ mod tests {
         for rate in [2e4, 2e5, 3e6, 5e7, 1.8e9, 12e9, 1e11] {
             for seed in 0..1000 {
                 let (mut now, mut random) = (Instant::now(), fastrand::Rng::with_seed(seed));
-                let seconds = mine(&mut Difficulty::new(None, now), &mut now, rate, 20, &mut random);
+                let seconds =
+                    mine(&mut Difficulty::new(None, now), &mut now, rate, 20, &mut random);
                 assert!((0.2..15.0).contains(&seconds), "{seconds} s at {rate} H/s, seed {seed}");
             }
         }

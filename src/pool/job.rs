@@ -95,7 +95,8 @@ impl Job {
             let (previous, start) = (hex::encode(previous), hex::encode(&block.coinbase_start));
             let (bits, time) = (format!("{BITS:08x}"), hex::encode(time));
             let id = &self.id;
-            let params = json!([id, previous, start, COINBASE_END, branch, version, bits, time, clean]);
+            let params =
+                json!([id, previous, start, COINBASE_END, branch, version, bits, time, clean]);
             ("mining.notify", params)
         };
         match &self.body {
@@ -139,7 +140,9 @@ impl Job {
         let (mut header, nonce) = match (&self.body, fields) {
             (Body::Bitcoin(block), [extranonce2, time, nonce, rolled @ ..]) if rolled.len() < 2 => {
                 let rolled = match rolled.first() {
-                    Some(bits) => u32::from_be_bytes(field(bits, "version bits take 8 hex digits")?),
+                    Some(bits) => {
+                        u32::from_be_bytes(field(bits, "version bits take 8 hex digits")?)
+                    }
                     None => 0,
                 };
                 if rolled & !version_mask != 0 {

@@ -23,7 +23,7 @@ use self::server::Server;
 #[cfg(fuzzing)]
 pub(crate) use self::{session::Session, wire::Lines};
 use crate::failure::Failure;
-use crate::source::settings::{Dialect, PoolSettings, Scheme, Url};
+use crate::source::settings::{Dialect, Url};
 use crate::work::Algorithm;
 
 const JOB_INTERVAL_SECONDS: std::ops::RangeInclusive<f64> = 0.001..=86_400.0;
@@ -101,30 +101,18 @@ async fn open(arguments: PoolArgs, algorithm: Arc<Algorithm>) -> Result<Server, 
     let refuse = |flag: &str, problem: &str| Failure::Usage(format!("--{flag}: {problem}"));
     let url: Url = arguments.listen.parse().map_err(|error: String| refuse("listen", &error))?;
     let identity = arguments.tls_cert.as_deref().zip(arguments.tls_key.as_deref());
-    let tls = match (url.scheme, identity) {
-        (Scheme::Http | Scheme::Https, _) => {
-            return Err(refuse("listen", "use stratum+tcp://, stratum+ssl://, ws:// or wss://"));
-        }
-        (Scheme::Tcp | Scheme::WebSocket, None) => None,
-        (Scheme::Tcp | Scheme::WebSocket, Some(_)) => {
-            return Err(refuse("tls-cert", "TLS needs a stratum+ssl:// or wss:// URL in --listen"));
-        }
-        (Scheme::Tls | Scheme::SecureWebSocket, identity) => {
-            Some(tls::acceptor(identity, &url.host).map_err(Failure::Usage)?)
-        }
-    };
-
-    // The dialects that suit an algorithm are those that a miner would agree to.
-    let mut miner = PoolSettings::new(url.clone(), algorithm.clone());
-    miner.dialect = arguments.dialect.unwrap_or(miner.dialect);
-    miner.check().map_err(|(key, problem)| refuse(key, &problem))?;
-
-    let terms = Terms {
-        algorithm,
-        dialect: miner.dialect,
-        fixed_difficulty: arguments.difficulty,
-        job_interval: arguments.job_interval,
-    };
+    if url.scheme.is_node() {
+        return Err(refuse("listen", "use stratum+tcp://, stratum+ssl://, ws:// or wss://"));
+    }
+    if identity.is_some() && !url.scheme.is_encrypted() {
+        return Err(refuse("tls-cert", "TLS needs a stratum+ssl:// or wss:// URL in --listen"));
+    }
+    let dialect = arguments.dialect.unwrap_or(Dialect::fitting(&algorithm));
+    dialect.check(&algorithm).map_err(|problem| refuse("dialect", &problem))?;
+    let tls = url.scheme.is_encrypted().then(|| tls::acceptor(identity, &url.host));
+    let tls = tls.transpose().map_err(Failure::Usage)?;
+    let PoolArgs { difficulty: fixed_difficulty, job_interval, .. } = arguments;
+    let terms = Terms { algorithm, dialect, fixed_difficulty, job_interval };
     Server::bind(url.clone(), tls, terms).await.map_err(|error| {
         Failure::Usage(format!("cannot listen on {url}: {error}; give --listen another address"))
     })

@@ -17,7 +17,7 @@ use super::Terms;
 use super::job::Refusal;
 use super::session::{LOGIN_TIMEOUT, Session, Verdict};
 use super::wire::{Stream, Wire};
-use crate::source::settings::{Scheme, Url};
+use crate::source::settings::Url;
 
 const MAX_MINERS: u32 = 4096;
 /// A miner that reads nothing for this long is dropped. Nothing is queued for it meanwhile.
@@ -159,9 +159,10 @@ impl Server {
             Some(acceptor) => Box::new(acceptor.accept(socket).await?),
             None => Box::new(socket),
         };
-        match self.url.scheme {
-            Scheme::WebSocket | Scheme::SecureWebSocket => Wire::accept_websocket(stream).await,
-            _ => Ok(Wire::plain(stream)),
+        if self.url.scheme.is_websocket() {
+            Wire::accept_websocket(stream).await
+        } else {
+            Ok(Wire::plain(stream))
         }
     }
 }

@@ -103,7 +103,9 @@ impl Session {
         let Some(method) = method else { return Ok(()) };
         let reply = match self.answer(&method, &params, now) {
             Ok(result) => json!({"id": id, "result": result, "error": null}),
-            Err(Refusal(code, why)) => json!({"id": id, "result": null, "error": [code, why, null]}),
+            Err(Refusal(code, why)) => {
+                json!({"id": id, "result": null, "error": [code, why, null]})
+            }
         };
         if !id.is_null() {
             self.outbox.push(reply);

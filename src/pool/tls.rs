@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rustls::ServerConfig;
+use rustls::crypto::ring;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use sha2::{Digest, Sha256};
@@ -21,9 +22,11 @@ pub(super) fn acceptor(files: Option<(&Path, &Path)>, host: &str) -> Result<TlsA
         })?,
     };
     let pin = hex::encode(Sha256::digest(&chain[0]));
-    let config = ServerConfig::builder()
-        .with_no_client_auth()
-        .with_single_cert(chain, key)
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is quick to build")]
+    let provider = Arc::new(ring::default_provider());
+    let config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
         .map_err(|error| format!("--tls-cert and --tls-key are not a usable pair: {error}"))?;
     info!("miners can trust this pool's certificate with tls_pin = \"{pin}\"");
     Ok(TlsAcceptor::from(Arc::new(config)))

@@ -57,7 +57,10 @@ pub(super) struct Wire {
 enum Carrier {
     Bytes(Box<dyn Stream>),
     /// It answers in the kind of frame that the miner sent last.
-    WebSocket { socket: Box<WebSocketStream<Box<dyn Stream>>>, text: bool },
+    WebSocket {
+        socket: Box<WebSocketStream<Box<dyn Stream>>>,
+        text: bool,
+    },
 }
 
 impl Wire {
@@ -72,7 +75,6 @@ impl Wire {
             .max_message_size(Some(MAX_REQUEST_BYTES))
             .max_frame_size(Some(MAX_REQUEST_BYTES));
         // Clients written for websockify offer this subprotocol, and hang up if none is chosen.
-        #[expect(clippy::result_large_err, reason = "the library sets the type")]
         let agree = |request: &Request, mut response: Response| {
             let offers = request.headers().get_all(SEC_WEBSOCKET_PROTOCOL).iter();
             let mut names = offers.flat_map(|list| list.to_str().unwrap_or("").split(','));
