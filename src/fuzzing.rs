@@ -1,1 +1,115 @@
-//! Entry points for the fuzz targets in `fuzz/`.
+//! The bodies of the fuzz targets in `fuzz/`. Each panics if its parser breaks a promise.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::pool;
+use crate::source::settings::{Dialect, Proxy, Url};
+use crate::source::transport::lines::Reassembler;
+use crate::source::{nano, solo, stratum};
+use crate::work::Catalog;
+
+static CATALOG: LazyLock<Catalog> = LazyLock::new(Catalog::built_in);
+
+/// Lines from a pool. Whatever they say, the client sends only JSON, one object to a line.
+fn pool_messages(dialect: Dialect, bytes: &[u8]) {
+    for line in stratum::fuzz::session(dialect, bytes) {
+        assert!(!line.contains('\n'));
+        assert!(serde_json::from_str::<Value>(&line).is_ok_and(|message| message.is_object()));
+    }
+}
+
+/// A pool of the `bitcoin` dialect.
+pub fn bitcoin_messages(bytes: &[u8]) {
+    pool_messages(Dialect::Bitcoin, bytes);
+}
+
+/// A pool of the `sia` dialect.
+pub fn sia_messages(bytes: &[u8]) {
+    pool_messages(Dialect::Sia, bytes);
+}
+
+/// A pool of the `template` dialect.
+pub fn template_messages(bytes: &[u8]) {
+    pool_messages(Dialect::Template, bytes);
+}
+
+/// WebSocket messages, parted by `|`. Reassembly loses and adds nothing but white space.
+pub fn websocket_lines(bytes: &[u8]) {
+    let messages: Vec<&[u8]> = bytes.split(|&byte| byte == b'|').collect();
+    let (mut reassembler, mut received) = (Reassembler::default(), String::new());
+    for message in messages.iter().chain([&&b"\n"[..]]) {
+        reassembler.push(message, true);
+        loop {
+            match reassembler.next_line() {
+                Ok(Some(line)) => received += &line,
+                Ok(None) => break,
+                Err(_) => return assert!(bytes.len() > 1 << 20),
+            }
+        }
+    }
+    if let Ok(sent) = String::from_utf8(messages.concat()) {
+        let solid = |text: &str| text.split_ascii_whitespace().collect::<String>();
+        assert_eq!(solid(&received), solid(&sent));
+    }
+}
+
+/// What `-a` takes. Whatever is accepted can be hashed, and an error is one short line.
+pub fn chain_names(bytes: &[u8]) {
+    match CATALOG.resolve(&String::from_utf8_lossy(bytes)) {
+        Ok(algorithm) => {
+            let digest = algorithm.digest(&vec![0; algorithm.layout().header_bytes]);
+            assert_eq!(digest.len(), algorithm.chain().digest_bytes());
+        }
+        Err(error) => {
+            let message = error.to_string();
+            assert!(message.len() < 1000 && !message.contains(char::is_control), "{message:?}");
+        }
+    }
+}
+
+/// Pool and proxy addresses. What one prints as is the same address, without its login.
+pub fn urls(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    if let Ok(url) = text.parse::<Url>() {
+        assert!(url.to_string().parse() == Ok(Url { path: "/".into(), login: None, ..url }));
+    }
+    if let Ok(proxy) = text.parse::<Proxy>() {
+        assert_eq!(proxy.to_string().parse(), Ok(Proxy { login: None, ..proxy }));
+    }
+}
+
+/// The body of a request to the Nano work server.
+pub fn nano_requests(bytes: &[u8]) {
+    nano::fuzz(bytes);
+}
+
+/// A node's reply to `getblocktemplate` or `submitblock`.
+pub fn block_templates(bytes: &[u8]) {
+    solo::fuzz(bytes);
+}
+
+/// A miner's WebSocket messages to the built-in pool, parted by `|`, in each dialect.
+pub fn miner_requests(bytes: &[u8]) {
+    for name in ["sha256d", "sia", "nano"] {
+        let algorithm = CATALOG.named(name).expect("it is built in");
+        let (dialect, job_interval) = (Dialect::fitting(&algorithm), Duration::from_secs(1));
+        // Every hash meets the fixed difficulty, so shares reach the last of the checks.
+        let fixed_difficulty = bytes.len().is_multiple_of(2).then_some(1e-12);
+        let terms = Arc::new(pool::Terms { algorithm, dialect, fixed_difficulty, job_interval });
+        let mut now = Instant::now();
+        let (mut session, mut lines) =
+            (pool::Session::new(terms, 0, 0, now), pool::Lines::default());
+        for message in bytes.split(|&byte| byte == b'|') {
+            for line in lines.push(message, true).unwrap_or_default() {
+                now += Duration::from_millis(100);
+                if session.handle_line(&line, now).is_ok() {
+                    assert!(session.take_messages().len() <= 3, "a request brought a flood");
+                }
+            }
+        }
+    }
+}

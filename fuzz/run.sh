@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Fuzzes each target in turn. It needs `cargo install cargo-fuzz` and a C++ compiler.
+# usage: fuzz/run.sh [SECONDS_EACH [TARGET...]]
+set -euo pipefail
+cd "$(dirname "$0")"
+
+seconds="${1:-180}"
+targets=("${@:2}")
+[ ${#targets[@]} -gt 0 ] || mapfile -t targets < <(cargo fuzz list)
+
+# The parsers are safe Rust, so no sanitizer is needed, and stable Rust will do.
+options=(--sanitizer none --codegen-units 16)
+cp ../Cargo.lock .
+cargo fuzz build "${options[@]}"
+for target in "${targets[@]}"; do
+    echo "=== $target"
+    mkdir -p "corpus/$target"
+    cargo fuzz run "${options[@]}" "$target" "corpus/$target" "seeds/$target" -- \
+        -max_total_time="$seconds" -timeout=10 -rss_limit_mb=512 -print_final_stats=1
+done
