@@ -1,49 +1,178 @@
-//! The command line.
+//! The command line. Only this module decides how the process ends.
 
-use std::num::NonZeroUsize;
+mod manual;
+
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::num::NonZeroU64;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
-use crate::device::{DeviceSettings, Selector};
+use crate::config::{ApiFlag, Config, Flags, GlobalFlags, PoolFlags, listen_address};
+use crate::daemon::{self, Role};
 use crate::failure::Failure;
+use crate::monitor::log::{self, Log};
+use crate::pool::{self, PoolArgs};
 use crate::tools::{Context, Tool};
-use crate::work::Catalog;
+
+const FIRST_STEPS: &str = "\
+To see it work, with no pool or wallet:
+  hashloom demo
+To mine:
+  hashloom -a sha256d -o stratum+tcp://pool.example:3333 -u wallet.rig1";
 
 #[derive(Parser)]
-#[command(version = env!("HASHLOOM_VERSION"), about)]
+#[command(version = env!("HASHLOOM_VERSION"), about, after_help = FIRST_STEPS)]
 struct CommandLine {
-    /// A built-in algorithm, one from the config file, or a chain such as blake2b-256+sha256
-    #[arg(short, long, global = true, value_name = "ALGO")]
-    algorithm: Option<String>,
-    /// Comma-separated: gpu, cpu, N, cuda:N, opencl:N, a PCI address or a UUID
-    #[arg(short, long, global = true, value_name = "LIST", value_delimiter = ',')]
-    devices: Vec<Selector>,
-    /// CPU threads [default: all]
-    #[arg(short, long, global = true, value_name = "N")]
-    threads: Option<NonZeroUsize>,
     #[command(subcommand)]
-    command: Tool,
+    command: Option<Command>,
+    #[command(flatten, next_help_heading = "Options for mining, with or without `run`")]
+    run: RunArgs,
+    #[command(flatten)]
+    global: GlobalFlags,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Mine on a pool or a node (the default)
+    Run(RunArgs),
+    /// Mine on the built-in pool over loopback, then exit
+    Demo {
+        /// Exit after this many accepted shares
+        #[arg(long, value_name = "N", default_value = "20")]
+        shares: NonZeroU64,
+        #[command(flatten)]
+        api: ApiFlag,
+    },
+    /// Serve random headers to miners and check their shares
+    Pool(PoolArgs),
+    /// Serve proofs of work to Nano nodes and wallets
+    Nano {
+        /// Where to listen; repeat it for more [default: port 7076 of each loopback address]
+        #[arg(long, value_name = "ADDR", value_parser = listen_address)]
+        listen: Option<Vec<SocketAddr>>,
+        #[command(flatten)]
+        api: ApiFlag,
+    },
+    #[command(flatten)]
+    Tool(Tool),
+    /// Validate the config file and flags, and print the settings in force with secrets hidden
+    Check(RunArgs),
+    /// Print a shell's completion script
+    Completions {
+        /// The shell to complete in
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Print the manual page
+    Man,
+}
+
+#[derive(Default, PartialEq, clap::Args)]
+struct RunArgs {
+    #[command(flatten)]
+    pools: PoolFlags,
+    #[command(flatten)]
+    api: ApiFlag,
+    /// Exit after this many accepted shares
+    #[arg(long, value_name = "N")]
+    shares_limit: Option<NonZeroU64>,
+    /// Exit after this many seconds
+    #[arg(long, value_name = "S", value_parser = parse_seconds)]
+    time_limit: Option<Duration>,
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    let time = text.trim().parse().ok().and_then(|time| Duration::try_from_secs_f64(time).ok());
+    time.filter(|time| !time.is_zero()).ok_or("expected a number of seconds above zero")
 }
 
 pub(crate) fn main() -> ExitCode {
-    let line = CommandLine::parse();
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
-    match execute(line) {
-        Ok(()) => ExitCode::SUCCESS,
+    execute(CommandLine::parse()).unwrap_or_else(|failure| match failure {
+        // The reader, such as `head`, has all that it wants.
+        Failure::Output(error) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        failure => {
+            let _ = writeln!(io::stderr(), "error: {failure}");
+            failure.exit_code()
+        }
+    })
+}
+
+fn execute(line: CommandLine) -> Result<ExitCode, Failure> {
+    let command = match line.command {
+        None if std::env::args_os().len() == 1 => {
+            return print(CommandLine::command().render_help().to_string());
+        }
+        None => Command::Run(line.run),
+        Some(command) if line.run == RunArgs::default() => command,
+        Some(_) => {
+            let problem = "only -c, -a, -d, -t and --log-* may come before the command's name";
+            return Err(Failure::Usage(problem.into()));
+        }
+    };
+    let flags = Flags { global: line.global, ..Flags::default() };
+    match command {
+        Command::Run(RunArgs { pools, api, shares_limit, time_limit }) => {
+            let role = Role::Mine { shares_limit, time_limit };
+            run_daemon(role, Flags { pools: Some(pools), api, ..flags })
+        }
+        Command::Demo { shares, api } => run_daemon(Role::Demo { shares }, Flags { api, ..flags }),
+        Command::Nano { listen, api } => {
+            let asked = flags.global.algorithm.as_deref();
+            if asked.is_some_and(|name| !name.trim().eq_ignore_ascii_case("nano")) {
+                return Err(Failure::Usage("-a: the Nano server has only one algorithm".into()));
+            }
+            run_daemon(Role::Nano, Flags { nano_listen: listen, api, ..flags })
+        }
+        Command::Pool(arguments) => {
+            let config = Config::load(&flags)?;
+            let _log = Log::start(&config.log)?;
+            daemon::until_stopped(pool::run(arguments, config.algorithm))?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Command::Tool(tool) => {
+            let config = Config::load(&flags)?;
+            log::start_direct(&config.log);
+            tool.run(Context {
+                catalog: config.failover.catalog,
+                algorithm: config.algorithm_is_chosen.then_some(config.algorithm),
+                algorithm_from_flag: flags.global.algorithm.is_some(),
+                devices: config.devices,
+            })?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Command::Check(RunArgs { pools, api, .. }) => {
+            print(Config::load(&Flags { pools: Some(pools), api, ..flags })?.shown)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut CommandLine::command(), "hashloom", &mut script);
+            print(script)
+        }
+        Command::Man => print(manual::render(CommandLine::command()).map_err(Failure::Output)?),
+    }
+}
+
+fn print(result: impl AsRef<[u8]>) -> Result<ExitCode, Failure> {
+    io::stdout().write_all(result.as_ref()).map(|()| ExitCode::SUCCESS).map_err(Failure::Output)
+}
+
+fn run_daemon(role: Role, flags: Flags) -> Result<ExitCode, Failure> {
+    let config = role.load(&flags)?;
+    let log = Log::start(&config.log)?;
+    match daemon::run(role, config, flags, &log) {
+        Ok(Some(summary)) if matches!(role, Role::Demo { .. }) => print(summary + "\n"),
+        Ok(_) => Ok(ExitCode::SUCCESS),
         Err(failure) => {
             tracing::error!("{failure}");
-            failure.exit_code()
+            Ok(failure.exit_code())
         }
     }
 }
 
-fn execute(line: CommandLine) -> Result<(), Failure> {
-    let catalog = Catalog::built_in();
-    line.command.run(Context {
-        algorithm: line.algorithm.as_ref().map(|name| catalog.resolve(name)).transpose()?,
-        algorithm_from_flag: line.algorithm.is_some(),
-        catalog,
-        devices: DeviceSettings { selectors: line.devices, threads: line.threads },
-    })
+#[test]
+fn the_flags_of_all_commands_fit_together() {
+    CommandLine::command().debug_assert();
 }

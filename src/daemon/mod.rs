@@ -1,1 +1,155 @@
-//! The long-running service: wires a source to the engine, and handles signals and reloads.
+//! The long-running process: it starts a service, and ties it to signals, systemd and the API.
+
+mod service;
+mod signals;
+mod systemd;
+#[cfg(test)]
+mod tests;
+mod thermal;
+
+use std::num::NonZeroU64;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::future::OptionFuture;
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+use tracing::{error, info, warn};
+
+use self::service::Service;
+use self::signals::{Hangups, stop_signal};
+pub(crate) use self::thermal::TemperatureLimits;
+use crate::config::{Config, Flags};
+use crate::device::sensors::Sensors;
+use crate::failure::Failure;
+use crate::monitor::api::Listener;
+use crate::monitor::log::Log;
+
+/// Where the daemon's work comes from, and when it is done.
+#[derive(Clone, Copy)]
+pub(crate) enum Role {
+    Mine { shares_limit: Option<NonZeroU64>, time_limit: Option<Duration> },
+    Demo { shares: NonZeroU64 },
+    Nano,
+}
+
+impl Role {
+    /// Loads the config, and checks that it has what this role needs.
+    pub(crate) fn load(self, flags: &Flags) -> Result<Config, Failure> {
+        let config = Config::load(flags)?;
+        if matches!(self, Self::Mine { .. }) && config.failover.pools.is_empty() {
+            let problem = "no pool is set: give -o URL and -u USER, or a config file with a \
+                           [[pool]] table. `hashloom demo` needs neither";
+            return Err(Failure::Usage(problem.into()));
+        }
+        Ok(config)
+    }
+}
+
+/// Blocks until the daemon ends. Returns its closing summary, unless it was stopped as it started.
+pub(crate) fn run(
+    role: Role,
+    config: Config,
+    flags: Flags,
+    log: &Log,
+) -> Result<Option<String>, Failure> {
+    block_on(async {
+        let (mut stop, hangups) = (pin!(stop_signal()?), Hangups::listen()?);
+        let service = tokio::select! {
+            started = start(role, &config) => started?,
+            () = &mut stop => return Ok(None),
+        };
+        systemd::ready();
+        let time_limit = match role {
+            Role::Mine { time_limit, .. } => time_limit,
+            Role::Demo { .. } | Role::Nano => None,
+        };
+        let outcome = tokio::select! {
+            biased;
+            () = stop => Ok(()),
+            Some(()) = OptionFuture::from(time_limit.map(sleep)) => {
+                info!("stopping at the time limit");
+                Ok(())
+            }
+            outcome = service.ended() => outcome,
+            never = follow_reloads(hangups, &service, &config, flags, log) => match never {},
+            never = systemd::keep_alive(&service.monitor) => match never {},
+        };
+        systemd::stopping();
+        let summary = service.stop().await;
+        outcome.map(|()| Some(summary))
+    })
+}
+
+/// Blocks until `server` ends or a signal stops it.
+pub(crate) fn until_stopped(
+    server: impl Future<Output = Result<(), Failure>>,
+) -> Result<(), Failure> {
+    block_on(async {
+        let stop = stop_signal()?;
+        tokio::select! {
+            outcome = server => outcome,
+            () = stop => Ok(()),
+        }
+    })
+}
+
+/// One thread is plenty, since devices do the hashing on threads of their own.
+fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|error| Failure::Unmet(format!("cannot start: {error}")))?;
+    let outcome = runtime.block_on(work);
+    // A driver, a sensor or a name look-up may be blocked for ever.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn start(role: Role, config: &Config) -> Result<Service, Failure> {
+    info!("hashloom {} is starting", env!("HASHLOOM_VERSION"));
+    let api = config.api.map(Listener::bind).transpose()?;
+    let settings = config.devices.clone();
+    let devices = spawn_blocking(move || crate::device::open(&settings)).await;
+    let devices =
+        devices.map_err(|error| Failure::Device(format!("a driver failed: {error}")))??;
+    let service = Service::start(role, config, devices, Sensors::open).await?;
+    if let Some(api) = api {
+        api.serve(service.monitor.clone());
+    }
+    Ok(service)
+}
+
+async fn follow_reloads(
+    mut hangups: Hangups,
+    service: &Service,
+    first: &Config,
+    flags: Flags,
+    log: &Log,
+) -> std::convert::Infallible {
+    loop {
+        hangups.next().await;
+        let (role, flags) = (service.role, flags.clone());
+        let loaded = spawn_blocking(move || role.load(&flags).map_err(|error| error.to_string()));
+        let loaded = loaded.await.unwrap_or_else(|error| Err(error.to_string()));
+        match loaded.and_then(|config| log.reconfigure(&config.log).map(|()| config)) {
+            Ok(config) => {
+                service.reload(&config);
+                warn_of_fixed_settings(first, &config);
+                info!("reloaded the settings");
+            }
+            Err(problem) => error!("reload refused, so the running settings stay: {problem}"),
+        }
+    }
+}
+
+fn warn_of_fixed_settings(first: &Config, next: &Config) {
+    for (key, changed) in [
+        ("devices", first.devices.selectors != next.devices.selectors),
+        ("threads", first.devices.threads != next.devices.threads),
+        ("api.listen", first.api != next.api),
+        ("log.format", first.log.format != next.log.format),
+    ] {
+        if changed {
+            warn!("the new {key} takes effect at the next start");
+        }
+    }
+}

@@ -1,1 +1,166 @@
-//! Observes the daemon: statistics, the HTTP API, metrics and the dashboard.
+//! What an operator sees: the log, the API, the metrics and the dashboard. It only observes.
+
+pub(crate) mod api;
+mod events;
+mod health;
+mod history;
+pub(crate) mod log;
+mod metrics;
+mod report;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::time::{Instant, sleep};
+
+use self::history::{History, Point, Sample};
+use crate::device::sensors::Reading;
+use crate::engine::{DeviceState, DeviceStatus, Engine, SwitchDelay};
+use crate::source::failover::Failover;
+use crate::source::nano::{NanoHandle, NanoStatus};
+use crate::source::upstream::{ShareCounts, UpstreamStatus};
+
+/// The time spent mining is known to within this, each time that mining starts or stops.
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
+/// With no sample for this long, the runtime that feeds the devices is stuck.
+const STALLED_AFTER: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub(crate) enum Watched {
+    Pools(Failover),
+    Nano(NanoHandle),
+}
+
+#[derive(Serialize)]
+pub(crate) struct Device {
+    #[serde(flatten)]
+    pub status: DeviceStatus,
+    #[serde(flatten)]
+    pub sensors: Reading,
+}
+
+/// The daemon at one moment, as `/api/status` gives it.
+#[derive(Serialize)]
+pub(crate) struct Status {
+    pub version: &'static str,
+    pub uptime_seconds: f64,
+    pub healthy: bool,
+    /// Why it is not healthy.
+    pub problem: Option<String>,
+    pub algorithm: Option<String>,
+    /// Over the last ten seconds.
+    pub hashes_per_second: f64,
+    pub hashes: f64,
+    pub mining_seconds: f64,
+    /// This and the next are over the time spent mining.
+    pub mean_hashes_per_second: f64,
+    pub implied_hashes_per_second: f64,
+    pub job_switch: Option<SwitchDelay>,
+    pub shares: ShareCounts,
+    pub devices: Vec<Device>,
+    pub pools: Vec<UpstreamStatus>,
+    pub nano: Option<NanoStatus>,
+}
+
+struct Notes {
+    history: History,
+    readings: Vec<Option<Reading>>,
+    status_interval: Duration,
+}
+
+#[derive(Clone)]
+pub(crate) struct Monitor {
+    engine: Engine,
+    source: Watched,
+    notes: Arc<Mutex<Notes>>,
+}
+
+impl Monitor {
+    pub(crate) fn new(engine: Engine, source: Watched, status_interval: Duration) -> Self {
+        let readings = vec![None; engine.status().devices.len()];
+        let notes = Notes { history: History::new(Instant::now()), readings, status_interval };
+        Self { engine, source, notes: Arc::new(Mutex::new(notes)) }
+    }
+
+    pub(crate) fn set_reading(&self, device: usize, reading: Option<Reading>) {
+        self.notes.lock().readings[device] = reading;
+    }
+
+    pub(crate) fn set_status_interval(&self, interval: Duration) {
+        self.notes.lock().status_interval = interval;
+    }
+
+    /// Takes samples and logs the status line, until it is dropped.
+    pub(crate) async fn run(self) {
+        let mut last_line = Instant::now();
+        loop {
+            sleep(SAMPLE_INTERVAL).await;
+            self.sample();
+            let interval = self.notes.lock().status_interval;
+            if !interval.is_zero() && last_line.elapsed() >= interval {
+                last_line = Instant::now();
+                self.status().log_line();
+            }
+        }
+    }
+
+    pub(crate) fn sample(&self) {
+        let engine = self.engine.status();
+        let is_able = |device: &DeviceStatus| {
+            matches!(device.state, DeviceState::Searching | DeviceState::Idle)
+        };
+        let has_work = engine.algorithm.is_some() && engine.devices.iter().any(is_able);
+        let accepted_hashes = self.shares().accepted_hashes;
+        let sample = Sample { at: Instant::now(), hashes: engine.hashes(), accepted_hashes };
+        self.notes.lock().history.record(sample, has_work);
+    }
+
+    fn shares(&self) -> ShareCounts {
+        match &self.source {
+            Watched::Pools(pools) => pools.totals(),
+            Watched::Nano(_) => ShareCounts::default(),
+        }
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        let (engine, shares) = (self.engine.status(), self.shares());
+        let (pools, nano) = match &self.source {
+            Watched::Pools(pools) => (pools.status(), None),
+            Watched::Nano(server) => (Vec::new(), Some(server.status())),
+        };
+        let problem = match nano {
+            Some(_) => health::of_server(&engine),
+            None => health::of_miner(&engine, &pools),
+        };
+        let Notes { history, readings, .. } = &*self.notes.lock();
+        let stalled = history.latest.at.elapsed() > STALLED_AFTER;
+        let problem = stalled.then(|| "the daemon has stalled".into()).or(problem.err());
+        let device = |(status, reading): (_, &Option<Reading>)| Device {
+            status,
+            sensors: reading.unwrap_or_default(),
+        };
+        Status {
+            version: env!("HASHLOOM_VERSION"),
+            uptime_seconds: history.started.elapsed().as_secs_f64(),
+            healthy: problem.is_none(),
+            problem,
+            hashes_per_second: engine.hashes_per_second(),
+            hashes: history.hashes,
+            mining_seconds: history.mining_time.as_secs_f64(),
+            mean_hashes_per_second: history.mean(history.hashes),
+            implied_hashes_per_second: history.mean(shares.accepted_hashes),
+            algorithm: engine.algorithm,
+            job_switch: engine.job_switch,
+            shares,
+            devices: engine.devices.into_iter().zip(readings).map(device).collect(),
+            pools,
+            nano,
+        }
+    }
+
+    fn history(&self) -> Vec<Point> {
+        self.notes.lock().history.points()
+    }
+}

@@ -1,0 +1,76 @@
+//! The config file as text: reading it, parsing it, and pointing at a place in it.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use toml::de::DeTable;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// What is wrong and the way out. It never quotes a line, which may hold a password.
+#[derive(Debug)]
+pub(super) struct Problem {
+    /// A byte offset in the file; none if a flag is at fault.
+    pub at: Option<usize>,
+    pub message: String,
+}
+
+impl Problem {
+    pub(super) fn in_flag(flag: &str, message: impl std::fmt::Display) -> Self {
+        Self { at: None, message: format!("{flag}: {message}") }
+    }
+
+    /// As `file:line:column: message`, which editors can jump to.
+    pub(super) fn locate(self, path: &Path, text: &str) -> String {
+        let Some(before) = self.at.and_then(|at| text.get(..at)) else { return self.message };
+        let line = before.matches('\n').count() + 1;
+        let column = before.chars().rev().take_while(|&letter| letter != '\n').count() + 1;
+        format!("{}:{line}:{column}: {}", path.display(), self.message)
+    }
+}
+
+/// A config or password file, without its byte order mark.
+pub(super) fn read(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(format!("{} is over the limit of 1 MiB", path.display()));
+    }
+    let text = std::str::from_utf8(&bytes).map_err(|error| {
+        let message = "this is not UTF-8 text; save the file as UTF-8".into();
+        Problem { at: Some(error.valid_up_to()), message }
+            .locate(path, &String::from_utf8_lossy(&bytes))
+    })?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+pub(super) fn parse(text: &str) -> Result<DeTable<'_>, Problem> {
+    DeTable::parse(text).map(toml::Spanned::into_inner).map_err(|error| {
+        let at = text.floor_char_boundary(error.span().map_or(0, |span| span.start));
+        let start = text[..at].rfind('\n').map_or(0, |newline| newline + 1);
+        let hint = hint(text[start..].lines().next().unwrap_or(""), error.message());
+        Problem { at: Some(at), message: format!("{}; {hint}", error.message()) }
+    })
+}
+
+pub(super) const BACKSLASH_HINT: &str =
+    r"a backslash in double quotes starts an escape, so put a path in single quotes: 'D:\Mining'";
+
+fn hint(line: &str, complaint: &str) -> &'static str {
+    if line.contains('\\') {
+        BACKSLASH_HINT
+    } else if line.contains(['“', '”', '‘', '’']) {
+        "use straight quotes, not curly ones"
+    } else if line.contains(|letter: char| letter.is_whitespace() && !letter.is_ascii()) {
+        "the line has a no-break or other unusual space; type a plain one"
+    } else if line.trim_start().starts_with('{') {
+        "the file is TOML, not JSON"
+    } else if complaint.contains("duplicate") {
+        "give each key and [table] once, and start each pool with [[pool]]"
+    } else {
+        r#"a line is a [table], a # comment, or key = value with text in quotes: user = "rig1""#
+    }
+}

@@ -1,0 +1,168 @@
+//! An engine, its source and its monitor, from their start to their end.
+
+use std::future::pending;
+use std::num::NonZeroU64;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+use super::Role;
+use super::thermal::{self, TemperatureLimits};
+use crate::config::Config;
+use crate::device::Device;
+use crate::device::sensors::Sensors;
+use crate::engine::{DeviceState, Engine};
+use crate::failure::Failure;
+use crate::monitor::{Monitor, Watched};
+use crate::pool::{self, DemoPool};
+use crate::source::failover::Failover;
+use crate::source::nano::NanoServer;
+use crate::source::settings::{FailoverSettings, PoolSettings};
+
+const DEMO_POLL: Duration = Duration::from_millis(20);
+/// The demo's pool is in this process, so one that keeps failing will not get better.
+const DEMO_RETRIES: u32 = 3;
+
+enum Source {
+    Pools(Failover),
+    Nano(NanoServer),
+}
+
+pub(super) struct Service {
+    pub role: Role,
+    pub monitor: Monitor,
+    engine: Engine,
+    source: Source,
+    temperature: watch::Sender<Option<TemperatureLimits>>,
+    _demo_pool: Option<DemoPool>,
+    tasks: JoinSet<()>,
+}
+
+impl Service {
+    /// Returns without waiting for a pool.
+    pub(super) async fn start(
+        role: Role,
+        config: &Config,
+        devices: Vec<Arc<dyn Device>>,
+        open_sensors: impl FnOnce() -> Sensors + Send + 'static,
+    ) -> Result<Self, Failure> {
+        for device in &devices {
+            info!("using {}: {}", device.info().id, device.info().name);
+        }
+        let (engine, reports) = Engine::start(devices, config.watchdog);
+        let mut demo_pool = None;
+        let source = match role {
+            Role::Mine { .. } => {
+                warn_of_missing_users(&config.failover.pools);
+                Source::Pools(Failover::start(config.failover.clone(), engine.clone(), reports))
+            }
+            Role::Demo { .. } => {
+                let (pool, settings) = start_demo_pool(config, &engine).await?;
+                demo_pool = Some(pool);
+                Source::Pools(Failover::start(settings, engine.clone(), reports))
+            }
+            Role::Nano => {
+                Source::Nano(NanoServer::start(config.nano.clone(), engine.clone(), reports).await?)
+            }
+        };
+        let watched = match &source {
+            Source::Pools(pools) => Watched::Pools(pools.clone()),
+            Source::Nano(server) => Watched::Nano(server.handle()),
+        };
+        let monitor = Monitor::new(engine.clone(), watched, config.log.status_interval);
+        let (temperature, limits) = watch::channel(config.temperature);
+        let mut tasks = JoinSet::new();
+        tasks.spawn(monitor.clone().run());
+        tasks.spawn(thermal::run(open_sensors, engine.clone(), monitor.clone(), limits));
+        Ok(Self { role, monitor, engine, source, temperature, _demo_pool: demo_pool, tasks })
+    }
+
+    /// Resolves when the service has done what it was asked to, or cannot go on.
+    pub(super) async fn ended(&self) -> Result<(), Failure> {
+        tokio::select! {
+            fault = self.engine.fatal_fault() => {
+                Err(Failure::Device(format!("a device fault needs a restart: {fault}")))
+            }
+            outage = outage(&self.engine), if matches!(self.role, Role::Demo { .. }) => Err(outage),
+            outcome = self.source_ended() => outcome,
+        }
+    }
+
+    async fn source_ended(&self) -> Result<(), Failure> {
+        let (pools, shares_limit) = match (&self.source, self.role) {
+            (Source::Pools(pools), Role::Mine { shares_limit, .. }) => (pools, shares_limit),
+            (Source::Pools(pools), Role::Demo { shares }) => (pools, Some(shares)),
+            _ => return pending().await,
+        };
+        let shares = shares_limit.map_or(u64::MAX, NonZeroU64::get);
+        tokio::select! {
+            () = pools.accepted(shares) => {
+                info!("stopping at the limit of {shares} accepted shares");
+                Ok(())
+            }
+            reason = pools.gave_up() => Err(Failure::RetryLimit(reason)),
+        }
+    }
+
+    pub(super) fn reload(&self, config: &Config) {
+        self.engine.reconfigure(config.watchdog);
+        self.temperature.send_replace(config.temperature);
+        self.monitor.set_status_interval(config.log.status_interval);
+        match (&self.source, self.role) {
+            (Source::Pools(_), Role::Demo { .. }) => {}
+            (Source::Pools(pools), _) => pools.reload(config.failover.clone()),
+            (Source::Nano(server), _) => server.reload(config.nano.clone()),
+        }
+    }
+
+    /// Sends the hits in hand within a second and a half, then logs and returns a summary.
+    pub(super) async fn stop(mut self) -> String {
+        self.tasks.abort_all();
+        self.engine.stop().await;
+        self.monitor.sample();
+        match self.source {
+            Source::Pools(pools) => pools.finish().await,
+            Source::Nano(server) => server.finish().await,
+        }
+        self.monitor.status().log_summary()
+    }
+}
+
+fn warn_of_missing_users(pools: &[PoolSettings]) {
+    for pool in pools.iter().filter(|pool| pool.user.is_empty() && !pool.url.scheme.is_node()) {
+        warn!("{} has no user to credit the shares to; set one with -u", pool.url);
+    }
+}
+
+async fn start_demo_pool(
+    config: &Config,
+    engine: &Engine,
+) -> Result<(DemoPool, FailoverSettings), Failure> {
+    // The pool lowers its difficulty until a share comes, so it must not see a device compile.
+    engine.warm_up(config.algorithm.clone());
+    loop {
+        sleep(DEMO_POLL).await;
+        if engine.status().devices.iter().all(|device| device.state != DeviceState::Preparing) {
+            break;
+        }
+    }
+    let pool = pool::start_for_demo(config.algorithm.clone()).await?;
+    let defaults = PoolSettings::new(pool.url.clone(), config.algorithm.clone());
+    let pools = vec![PoolSettings { user: "demo".into(), dialect: pool.dialect, ..defaults }];
+    let retry_limit = Some(DEMO_RETRIES);
+    Ok((pool, FailoverSettings { pools, retry_limit, ..config.failover.clone() }))
+}
+
+/// A daemon waits for its devices to come back, but a demo has someone waiting for it.
+async fn outage(engine: &Engine) -> Failure {
+    loop {
+        if let Some(faults) = engine.status().outage() {
+            return Failure::Device(format!("no device is working: {faults}"));
+        }
+        sleep(DEMO_POLL).await;
+    }
+}

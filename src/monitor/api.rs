@@ -1,0 +1,104 @@
+//! The HTTP API and the dashboard. No request can change anything.
+
+use std::future::ready;
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+
+use hyper::header::{self, HeaderValue};
+use hyper::{Method, StatusCode};
+use serde::Serialize;
+use tracing::{error, info};
+
+use super::events::{self, Event};
+use super::history::Point;
+use super::{Monitor, Status, log, metrics};
+use crate::failure::Failure;
+use crate::http::{self, Request, Response};
+
+const TEXT: &str = "text/plain; charset=utf-8";
+/// The browser itself refuses inline script, and anything from another host.
+const POLICY: &str =
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:";
+
+/// Bound before the devices open, so that a taken port is refused at once.
+pub(crate) struct Listener(TcpListener);
+
+impl Listener {
+    pub(crate) fn bind(address: SocketAddr) -> Result<Self, Failure> {
+        http::bind(address).and_then(|listener| listener.into_std()).map(Self).map_err(|error| {
+            Failure::Usage(format!(
+                "cannot serve the API on {address}: {error}; choose another with --api"
+            ))
+        })
+    }
+
+    /// Serves until the process ends, on a thread of its own, so that no flood of requests can
+    /// delay a launch.
+    pub(crate) fn serve(self, monitor: Monitor) {
+        std::thread::spawn(move || {
+            if let Err(error) = self.block_on_requests(monitor) {
+                error!("cannot serve the API: {error}");
+            }
+        });
+    }
+
+    fn block_on_requests(self, monitor: Monitor) -> io::Result<()> {
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            let listener = tokio::net::TcpListener::from_std(self.0)?;
+            info!("dashboard and API at http://{}/", listener.local_addr()?);
+            http::serve(listener, move |request| ready(answer(&monitor, &request))).await;
+            Ok(())
+        })
+    }
+}
+
+#[derive(Serialize)]
+struct StatusPage {
+    #[serde(flatten)]
+    status: Status,
+    history: Vec<Point>,
+    events: Vec<Event>,
+}
+
+pub(crate) fn answer(monitor: &Monitor, request: &Request) -> Response {
+    let mut response = match *request.method() {
+        Method::GET | Method::HEAD => page(monitor, request.uri().path()),
+        _ => http::reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "the API is read-only\n"),
+    };
+    for (name, value) in [
+        (header::ALLOW, "GET, HEAD"),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+fn page(monitor: &Monitor, path: &str) -> Response {
+    let file = |kind, text: &'static str| http::reply(StatusCode::OK, kind, text);
+    match path {
+        "/" => file("text/html; charset=utf-8", include_str!("dashboard/index.html")),
+        "/dashboard.css" => file("text/css", include_str!("dashboard/dashboard.css")),
+        "/dashboard.js" => file("text/javascript", include_str!("dashboard/dashboard.js")),
+        "/api/status" => {
+            let (status, history) = (monitor.status(), monitor.history());
+            let page = StatusPage { status, history, events: events::recent() };
+            http::json_reply(StatusCode::OK, &serde_json::json!(page))
+        }
+        "/metrics" => {
+            http::reply(StatusCode::OK, metrics::CONTENT_TYPE, metrics::render(&monitor.status()))
+        }
+        "/healthz" => match monitor.status().problem {
+            None => file(TEXT, "ok\n"),
+            Some(problem) => {
+                http::reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, log::one_line(&problem) + "\n")
+            }
+        },
+        _ => {
+            let routes = "not found; there are /, /api/status, /metrics and /healthz\n";
+            http::reply(StatusCode::NOT_FOUND, TEXT, routes)
+        }
+    }
+}

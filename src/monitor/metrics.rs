@@ -1,0 +1,136 @@
+//! The status in Prometheus's text format, version 0.0.4.
+
+use super::report::{name, request_outcomes, share_outcomes};
+use super::{Device, Status};
+use crate::engine::DeviceState;
+use crate::source::upstream::{UpstreamState, UpstreamStatus};
+
+pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+type Labels = Vec<(&'static str, String)>;
+
+#[derive(Default)]
+struct Page(String);
+
+impl Page {
+    /// A name that ends in `_total` is a counter. A family without samples is left out.
+    fn family(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (Labels, f64)>) {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        for (number, (labels, value)) in samples.into_iter().enumerate() {
+            if number == 0 {
+                self.0 +=
+                    &format!("# HELP hashloom_{name} {help}\n# TYPE hashloom_{name} {kind}\n");
+            }
+            let quote = |(label, text): &(&str, String)| {
+                let text = text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+                format!("{label}=\"{text}\"")
+            };
+            let labels = labels.iter().map(quote).collect::<Vec<_>>().join(",");
+            let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
+            self.0 += &format!("hashloom_{name}{labels} {value}\n");
+        }
+    }
+
+    fn single(&mut self, name: &str, help: &str, value: impl Into<Option<f64>>) {
+        self.family(name, help, value.into().map(|value| (Vec::new(), value)));
+    }
+}
+
+/// A sample for each state, which is 1 for the current one, so that no series comes and goes.
+fn states<S: serde::Serialize + PartialEq>(
+    labels: &Labels,
+    all: &[S],
+    now: &S,
+) -> Vec<(Labels, f64)> {
+    all.iter().map(|state| (with(labels, "state", name(state)), f64::from(state == now))).collect()
+}
+
+fn outcomes(labels: &Labels, counts: [(&str, u64); 5]) -> [(Labels, f64); 5] {
+    counts.map(|(outcome, count)| (with(labels, "outcome", outcome.into()), count as f64))
+}
+
+fn with(labels: &Labels, label: &'static str, text: String) -> Labels {
+    labels.iter().cloned().chain([(label, text)]).collect()
+}
+
+pub(super) fn render(status: &Status) -> String {
+    let mut page = Page::default();
+    let version = vec![("version", status.version.into())];
+    page.family("build_info", "The version that is running.", [(version, 1.0)]);
+    page.single("healthy", "1 while /healthz answers 200.", f64::from(status.healthy));
+    page.single("uptime_seconds", "Time since the start.", status.uptime_seconds);
+    page.single("hashes_per_second", "The rate over ten seconds.", status.hashes_per_second);
+    let (median, p99) = status.job_switch.map(|d| (d.median_seconds, d.p99_seconds)).unzip();
+    page.single("job_switch_median_seconds", "From a clean job to the end of old work.", median);
+    page.single("job_switch_p99_seconds", "The 99th percentile of the job switch.", p99);
+    add_devices(&mut page, &status.devices);
+    if let Some(nano) = &status.nano {
+        let requests = outcomes(&Vec::new(), request_outcomes(nano.requests));
+        page.family("nano_requests_total", "Requests for work, by how they ended.", requests);
+        page.single("nano_waiting_requests", "Requests with no answer yet.", nano.waiting as f64);
+    } else {
+        let shares = outcomes(&Vec::new(), share_outcomes(&status.shares));
+        page.family("shares_total", "Hits, by how they ended.", shares);
+        let help = "The hashes that the accepted shares stand for.";
+        page.single("accepted_hashes_total", help, status.shares.accepted_hashes);
+        add_pools(&mut page, &status.pools);
+    }
+    page.0
+}
+
+fn add_devices(page: &mut Page, devices: &[Device]) {
+    use DeviceState::{Failed, Idle, Paused, Preparing, Searching, SetAside};
+
+    let labels = |device: &Device| vec![("device", device.status.info.id.clone())];
+    let identity = |device: &Device| {
+        let info = device.status.info.clone();
+        let (pci, uuid) = (info.pci.unwrap_or_default(), info.uuid.unwrap_or_default());
+        (vec![("device", info.id), ("name", info.name), ("pci", pci), ("uuid", uuid)], 1.0)
+    };
+    page.family("device_info", "What each device is.", devices.iter().map(identity));
+    let all = [Preparing, Idle, Searching, Paused, SetAside, Failed];
+    let samples = devices.iter().flat_map(|d| states(&labels(d), &all, &d.status.state));
+    page.family("device_state", "1 for the state that the device is in.", samples);
+
+    let mut add = |name: &str, help: &str, value: fn(&Device) -> Option<f64>| {
+        let samples = devices.iter().filter_map(|device| Some((labels(device), value(device)?)));
+        page.family(&format!("device_{name}"), help, samples);
+    };
+    add("hashes_per_second", "The rate over ten seconds.", |d| Some(d.status.hashes_per_second));
+    add("hashes_total", "Nonces searched.", |d| Some(d.status.hashes as f64));
+    add("hits_total", "Hits that the host confirmed.", |d| Some(d.status.hits as f64));
+    add("faults_total", "Hangs, errors and wrong results.", |d| Some(d.status.faults as f64));
+    add("temperature_celsius", "The chip's temperature.", |d| {
+        d.sensors.temperature_celsius.map(f64::from)
+    });
+    add("power_watts", "The card's power draw.", |d| d.sensors.power_watts);
+    add("energy_joules_total", "Energy since the driver was loaded.", |d| d.sensors.energy_joules);
+    add("fan_ratio", "Fan speed; 1 is full.", |d| Some(f64::from(d.sensors.fan_percent?) / 100.0));
+    add("core_clock_hertz", "The core clock.", |d| {
+        Some(f64::from(d.sensors.core_clock_mhz?) * 1e6)
+    });
+    add("memory_clock_hertz", "The memory clock.", |d| {
+        Some(f64::from(d.sensors.memory_clock_mhz?) * 1e6)
+    });
+}
+
+fn add_pools(page: &mut Page, pools: &[UpstreamStatus]) {
+    use UpstreamState::{Connecting, Down, Mining, Standby};
+
+    // Two entries may share a URL, so each also has its place in the list.
+    let labelled = || {
+        let labels =
+            |place: usize, url: &str| vec![("pool", place.to_string()), ("url", url.into())];
+        pools.iter().enumerate().map(move |(place, pool)| (labels(place, &pool.url), pool))
+    };
+    let all = [Connecting, Standby, Mining, Down];
+    let samples = labelled().flat_map(|(labels, pool)| states(&labels, &all, &pool.state));
+    page.family("pool_state", "1 for the state that the pool is in.", samples);
+    let samples =
+        labelled().flat_map(|(labels, pool)| outcomes(&labels, share_outcomes(&pool.shares)));
+    page.family("pool_shares_total", "Hits on the pool's jobs, by how they ended.", samples);
+    let samples = labelled().filter_map(|(labels, pool)| Some((labels, pool.difficulty?)));
+    page.family("pool_difficulty", "The share difficulty.", samples);
+    let samples = labelled().filter_map(|(labels, pool)| Some((labels, pool.latency_seconds?)));
+    page.family("pool_latency_seconds", "The round trip of the latest share.", samples);
+}

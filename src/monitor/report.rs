@@ -1,0 +1,123 @@
+//! The status line and the closing summary.
+
+use serde::Serialize;
+use tracing::info;
+
+use super::{Device, Status};
+use crate::engine::DeviceState;
+use crate::source::nano::NanoCounts;
+use crate::source::upstream::ShareCounts;
+
+/// A state as the API spells it.
+pub(super) fn name(state: impl Serialize) -> String {
+    serde_json::json!(state).as_str().unwrap_or_default().to_owned()
+}
+
+pub(super) fn share_outcomes(shares: &ShareCounts) -> [(&'static str, u64); 5] {
+    let ShareCounts { accepted, rejected, stale, unanswered, dropped, .. } = *shares;
+    [
+        ("accepted", accepted),
+        ("rejected", rejected),
+        ("stale", stale),
+        ("unanswered", unanswered),
+        ("dropped", dropped),
+    ]
+}
+
+pub(super) fn request_outcomes(requests: NanoCounts) -> [(&'static str, u64); 5] {
+    let NanoCounts { generated, cancelled, abandoned, timed_out, refused } = requests;
+    [
+        ("generated", generated),
+        ("cancelled", cancelled),
+        ("abandoned", abandoned),
+        ("timed_out", timed_out),
+        ("refused", refused),
+    ]
+}
+
+/// To four significant digits, as in `12.34 GH/s`.
+fn rate(hashes_per_second: f64) -> String {
+    let prefixes = ["", "k", "M", "G", "T", "P"];
+    let step = ((hashes_per_second.log10() / 3.0) as usize).min(prefixes.len() - 1);
+    let scaled = hashes_per_second / 1e3_f64.powi(step as i32);
+    let decimals = if step == 0 { 0 } else { 3_usize.saturating_sub(scaled.log10() as usize) };
+    format!("{scaled:.decimals$} {}H/s", prefixes[step])
+}
+
+fn describe(Device { status, sensors }: &Device) -> String {
+    let activity = match status.state {
+        DeviceState::Searching | DeviceState::Idle => rate(status.hashes_per_second),
+        state => name(state),
+    };
+    let temperature = sensors.temperature_celsius.map(|celsius| format!(" {celsius} °C"));
+    let power = sensors.power_watts.map(|watts| format!(" {watts:.0} W"));
+    let (temperature, power) = (temperature.unwrap_or_default(), power.unwrap_or_default());
+    format!("{} {activity}{temperature}{power}", status.info.id)
+}
+
+impl Status {
+    /// The first three outcomes always, and the rarer ones once they have happened.
+    fn outcomes(&self) -> String {
+        let counts = match &self.nano {
+            Some(nano) => request_outcomes(nano.requests),
+            None => share_outcomes(&self.shares),
+        };
+        let shown = counts.iter().enumerate().filter(|&(place, &(_, n))| place < 3 || n > 0);
+        let words = shown.map(|(_, (outcome, count))| format!("{count} {outcome}"));
+        words.collect::<Vec<_>>().join(", ").replace('_', " ")
+    }
+
+    pub(crate) fn line(&self) -> String {
+        let devices: Vec<String> = self.devices.iter().map(describe).collect();
+        let mut parts = vec![rate(self.hashes_per_second), devices.join(", "), self.outcomes()];
+        parts.extend(self.nano.as_ref().map(|nano| format!("{} waiting", nano.waiting)));
+        parts.extend(self.problem.clone());
+        parts.join(" | ")
+    }
+
+    pub(super) fn log_line(&self) {
+        self.log(&self.line(), self.hashes_per_second);
+    }
+
+    pub(crate) fn log_summary(&self) -> String {
+        let mut summary = format!(
+            "summary: {} over {:.1} s of mining | {}",
+            rate(self.mean_hashes_per_second),
+            self.mining_seconds,
+            self.outcomes()
+        );
+        if self.shares.accepted > 0 {
+            summary += &format!(" | shares imply {}", rate(self.implied_hashes_per_second));
+        }
+        if let Some(delay) = self.job_switch {
+            let (median, p99) = (delay.median_seconds * 1e3, delay.p99_seconds * 1e3);
+            summary += &format!(" | job switch {median:.2} ms median, {p99:.2} ms p99");
+        }
+        self.log(&summary, self.mean_hashes_per_second);
+        summary
+    }
+
+    /// A JSON log gets the figures as numbers too.
+    fn log(&self, message: &str, hashes_per_second: f64) {
+        info!(
+            target: "status",
+            {
+                stats.hashes_per_second = hashes_per_second,
+                stats.mining_seconds = self.mining_seconds,
+                stats.accepted = self.shares.accepted,
+                stats.rejected = self.shares.rejected,
+                stats.stale = self.shares.stale,
+                stats.job_switch_p99_seconds = self.job_switch.map(|delay| delay.p99_seconds),
+            },
+            "{message}"
+        );
+    }
+}
+
+#[test]
+fn rates_have_four_digits_and_a_prefix() {
+    let rates = [0.0, 0.4, 999.0, 1000.0, 45_678.9, 1.8934e9, 120.06e9].map(rate);
+    let expected =
+        ["0 H/s", "0 H/s", "999 H/s", "1.000 kH/s", "45.68 kH/s", "1.893 GH/s", "120.1 GH/s"];
+    assert_eq!(rates, expected);
+}
