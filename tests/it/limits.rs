@@ -1,1 +1,330 @@
-//! Each stated limit.
+//! Each stated limit: at it, one past it, and at ten times, with the program's memory and time capped.
+#![cfg(target_os = "linux")]
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::Command;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tokio_tungstenite::tungstenite::{self, Message, WebSocket};
+
+use crate::support::{Folder, PATIENCE, Process, eventually, hashloom};
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+/// Less than ten times the largest limit, so reading such input whole would fail.
+const MEMORY_MIB: usize = 256;
+
+/// Sizes to try, each with whether it is within `limit`.
+fn around(limit: usize) -> [(usize, bool); 3] {
+    [(limit, true), (limit + 1, false), (10 * limit, false)]
+}
+
+/// Starts the command with its heap and stacks capped, and a minute of CPU time.
+fn capped_at(memory_mib: usize, command: &Command) -> Process {
+    let script = format!(r#"ulimit -d {} && ulimit -t 60 && exec "$@""#, memory_mib * KIB);
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &script, "sh"]).arg(command.get_program()).args(command.get_args());
+    // Stacks count, so their number must not depend on the machine.
+    Process::spawn(shell.env("TOKIO_WORKER_THREADS", "2"))
+}
+
+fn capped(command: &Command) -> Process {
+    capped_at(MEMORY_MIB, command)
+}
+
+/// It succeeds if it is within the limit, and otherwise ends with `status` and names the limit.
+#[track_caller]
+fn assert_outcome(mut process: Process, is_within: bool, status: i32, limit: &str) {
+    assert_eq!(process.wait().code(), Some(if is_within { 0 } else { status }));
+    assert_eq!(process.stderr().contains(limit), !is_within);
+}
+
+/// `text`, padded with spaces.
+fn padded(text: impl ToString, bytes: usize) -> String {
+    let text = text.to_string();
+    let padding = " ".repeat(bytes.saturating_sub(text.len()));
+    padding + &text
+}
+
+fn search(arguments: &[&str], header_bytes: usize) -> Process {
+    let mut command = hashloom(&["search", "-d", "cpu", "-t", "1", "--target", &"f".repeat(63)]);
+    capped(command.args(["--header", &"00".repeat(header_bytes)]).args(arguments))
+}
+
+#[test]
+fn a_chain_has_16_stages() {
+    for (stages, is_within) in around(16) {
+        let chain = vec!["sha256"; stages].join("+");
+        assert_outcome(search(&["-a", &chain], 80), is_within, 2, "at most 16");
+    }
+}
+
+#[test]
+fn a_header_has_1_kib() {
+    let folder = Folder::new();
+    for (bytes, is_within) in around(KIB) {
+        let config = format!("[algorithms.long]\nchain = 'luffa-256'\nheader_bytes = {bytes}");
+        let config = folder.write("long.toml", config);
+        assert_outcome(search(&["-c", &config, "-a", "long"], bytes), is_within, 2, "1024 bytes");
+    }
+}
+
+#[test]
+fn a_config_file_has_1_mib() {
+    let folder = Folder::new();
+    for (bytes, is_within) in around(MIB) {
+        let config = padded("[[pool]]\nurl = 'pool.example:3333'\nuser = 'rig'\n", bytes);
+        let check = hashloom(&["check", "-c", &folder.write("long.toml", config)]);
+        assert_outcome(capped(&check), is_within, 2, "1 MiB");
+    }
+}
+
+fn assert_hashes_zeros(device: &str, bytes: usize, memory_mib: usize) {
+    let folder = Folder::new();
+    let path = folder.path("zeros");
+    std::fs::File::create(&path).unwrap().set_len(bytes as u64).unwrap();
+    let mut expected = Sha256::new();
+    std::io::copy(&mut std::fs::File::open(&path).unwrap(), &mut expected).unwrap();
+    let command = hashloom(&["hash", "-d", device, "-t", "1", "--chain", "sha256", &path]);
+    let mut hash = capped_at(memory_mib, &command);
+    assert!(hash.wait().success());
+    assert_eq!(hash.stdout(), format!("{:x}  {path}\n", expected.finalize()));
+}
+
+#[test]
+#[ignore = "needs an OpenCL device"]
+fn a_message_past_64_kib_moves_from_the_device_to_the_cpu() {
+    for (bytes, _) in around(64 * KIB) {
+        // An OpenCL runtime holds a compiler.
+        assert_hashes_zeros("opencl:0", bytes, 8 * MEMORY_MIB);
+    }
+}
+
+#[test]
+fn the_cpu_hashes_a_message_larger_than_its_memory() {
+    assert_hashes_zeros("cpu", 80 * MIB, 64);
+}
+
+/// The pool's end of one connection, in the template dialect.
+enum MockPool {
+    Tcp(BufReader<TcpStream>),
+    WebSocket(Box<WebSocket<TcpStream>>),
+}
+
+impl MockPool {
+    /// Starts a miner and logs it in.
+    fn with_miner(scheme: &str, settings: &str, flags: &[&str]) -> (Self, Process) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let url = format!("{scheme}://{}", listener.local_addr().unwrap());
+        let folder = Folder::new();
+        let mut command = folder.miner("blake2b", &url, settings);
+        let miner = capped(command.args(["--dialect", "template", "-r", "0"]).args(flags));
+        let (stream, _) = eventually("the miner", || listener.accept().ok());
+        stream.set_nodelay(true).and(stream.set_read_timeout(Some(PATIENCE))).unwrap();
+        let mut pool = match scheme {
+            "ws" => Self::WebSocket(Box::new(tungstenite::accept(stream).unwrap())),
+            _ => Self::Tcp(BufReader::new(stream)),
+        };
+        for method in ["mining.subscribe", "mining.authorize"] {
+            let id = pool.next(method).unwrap();
+            pool.approve(id);
+        }
+        (pool, miner)
+    }
+
+    /// The id of the next request for `method`, or `None` once the miner has hung up.
+    fn next(&mut self, method: &str) -> Option<Value> {
+        loop {
+            let request: Value = match self {
+                Self::Tcp(stream) => serde_json::from_str(&stream.lines().next()?.ok()?),
+                Self::WebSocket(socket) => serde_json::from_slice(&socket.read().ok()?.into_data()),
+            }
+            .ok()?;
+            if request["method"] == method {
+                return Some(request["id"].clone());
+            }
+        }
+    }
+
+    /// The miner may hang up before the end.
+    fn send(&mut self, text: String) {
+        match self {
+            Self::Tcp(stream) => drop(stream.get_mut().write_all((text + "\n").as_bytes())),
+            Self::WebSocket(socket) => drop(socket.send(Message::text(text))),
+        }
+    }
+
+    fn approve(&mut self, id: Value) {
+        self.send(json!({"id": id, "result": true, "error": null}).to_string());
+    }
+}
+
+/// A job in which each of `nonces` is a hit.
+fn job(nonces: std::ops::Range<usize>) -> String {
+    let job = json!({
+        "job_id": "1",
+        "header": "00".repeat(80),
+        "target": "f".repeat(64),
+        "nonce_first": format!("{:x}", nonces.start),
+        "nonce_last": format!("{:x}", nonces.end - 1),
+        "clean": false,
+    });
+    json!({"id": null, "method": "mining.template", "params": [job]}).to_string()
+}
+
+#[test]
+fn a_pools_line_or_websocket_message_has_1_mib() {
+    for scheme in ["stratum+tcp", "ws"] {
+        for (bytes, is_within) in around(MIB) {
+            let (mut pool, miner) = MockPool::with_miner(scheme, "", &["--shares-limit", "1"]);
+            pool.send(padded(job(0..1), bytes));
+            if let Some(id) = pool.next("mining.submit") {
+                pool.approve(id);
+            }
+            assert_outcome(miner, is_within, 3, "1 MiB");
+        }
+    }
+}
+
+#[test]
+fn shares_leave_at_1000_a_second() {
+    for (hits, _) in around(1000) {
+        let (mut pool, mut miner) = MockPool::with_miner("stratum+tcp", "", &[]);
+        let began = Instant::now();
+        pool.send(job(0..hits));
+        // A short excess waits its turn, and only a lasting one is dropped.
+        for earlier in 0..hits.min(1001) {
+            let id = pool.next("mining.submit").unwrap();
+            assert!(began.elapsed() >= Duration::from_secs(earlier as u64 / 1000));
+            pool.approve(id);
+        }
+        if hits > 1001 {
+            miner.wait_for_line("1000 a second");
+        }
+    }
+}
+
+#[test]
+#[ignore = "takes half a minute, since shares that get no reply leave slowly"]
+fn at_most_4096_shares_await_a_reply() {
+    const LIMIT: usize = 4096;
+    let (mut pool, mut miner) = MockPool::with_miner("stratum+tcp", "reply_timeout = 600", &[]);
+    for first in (0..LIMIT).step_by(64) {
+        pool.send(job(first..first + 64));
+        assert!((0..64).all(|_| pool.next("mining.submit").is_some()));
+    }
+    assert!(!miner.stderr().contains("4096 awaiting"));
+    pool.send(job(LIMIT..LIMIT + 1));
+    miner.wait_for_line("4096 awaiting");
+    pool.send(job(LIMIT + 1..10 * LIMIT));
+    // Time for a share to slip out, if one were going to.
+    thread::sleep(Duration::from_secs(3));
+    miner.signal("TERM");
+    assert_eq!(pool.next("mining.submit"), None);
+    assert!(miner.wait().success());
+}
+
+/// The first line and the body of an HTTP message.
+fn read_http(stream: &TcpStream) -> Option<(String, String)> {
+    let mut reader = BufReader::new(stream);
+    let lines = reader.by_ref().lines().map_while(Result::ok);
+    let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
+    let length = head.iter().find_map(|line| line.strip_prefix("content-length: "))?;
+    let body = std::io::read_to_string(reader.take(length.parse().ok()?)).ok()?;
+    Some((head[0].clone(), body))
+}
+
+fn nano_server() -> (Process, String) {
+    let folder = Folder::new();
+    let config = folder.write("nano.toml", "[nano]\nmax_multiplier = 1e12\nrequest_timeout = 600");
+    let mut command = hashloom(&["nano", "-d", "cpu", "-t", "1", "--listen", "127.0.0.1:0"]);
+    let mut server = capped(command.args(["-c", &config]));
+    let line = server.wait_for_line("serving Nano work on");
+    (server, line.split_once("http://").unwrap().1.trim().to_owned())
+}
+
+fn post(mut stream: &TcpStream, body: &str) {
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    let head = format!("POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}", body.len());
+    // The server may refuse before it has read everything.
+    let _ = stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes());
+}
+
+#[test]
+fn an_http_body_has_64_kib() {
+    let (_server, address) = nano_server();
+    for (bytes, is_within) in around(64 * KIB) {
+        let stream = TcpStream::connect(&address).unwrap();
+        post(&stream, &padded(json!({"action": "status"}), bytes));
+        let (status, body) = read_http(&stream).unwrap();
+        assert!(status.contains(if is_within { "200" } else { "413" }), "{status}");
+        assert_eq!(body.contains("64 KiB"), !is_within);
+    }
+}
+
+#[test]
+#[ignore = "needs a limit of over 4,200 open files"]
+fn at_most_4096_nano_requests_wait() {
+    const LIMIT: usize = 4096;
+    let (_server, address) = nano_server();
+    let ask = |stream: &TcpStream, root: usize| {
+        let (hash, endless) = (format!("{root:064x}"), "f".repeat(16));
+        let request = json!({"action": "work_generate", "hash": hash, "difficulty": endless});
+        post(stream, &request.to_string());
+    };
+    let waiting: Vec<_> = (0..LIMIT).map(|_| TcpStream::connect(&address).unwrap()).collect();
+    waiting.iter().enumerate().for_each(|(root, stream)| ask(stream, root));
+
+    let late = TcpStream::connect(&address).unwrap();
+    eventually("a full queue", || {
+        post(&late, r#"{"action":"status"}"#);
+        // One of them is being searched.
+        read_http(&late).unwrap().1.contains(r#""queue_size":"4095""#).then_some(())
+    });
+    for root in LIMIT..10 * LIMIT {
+        ask(&late, root);
+        let (status, body) = read_http(&late).unwrap();
+        assert!(status.contains("503") && body.contains("4096"), "{status} {body}");
+    }
+}
+
+/// A node whose template is `bytes` long, nearly all of it one transaction. It takes any block.
+fn serve_template(mut stream: &TcpStream, bytes: usize) -> std::io::Result<()> {
+    let Some((_, request)) = read_http(stream) else { return Ok(()) };
+    // With no length given, the miner has to count as it reads.
+    stream.write_all(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n")?;
+    if request.contains("submitblock") {
+        return stream.write_all(br#"{"result":null}"#);
+    }
+    let hash = "11".repeat(32);
+    let template = json!({"result": {
+        "version": 1, "previousblockhash": hash, "height": 1, "curtime": 1, "bits": "1f00ffff",
+        "coinbasevalue": 1, "transactions": [{"hash": hash, "data": "DATA"}],
+    }});
+    let template = padded(template, KIB + "DATA".len() + bytes % 2);
+    let (before, after) = template.split_once("DATA").unwrap();
+    let data = std::io::repeat(b'0').take((bytes - before.len() - after.len()) as u64);
+    std::io::copy(&mut before.as_bytes().chain(data).chain(after.as_bytes()), &mut stream).map(drop)
+}
+
+#[test]
+fn a_block_template_has_32_mib() {
+    for (bytes, is_within) in around(32 * MIB) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                thread::spawn(move || serve_template(&stream, bytes));
+            }
+        });
+        let folder = Folder::new();
+        let mut command = folder.miner("sha256d", &url, "coinbase_script = '51'");
+        let miner = capped(command.args(["--shares-limit", "1", "--retry-limit", "0"]));
+        assert_outcome(miner, is_within, 3, "32 MiB");
+    }
+}
