@@ -9,6 +9,7 @@ mod chain;
 mod emit;
 mod fuse;
 mod graph;
+mod lanes;
 mod puzzle;
 mod search;
 mod stages;
@@ -18,6 +19,7 @@ mod word;
 
 pub use batch::{BatchKernel, BatchPlan};
 pub use chain::{Chain, ChainError};
+pub use lanes::{CpuPath, CpuSearch};
 pub use puzzle::{Accept, ByteOrder, Layout, Puzzle, PuzzleError, Rule};
 pub use search::SearchKernel;
 pub use stream::Hasher;

@@ -24,6 +24,11 @@ impl SearchKernel {
         Self { puzzle: puzzle.clone(), tuning, program: trace(puzzle).lower(tuning.balance) }
     }
 
+    /// A good tuning for an NVIDIA chip of compute capability `arch`, such as 90.
+    pub fn default_tuning(puzzle: &Puzzle, arch: u32) -> Tuning {
+        Tuning::for_nvidia(&trace(puzzle).lower(0), arch)
+    }
+
     /// The shape that launches must have.
     pub fn tuning(&self) -> Tuning {
         self.tuning

@@ -2,20 +2,51 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::graph::{Op, Program};
+
+/// Past this many operations a kernel outgrows the instruction cache. Its threads then have to
+/// stay in step to share each fetch, and a loop lets them drift apart.
+const LONG_KERNEL: usize = 2600;
+
 /// How a search kernel is shaped. No choice changes its results.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tuning {
     /// Instructions to put on the FMA pipe for each hundred on the ALU pipe. Zero is plain code.
     pub balance: u8,
-    /// Threads in a block.
+    /// Threads in a block: a power of two, up to 1,024.
     pub block_threads: u32,
     /// Nonces that each thread tries in turn.
     pub nonces_per_thread: u32,
+    /// Tells the assembler that 1,024 resident threads are enough. It then schedules for speed
+    /// rather than for fewer registers, which helps some kernels and hurts others.
+    pub free_registers: bool,
 }
 
 impl Tuning {
     /// For a chip about which nothing is known.
-    pub const PLAIN: Self = Self { balance: 0, block_threads: 256, nonces_per_thread: 1 };
+    pub const PLAIN: Self =
+        Self { balance: 0, block_threads: 256, nonces_per_thread: 1, free_registers: false };
+
+    /// For a program that has not been balanced, on an NVIDIA chip of compute capability `arch`.
+    pub(crate) fn for_nvidia(plain: &Program, arch: u32) -> Self {
+        let instructions = &plain.thread.instructions;
+        let long = instructions.len() > LONG_KERNEL;
+        let wide = instructions.iter().any(|instruction| instruction.op == Op::Sum64);
+        let balance = match arch {
+            // Multiplying is slow before Volta, and has no pipe of its own.
+            ..70 => 0,
+            90 if long || wide => 100,
+            90 => 85,
+            // Unmeasured, and mostly held back by power, so only the better-paying moves.
+            _ => 60,
+        };
+        Self {
+            balance,
+            block_threads: 512,
+            nonces_per_thread: if long { 1 } else { 8 },
+            free_registers: wide,
+        }
+    }
 
     /// Nonces that one block covers.
     pub fn block_nonces(&self) -> u32 {

@@ -1,40 +1,54 @@
-//! The CPU as a device: one launch per thread.
+//! The CPU as a device: one launch for each thread.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, ready};
-use hashloom_kernels::Puzzle;
+use futures_util::future::BoxFuture;
+use hashloom_kernels::{CpuPath, Puzzle};
+use tracing::debug;
 
 use super::queues::Queues;
-use super::{Device, DeviceInfo, DeviceKind, Fault, Kernel, Launch, Searched};
+use super::select::Found;
+use super::{Device, DeviceInfo, DeviceKind, Fault, Kernel, Launch, MAX_CANDIDATES, Searched};
 
-pub(super) struct Cpu {
-    info: DeviceInfo,
-    threads: usize,
-    queues: Queues<()>,
-    epoch: Arc<AtomicU64>,
-}
+/// Far more than any machine has; a typing slip should not exhaust the system's threads.
+const MAX_THREADS: usize = 4096;
+/// How long a thread works between looks at the epoch.
+const CHUNK_TIME: Duration = Duration::from_micros(500);
+/// A multiple of every lane count.
+const TRIAL_NONCES: u32 = 256;
 
-impl Cpu {
-    pub(super) fn open(threads: usize) -> Result<Self, Fault> {
-        let info = DeviceInfo {
-            id: "cpu".into(),
-            kind: DeviceKind::Cpu,
-            name: format!("{threads} threads"),
-            pci: None,
-            uuid: None,
-            driver: String::new(),
-        };
-        Ok(Self {
+pub(super) fn find(threads: usize) -> Found {
+    let widest = CpuPath::vector_widths().last().map(CpuPath::to_string).unwrap_or_default();
+    let name = format!("{threads} thread{}", if threads == 1 { "" } else { "s" });
+    let info = DeviceInfo {
+        id: "cpu".into(),
+        kind: DeviceKind::Cpu,
+        name,
+        pci: None,
+        uuid: None,
+        driver: widest,
+    };
+    let open = move |info: DeviceInfo| -> Result<Arc<dyn Device>, Fault> {
+        if threads > MAX_THREADS {
+            return Err(Fault::Fatal(format!("at most {MAX_THREADS} threads can be used")));
+        }
+        Ok(Arc::new(Cpu {
             info,
             threads,
             queues: Queues::spawn("cpu", vec![(); threads])?,
             epoch: Arc::default(),
-        })
-    }
+        }))
+    };
+    Found { info, is_gpu: false, open: Box::new(open) }
+}
+
+struct Cpu {
+    info: DeviceInfo,
+    threads: usize,
+    queues: Queues<()>,
+    epoch: Arc<AtomicU64>,
 }
 
 impl Device for Cpu {
@@ -47,12 +61,17 @@ impl Device for Cpu {
     }
 
     fn prepare(&self, puzzle: &Puzzle) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
-        let kernel = CpuKernel {
-            puzzle: Arc::new(puzzle.clone()),
-            queues: self.queues.clone(),
-            epoch: self.epoch.clone(),
-        };
-        ready(Ok(Box::new(kernel) as Box<dyn Kernel>)).boxed()
+        let (puzzle, queues, epoch) = (puzzle.clone(), self.queues.clone(), self.epoch.clone());
+        self.queues.run(move |()| {
+            let (path, trial_time) = fastest_path(&puzzle);
+            debug!("cpu: searching with {path}");
+            let chunk =
+                TRIAL_NONCES * (CHUNK_TIME.div_duration_f64(trial_time) as u32).clamp(1, 1024);
+            Ok(Box::new(CpuKernel {
+                search: Arc::new(Search { puzzle, path, chunk, epoch }),
+                queues,
+            }) as Box<dyn Kernel>)
+        })
     }
 
     fn interrupt(&self, epoch: u64) {
@@ -60,10 +79,52 @@ impl Device for Cpu {
     }
 }
 
-struct CpuKernel {
-    puzzle: Arc<Puzzle>,
-    queues: Queues<()>,
+/// Whether AVX-512 beats the SHA extensions, or even AVX2, differs between processors, so they race.
+fn fastest_path(puzzle: &Puzzle) -> (CpuPath, Duration) {
+    let header = vec![0x5a; puzzle.layout().header_bytes];
+    let time = |path: CpuPath| {
+        let (search, began) = (path.load(puzzle, &header), Instant::now());
+        std::hint::black_box(search.candidates(0, TRIAL_NONCES, 0));
+        (path, began.elapsed())
+    };
+    // Each path's best of several runs, so that a cold or interrupted one does not count.
+    let trials = CpuPath::available(puzzle).into_iter().flat_map(|path| [path; 12]).map(time);
+    trials.min_by_key(|(_, took)| *took).expect("there is always a baseline path")
+}
+
+struct Search {
+    puzzle: Puzzle,
+    path: CpuPath,
+    chunk: u32,
     epoch: Arc<AtomicU64>,
+}
+
+impl Search {
+    fn run(&self, launch: &Launch) -> Searched {
+        let search = self.path.load(&self.puzzle, &launch.header);
+        let enough = if launch.stop_at_first { 1 } else { MAX_CANDIDATES };
+        let mut done = Searched::default();
+        while done.count < launch.count
+            && done.candidates.len() < enough
+            && self.epoch.load(Ordering::Relaxed) <= launch.epoch
+        {
+            let (from, count) = (done.count, self.chunk.min(launch.count - done.count));
+            let found =
+                search.candidates(launch.first_index + u64::from(from), count, launch.rank_limit);
+            done.candidates.extend(found.iter().map(|offset| from + offset));
+            done.count += count;
+        }
+        if let Some(&first_left_out) = done.candidates.get(MAX_CANDIDATES) {
+            done.candidates.truncate(MAX_CANDIDATES);
+            (done.count, done.overflowed) = (first_left_out, true);
+        }
+        done
+    }
+}
+
+struct CpuKernel {
+    search: Arc<Search>,
+    queues: Queues<()>,
 }
 
 impl Kernel for CpuKernel {
@@ -72,27 +133,7 @@ impl Kernel for CpuKernel {
     }
 
     fn search(&self, launch: Launch) -> BoxFuture<'static, Result<Searched, Fault>> {
-        let (puzzle, epoch) = (self.puzzle.clone(), self.epoch.clone());
-        self.queues.run(move |()| {
-            let mut searched = Searched::default();
-            let mut header = launch.header.to_vec();
-            while searched.count < launch.count
-                && epoch.load(Ordering::Relaxed) <= launch.epoch
-                && (!launch.stop_at_first || searched.candidates.is_empty())
-            {
-                let layout = puzzle.layout();
-                layout.place_nonce(
-                    &mut header,
-                    (launch.first_index + u64::from(searched.count)) * u64::from(layout.nonce_step),
-                );
-                if puzzle.rule().rank(&puzzle.rule().value(&puzzle.digest(&header)))
-                    <= launch.rank_limit
-                {
-                    searched.candidates.push(searched.count);
-                }
-                searched.count += 1;
-            }
-            Ok(searched)
-        })
+        let search = self.search.clone();
+        self.queues.run(move |()| Ok(search.run(&launch)))
     }
 }

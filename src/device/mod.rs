@@ -1,8 +1,15 @@
 //! Anything that searches nonces: CUDA, OpenCL and the CPU, behind one trait.
 
 mod cpu;
+#[allow(unsafe_code)]
+mod cuda;
+#[allow(unsafe_code)]
+mod opencl;
+pub(crate) mod profile;
 mod queues;
+mod results;
 mod select;
+mod selector;
 pub(crate) mod sensors;
 #[cfg(test)]
 pub(crate) mod simulated;
@@ -11,12 +18,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use hashloom_kernels::Puzzle;
-pub(crate) use select::{DeviceSettings, SelectError, Selector, open};
+use hashloom_kernels::{BatchKernel, BatchPlan, Chain, Puzzle, SearchKernel};
+pub(crate) use select::{DeviceSettings, SelectError, list, open};
+pub(crate) use selector::Selector;
 use serde::Serialize;
 
+use self::profile::Profile;
+
 /// The most candidates that one launch can report.
-pub(crate) const MAX_CANDIDATES: usize = 1024;
+pub(crate) const MAX_CANDIDATES: usize = SearchKernel::MAX_CANDIDATES;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -88,6 +98,11 @@ pub(crate) trait Device: Send + Sync {
 
     /// Cuts short every launch, running or yet to come, whose epoch is lower. Never blocks.
     fn interrupt(&self, epoch: u64);
+
+    /// What only a GPU offers.
+    fn as_gpu(&self) -> Option<&dyn Gpu> {
+        None
+    }
 }
 
 pub(crate) trait Kernel: Send + Sync {
@@ -96,4 +111,37 @@ pub(crate) trait Kernel: Send + Sync {
 
     /// Queues the launch at once, whether or not the result is awaited.
     fn search(&self, launch: Launch) -> BoxFuture<'static, Result<Searched, Fault>>;
+}
+
+pub(crate) trait Gpu {
+    /// How searches run until they are tuned, and the text of the kernel that this gives.
+    fn default_kernel(&self, puzzle: &Puzzle) -> (Profile, String);
+
+    /// The same device, running every search with `profile`.
+    fn with_profile(&self, profile: Profile) -> Arc<dyn Device>;
+
+    /// Compiles a batch kernel. Blocks.
+    fn batch_hasher(&self, chain: &Chain) -> Result<Box<dyn BatchHasher>, Fault>;
+}
+
+/// Hashes many messages of one length. Every call blocks.
+pub(crate) trait BatchHasher {
+    /// Copies up to [`BATCH_BYTES`] of messages to the card, each filled with zeros to a whole word.
+    fn upload(&mut self, messages: &[u8]) -> Result<(), Fault>;
+
+    /// Hashes the first `count` uploaded messages into `digests`, each filled to a whole word.
+    fn hash(&mut self, message_bytes: usize, count: u32, digests: &mut [u8]) -> Result<(), Fault>;
+}
+
+/// The size of a batch's buffers on the card: for messages, and again for digests.
+pub(crate) const BATCH_BYTES: usize = 16 << 20;
+/// The longest message that a GPU hashes.
+pub(crate) const MAX_BATCH_MESSAGE_BYTES: usize = 64 << 10;
+/// Room for the padding and position of each block of the longest message.
+const BATCH_TABLE_WORDS: usize = MAX_BATCH_MESSAGE_BYTES / 2;
+
+/// Keeps a batch kernel inside its buffers.
+fn check_batch(kernel: &BatchKernel, plan: &BatchPlan, count: u32) {
+    let widest = kernel.digest_words().max(plan.message_words as usize);
+    assert!(4 * widest * count as usize <= BATCH_BYTES && plan.table.len() <= BATCH_TABLE_WORDS);
 }

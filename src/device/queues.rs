@@ -1,5 +1,7 @@
 //! Threads that make a device's blocking calls, so that a hung card blocks nothing else.
 
+use std::ops::Deref;
+use std::sync::Arc;
 use std::thread;
 
 use futures_util::FutureExt;
@@ -29,6 +31,10 @@ impl<Q: Send + 'static> Queues<Q> {
         Ok(Self { tasks })
     }
 
+    pub(super) fn host<T: Send + Sync + 'static>(&self, value: Arc<T>) -> Resident<T, Q> {
+        Resident { value: Some(value), queues: self.clone() }
+    }
+
     pub(super) fn run<T: Send + 'static>(
         &self,
         task: impl FnOnce(&mut Q) -> Result<T, Fault> + Send + 'static,
@@ -47,5 +53,47 @@ impl<Q: Send + 'static> Queues<Q> {
 impl<Q> Clone for Queues<Q> {
     fn clone(&self) -> Self {
         Self { tasks: self.tasks.clone() }
+    }
+}
+
+/// A driver's object that is let go on the queues' threads, since freeing it waits for the card.
+pub(super) struct Resident<T: Send + Sync + 'static, Q: Send + 'static> {
+    /// Only `drop` takes it.
+    value: Option<Arc<T>>,
+    queues: Queues<Q>,
+}
+
+impl<T: Send + Sync, Q: Send> Resident<T, Q> {
+    pub(super) fn run<R: Send + 'static>(
+        &self,
+        task: impl FnOnce(&T, &mut Q) -> Result<R, Fault> + Send + 'static,
+    ) -> BoxFuture<'static, Result<R, Fault>> {
+        let value = self.shared().clone();
+        self.queues.run(move |queue| task(&value, queue))
+    }
+
+    fn shared(&self) -> &Arc<T> {
+        self.value.as_ref().expect("not yet dropped")
+    }
+}
+
+impl<T: Send + Sync, Q: Send> Deref for Resident<T, Q> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.shared()
+    }
+}
+
+impl<T: Send + Sync, Q: Send> Clone for Resident<T, Q> {
+    fn clone(&self) -> Self {
+        self.queues.host(self.shared().clone())
+    }
+}
+
+impl<T: Send + Sync, Q: Send> Drop for Resident<T, Q> {
+    fn drop(&mut self) {
+        let value = self.value.take();
+        let _ = self.queues.tasks.send(Box::new(move |_| drop(value)));
     }
 }

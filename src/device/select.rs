@@ -1,79 +1,12 @@
 //! From `-d` to open devices.
 
-use std::fmt;
+use std::cell::LazyCell;
 use std::num::NonZeroUsize;
-use std::str::FromStr;
 use std::sync::Arc;
 
-use super::cpu::Cpu;
-use super::{Device, Fault};
+use tracing::info;
 
-/// One entry of `-d`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Selector {
-    Cpu,
-    EveryGpu,
-    Cuda(usize),
-    OpenCl(usize),
-    /// Spelled as [`super::DeviceInfo`] does.
-    Pci(String),
-    Uuid(String),
-}
-
-impl FromStr for Selector {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.trim().to_ascii_lowercase();
-        let number = |prefix: &str| text.strip_prefix(prefix)?.parse().ok();
-        let selector = match text.as_str() {
-            "cpu" => Some(Self::Cpu),
-            "gpu" => Some(Self::EveryGpu),
-            _ => number("cuda:").or(number("")).map(Self::Cuda),
-        };
-        selector
-            .or_else(|| number("opencl:").map(Self::OpenCl))
-            .or_else(|| parse_pci(&text).map(Self::Pci))
-            .or_else(|| parse_uuid(&text).map(Self::Uuid))
-            .ok_or_else(|| format!("{text:?} is not a device; use cpu, gpu, cuda:N, opencl:N, a PCI address or a UUID, as `hashloom devices` lists them"))
-    }
-}
-
-impl fmt::Display for Selector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Cpu => f.write_str("cpu"),
-            Self::EveryGpu => f.write_str("gpu"),
-            Self::Cuda(number) => write!(f, "cuda:{number}"),
-            Self::OpenCl(number) => write!(f, "opencl:{number}"),
-            Self::Pci(name) | Self::Uuid(name) => f.write_str(name),
-        }
-    }
-}
-
-/// Takes the spellings of `lspci` (`01:00.0`), `lspci -D` and `nvidia-smi` (`00000000:01:00.0`).
-fn parse_pci(text: &str) -> Option<String> {
-    let (rest, function) = text.split_once('.')?;
-    let fields = rest.split(':').chain([function]).map(|field| u32::from_str_radix(field, 16).ok());
-    match *fields.collect::<Option<Vec<u32>>>()? {
-        [bus, slot, function] => Some(pci_address(0, bus, slot, function)),
-        [domain, bus, slot, function] => Some(pci_address(domain, bus, slot, function)),
-        _ => None,
-    }
-}
-
-pub(super) fn pci_address(domain: u32, bus: u32, slot: u32, function: u32) -> String {
-    format!("{domain:04x}:{bus:02x}:{slot:02x}.{function:x}")
-}
-
-fn parse_uuid(text: &str) -> Option<String> {
-    let digits = text.strip_prefix("gpu-").unwrap_or(text).replace('-', "");
-    Some(uuid_text(hex::decode(digits).ok()?.try_into().ok()?))
-}
-
-pub(super) fn uuid_text(bytes: [u8; 16]) -> String {
-    [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex::encode(&bytes[group])).join("-")
-}
+use super::{Device, DeviceInfo, Fault, Selector, cpu, cuda, opencl};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct DeviceSettings {
@@ -93,11 +26,232 @@ pub(crate) enum SelectError {
     Unusable(String),
 }
 
+type Opener = dyn Fn(DeviceInfo) -> Result<Arc<dyn Device>, Fault>;
+
+/// A device that a driver lists, not yet opened.
+pub(super) struct Found {
+    pub info: DeviceInfo,
+    /// OpenCL also lists processors, which are used only when named.
+    pub is_gpu: bool,
+    pub open: Box<Opener>,
+}
+
+impl Found {
+    fn is_same_card(&self, other: &Self) -> bool {
+        let (a, b) = (&self.info, &other.info);
+        a.uuid.is_some() && a.uuid == b.uuid || a.pci.is_some() && a.pci == b.pci
+    }
+}
+
+/// What one driver found, or why it found nothing.
+type Listing = Result<Vec<Found>, String>;
+
+/// Each driver is loaded only if the selection needs it.
+struct Drivers {
+    cuda: LazyCell<Listing, Box<dyn FnOnce() -> Listing>>,
+    opencl: LazyCell<Listing, Box<dyn FnOnce() -> Listing>>,
+    cpu: Found,
+}
+
+impl Drivers {
+    fn new(cuda: fn() -> Listing, opencl: fn() -> Listing, threads: Option<NonZeroUsize>) -> Self {
+        let threads =
+            threads.or(std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
+        Self {
+            cuda: LazyCell::new(Box::new(move || cuda().map(|found| numbered("cuda", found)))),
+            opencl: LazyCell::new(Box::new(move || {
+                opencl().map(|found| numbered("opencl", found))
+            })),
+            cpu: cpu::find(threads),
+        }
+    }
+
+    fn cuda(&self) -> impl Iterator<Item = &Found> {
+        self.cuda.iter().flatten()
+    }
+
+    /// CUDA's devices, and only after those OpenCL's.
+    fn all(&self) -> impl Iterator<Item = &Found> {
+        self.cuda().chain(std::iter::once_with(|| self.opencl.iter().flatten()).flatten())
+    }
+
+    /// A card that both drivers list is left to CUDA.
+    fn every_gpu(&self) -> Result<Vec<&Found>, String> {
+        let others = self
+            .opencl
+            .iter()
+            .flatten()
+            .filter(|found| found.is_gpu && !self.cuda().any(|card| card.is_same_card(found)));
+        let gpus: Vec<&Found> = self.cuda().chain(others).collect();
+        if gpus.is_empty() {
+            let why = |listing: &Listing, none: &str| {
+                listing.as_ref().err().cloned().unwrap_or(none.into())
+            };
+            return Err(format!(
+                "no GPU found ({}; {})",
+                why(&self.cuda, "CUDA lists none"),
+                why(&self.opencl, "OpenCL lists none")
+            ));
+        }
+        Ok(gpus)
+    }
+
+    fn choose(&self, selectors: &[Selector]) -> Result<Vec<&Found>, SelectError> {
+        if selectors.is_empty() {
+            return Ok(self.every_gpu().unwrap_or_else(|why| {
+                info!("{why}, so the CPU takes over");
+                vec![&self.cpu]
+            }));
+        }
+        let mut chosen = Vec::new();
+        for selector in selectors {
+            let (found, why) = match selector {
+                Selector::Cpu => (Some(&self.cpu), None),
+                Selector::EveryGpu => {
+                    let unusable = |why: String| {
+                        SelectError::Unusable(format!("{why}; install a GPU driver, or use -d cpu"))
+                    };
+                    chosen.extend(self.every_gpu().map_err(unusable)?);
+                    continue;
+                }
+                Selector::Cuda(number) => (self.cuda().nth(*number), self.cuda.as_ref().err()),
+                Selector::OpenCl(number) => {
+                    (self.opencl.iter().flatten().nth(*number), self.opencl.as_ref().err())
+                }
+                Selector::Pci(address) => {
+                    (self.all().find(|found| found.info.pci.as_ref() == Some(address)), None)
+                }
+                Selector::Uuid(uuid) => {
+                    (self.all().find(|found| found.info.uuid.as_ref() == Some(uuid)), None)
+                }
+            };
+            chosen.push(found.ok_or_else(|| {
+                let why = why.map(|why| format!(" ({why})")).unwrap_or_default();
+                SelectError::Unknown(format!(
+                    "there is no device {selector}{why}; `hashloom devices` lists those there are"
+                ))
+            })?);
+        }
+        Ok(chosen)
+    }
+}
+
+/// GPUs first and in PCI order, as `nvidia-smi` counts them and CUDA does not.
+fn numbered(driver: &str, mut found: Vec<Found>) -> Vec<Found> {
+    found.sort_by_key(|found| (!found.is_gpu, found.info.pci.is_none(), found.info.pci.clone()));
+    for (number, found) in found.iter_mut().enumerate() {
+        found.info.id = format!("{driver}:{number}");
+    }
+    found
+}
+
 /// Opens the chosen devices. Blocks while drivers start.
 pub(crate) fn open(settings: &DeviceSettings) -> Result<Vec<Arc<dyn Device>>, SelectError> {
-    let threads =
-        settings.threads.or(std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
-    let cpu =
-        Cpu::open(threads).map_err(|fault: Fault| SelectError::Unusable(fault.to_string()))?;
-    Ok(vec![Arc::new(cpu)])
+    let drivers = Drivers::new(cuda::find, opencl::find, settings.threads);
+    let open = |found: &Found| {
+        (found.open)(found.info.clone()).map_err(|fault| {
+            SelectError::Unusable(format!(
+                "cannot open {}: {fault}; leave it out with -d",
+                found.info.id
+            ))
+        })
+    };
+    drivers.choose(&settings.selectors)?.into_iter().map(open).collect()
+}
+
+/// Every device, with whether `settings` choose it.
+pub(crate) fn list(settings: &DeviceSettings) -> Result<Vec<(DeviceInfo, bool)>, SelectError> {
+    let drivers = Drivers::new(cuda::find, opencl::find, settings.threads);
+    let chosen = drivers.choose(&settings.selectors)?;
+    let row = |found: &Found| {
+        (found.info.clone(), chosen.iter().any(|other| std::ptr::eq(*other, found)))
+    };
+    Ok(drivers.all().chain([&drivers.cpu]).map(row).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::device::simulated::Simulated;
+
+    const UUID: &str = "aaaaaaaa-1111-2222-3333-444444444444";
+
+    fn found(name: &str, pci: Option<&str>, uuid: Option<&str>) -> Found {
+        let (pci, uuid) = (pci.map(String::from), uuid.map(String::from));
+        let info =
+            DeviceInfo { name: name.into(), pci, uuid, ..Simulated::new(0, 1.0).info.clone() };
+        Found {
+            info,
+            is_gpu: name != "pocl",
+            open: Box::new(|_| Err(Fault::Fatal("not opened".into()))),
+        }
+    }
+
+    fn choose(drivers: &Drivers, list: &str) -> Result<String, SelectError> {
+        let selectors: Vec<Selector> =
+            list.split_terminator(',').map(|name| name.parse().unwrap()).collect();
+        let names: Vec<String> = drivers
+            .choose(&selectors)?
+            .iter()
+            .map(|found| found.info.id.clone() + "=" + &found.info.name[..1])
+            .collect();
+        Ok(names.join(" "))
+    }
+
+    #[test]
+    fn cards_go_by_pci_order_address_or_uuid_and_are_used_once() {
+        let drivers = Drivers::new(
+            || {
+                Ok(vec![
+                    found("b", Some("0000:0a:00.0"), Some(UUID)),
+                    found("a", Some("0000:01:00.0"), None),
+                ])
+            },
+            || {
+                Ok(vec![
+                    found("pocl", None, None),
+                    found("radeon", Some("0000:0c:00.0"), None),
+                    found("b", None, Some(UUID)),
+                    found("a", Some("0000:01:00.0"), None),
+                ])
+            },
+            NonZeroUsize::new(3),
+        );
+        for (list, expected) in [
+            ("", "cuda:0=a cuda:1=b opencl:1=r"),
+            ("GPU,cpu", "cuda:0=a cuda:1=b opencl:1=r cpu=3"),
+            ("1, cuda:1", "cuda:1=b cuda:1=b"),
+            ("00000000:0A:00.0,0c:00.0", "cuda:1=b opencl:1=r"),
+            ("GPU-AAAAAAAA-1111-2222-3333-444444444444,opencl:3", "cuda:1=b opencl:3=p"),
+        ] {
+            assert_eq!(choose(&drivers, list).unwrap(), expected);
+        }
+        assert!(matches!(choose(&drivers, "2"), Err(SelectError::Unknown(_))));
+    }
+
+    #[test]
+    fn without_a_gpu_the_cpu_takes_over_unless_one_was_asked_for() {
+        let drivers = Drivers::new(
+            || Err("no NVIDIA driver".into()),
+            || Ok(vec![found("pocl", None, None)]),
+            NonZeroUsize::new(3),
+        );
+        assert_eq!(choose(&drivers, "").unwrap(), "cpu=3");
+        assert!(
+            matches!(choose(&drivers, "gpu"), Err(SelectError::Unusable(why)) if why.contains("no NVIDIA driver"))
+        );
+        assert!(
+            matches!(choose(&drivers, "0"), Err(SelectError::Unknown(why)) if why.contains("no NVIDIA driver"))
+        );
+    }
+
+    #[test]
+    fn a_driver_that_is_not_needed_is_not_loaded() {
+        let drivers = Drivers::new(
+            || Ok(vec![found("a", Some("0000:01:00.0"), None)]),
+            || panic!("loaded"),
+            NonZeroUsize::new(3),
+        );
+        assert_eq!(choose(&drivers, "0,01:00.0,cpu").unwrap(), "cuda:0=a cuda:0=a cpu=3");
+    }
 }

@@ -62,7 +62,7 @@ impl Simulated {
             id: format!("cuda:{number}"),
             kind: DeviceKind::Cuda,
             name: "Simulated GPU".into(),
-            pci: Some(super::select::pci_address(0, number as u32 + 1, 0, 0)),
+            pci: Some(super::selector::pci_address(0, number as u32 + 1, 0, 0)),
             uuid: None,
             driver: "none".into(),
         };

@@ -25,11 +25,17 @@ pub(crate) fn search(program: &Program, tuning: Tuning, arch: u32) -> String {
     } else {
         format!(".align 8 .b8 values[{}]", 4 * program.parameter_count().max(1))
     };
+    // Either way a thread gets up to 64 registers.
+    let occupancy = match (tuning.free_registers, tuning.block_threads) {
+        (true, threads) => format!(".maxntid {threads}\n.minnctapersm {}", 1024 / threads),
+        (false, _) => ".maxntid 1024".into(),
+    };
     fill(
         SEARCH_FRAME,
         &[
             ("arch", arch.min(NEWEST_TARGET).to_string()),
             ("values", values),
+            ("occupancy", occupancy),
             ("block_threads", tuning.block_threads.to_string()),
             ("block_nonces", tuning.block_nonces().to_string()),
             ("max_candidates", SearchKernel::MAX_CANDIDATES.to_string()),

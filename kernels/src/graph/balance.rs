@@ -92,8 +92,9 @@ fn move_sum(graph: &mut Graph, account: &mut Account, mut terms: Vec<(Id, bool)>
     let one = graph.push(Op::Opaque(1), &[]);
     terms[1..].iter().fold(terms[0].0, |total, &(term, is_rotation)| {
         account.spend(0, usize::from(!is_rotation));
-        // The assembler puts the add of a constant on the FMA pipe by itself.
-        if is_rotation || graph.constant_value(total).is_some() {
+        // The assembler puts the add of a constant or parameter on the FMA pipe by itself. Multiplying
+        // there would move `one` to a register, and register reads are scarce.
+        if is_rotation || !graph.varies(total) {
             graph.push(Op::Sum, &[term, total])
         } else {
             graph.push(Op::MulAdd, &[term, one, total])

@@ -80,7 +80,10 @@ impl Found {
             let (url, height) = (&node.settings.url, self.template.height);
             match verdict(reply.await) {
                 Ok(Outcome::Rejected(reason)) => {
-                    return Some((Outcome::Rejected(quote(node.settings, &reason)), sent.elapsed()));
+                    return Some((
+                        Outcome::Rejected(quote(node.settings, &reason)),
+                        sent.elapsed(),
+                    ));
                 }
                 Ok(outcome) => return Some((outcome, sent.elapsed())),
                 Err(reason) if is_retry => debug!("{url} has not taken block {height}: {reason}"),

@@ -1,0 +1,124 @@
+//! Searching on the CPU: the stages' own code on vector lanes, or the SHA extensions.
+
+mod plan;
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+mod sha_extensions;
+mod vector;
+
+use std::fmt;
+
+use fearless_simd::Level;
+
+use self::plan::Plan;
+use crate::puzzle::Puzzle;
+
+/// A set of instructions that this processor has. Only detection can make one.
+#[derive(Clone, Copy)]
+pub struct CpuPath(Instructions);
+
+#[derive(Clone, Copy)]
+enum Instructions {
+    /// Whatever every processor of this architecture has: SSE2, NEON, or plain integers.
+    Baseline,
+    #[cfg(target_arch = "x86_64")]
+    Avx2(fearless_simd::Avx2),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(fearless_simd::Avx512),
+    #[cfg(target_arch = "x86_64")]
+    Sha(sha_extensions::ShaExtensions),
+}
+
+impl CpuPath {
+    /// The vector widths, narrowest first.
+    pub fn vector_widths() -> Vec<Self> {
+        let level = Level::new();
+        let found = [
+            Some(Instructions::Baseline),
+            #[cfg(target_arch = "x86_64")]
+            level.as_avx2().map(Instructions::Avx2),
+            #[cfg(target_arch = "x86_64")]
+            level.as_avx512().map(Instructions::Avx512),
+        ];
+        let _ = level;
+        found.into_iter().flatten().map(Self).collect()
+    }
+
+    /// Every path that can search `puzzle`. Which is fastest depends on the processor.
+    pub fn available(puzzle: &Puzzle) -> Vec<Self> {
+        let special: [Option<Instructions>; _] = [
+            #[cfg(target_arch = "x86_64")]
+            sha_extensions::ShaExtensions::detect(puzzle.chain()).map(Instructions::Sha),
+        ];
+        let _ = puzzle;
+        Self::vector_widths().into_iter().chain(special.into_iter().flatten().map(Self)).collect()
+    }
+
+    /// Gets ready to search one header. The path must be [available](Self::available) for `puzzle`.
+    pub fn load<'a>(self, puzzle: &'a Puzzle, header: &[u8]) -> CpuSearch<'a> {
+        CpuSearch { path: self, plan: Plan::new(puzzle, header) }
+    }
+}
+
+impl fmt::Display for CpuPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.0 {
+            Instructions::Baseline if cfg!(target_arch = "aarch64") => "NEON",
+            Instructions::Baseline if cfg!(target_arch = "x86_64") => "SSE2",
+            Instructions::Baseline => "portable",
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Avx2(_) => "AVX2",
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Avx512(_) => "AVX-512",
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Sha(_) => "SHA extensions",
+        })
+    }
+}
+
+/// Runs `$vector` with `$simd` bound to the path's token.
+macro_rules! with_simd {
+    ($path:expr, $simd:ident => $vector:expr, $sha:ident => $special:expr) => {
+        match $path.0 {
+            Instructions::Baseline => {
+                let $simd = vector::baseline();
+                $vector
+            }
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Avx2($simd) => $vector,
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Avx512($simd) => $vector,
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Sha($sha) => $special,
+        }
+    };
+}
+
+/// A header whose constant blocks have been absorbed.
+pub struct CpuSearch<'a> {
+    path: CpuPath,
+    plan: Plan<'a>,
+}
+
+impl CpuSearch<'_> {
+    /// The offsets, in rising order, of the nonces whose rank is at most `rank_limit`. As on a GPU,
+    /// the indices must not cross a multiple of 2^32.
+    pub fn candidates(&self, first_index: u64, count: u32, rank_limit: u32) -> Vec<u32> {
+        let first_nonce = first_index * u64::from(self.plan.puzzle.layout().nonce_step);
+        let mut found = with_simd!(self.path,
+            simd => vector::scan(simd, &self.plan, first_nonce, count, rank_limit),
+            sha => sha.scan(&self.plan, first_nonce, count, rank_limit)
+        );
+        // The last group of lanes may run past the end.
+        found.retain(|&offset| offset < count);
+        found
+    }
+}
+
+#[cfg(test)]
+impl CpuPath {
+    /// The chain's whole digest, as the last lane computes it.
+    pub(crate) fn digest(self, chain: &crate::Chain, message: &[u8]) -> Vec<u8> {
+        with_simd!(self, simd => vector::digest(simd, chain, message), _sha => panic!("not a vector width"))
+    }
+}

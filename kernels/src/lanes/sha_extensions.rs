@@ -1,0 +1,143 @@
+//! Chains of nothing but SHA-256, on the x86 SHA extensions.
+//!
+//! Each round instruction waits for the one before, so several nonces are hashed in step.
+
+use std::arch::x86_64::*;
+use std::array::from_fn;
+
+use super::plan::Plan;
+use crate::chain::Chain;
+use crate::stages::Stage;
+use crate::stages::sha256::{INITIAL, ROUND_CONSTANTS};
+use crate::word::scalar;
+
+/// Two fill the unit on both Intel and AMD, and their words still fit the sixteen registers.
+const STREAMS: usize = 2;
+/// In a shuffle's mask, a byte of zero.
+const NOTHING: u8 = 0x80;
+
+/// The words A, B, E, F and C, D, G, H, highest lane first, as the instructions want them.
+type State = [__m128i; 2];
+type Block = [__m128i; 4];
+
+/// Proof that the processor has the instructions.
+#[derive(Clone, Copy)]
+pub(super) struct ShaExtensions(());
+
+impl ShaExtensions {
+    pub(super) fn detect(chain: &Chain) -> Option<Self> {
+        let suits = chain.stages().iter().all(|stage| matches!(stage, Stage::Sha256(_)));
+        (suits && is_x86_feature_detected!("sha") && is_x86_feature_detected!("sse4.1"))
+            .then_some(Self(()))
+    }
+
+    /// Tries whole groups of nonces, so it may report offsets past `count`.
+    pub(super) fn scan(
+        self,
+        plan: &Plan,
+        first_nonce: u64,
+        count: u32,
+        rank_limit: u32,
+    ) -> Vec<u32> {
+        // SAFETY: `self` is only made once the features that `scan` needs have been detected.
+        unsafe { scan(plan, first_nonce, count, rank_limit) }
+    }
+}
+
+#[target_feature(enable = "sha,sse4.1")]
+fn scan(plan: &Plan, first_nonce: u64, count: u32, rank_limit: u32) -> Vec<u32> {
+    let (layout, rule) = (plan.puzzle.layout(), plan.puzzle.rule());
+    let first = &plan.steps[0];
+    // Writing the nonce whose bytes are 0, 1, 2… into the blocks makes the shuffle that places any.
+    let mut placement = vec![NOTHING; 4 * first.words.len()];
+    let at = 4 * first.input_at + layout.nonce_offset % 4;
+    crate::Layout { nonce_offset: at, ..*layout }
+        .place_nonce(&mut placement, 0x0706_0504_0302_0100);
+    let placement: Vec<u32> = crate::word::words_of(&placement).collect();
+    let big_endian = |words: &[u32]| -> Block {
+        from_fn(|row| vector(from_fn(|i| words[4 * row + i].swap_bytes())))
+    };
+    let blocks: Vec<(Block, Block)> =
+        first.words.chunks(16).map(big_endian).zip(placement.chunks(16).map(big_endian)).collect();
+    let (midstate, initial) = (pack(&first.state), pack(&INITIAL));
+    let digest_padding = [vector([1 << 31, 0, 0, 0]), vector([0, 0, 0, 256])];
+
+    let mut found = Vec::new();
+    for group in (0..count).step_by(STREAMS) {
+        let nonce = |stream: usize| {
+            first_nonce
+                .wrapping_add((u64::from(group) + stream as u64) * u64::from(layout.nonce_step))
+        };
+        let nonces: [__m128i; STREAMS] = from_fn(|stream| _mm_cvtsi64_si128(nonce(stream) as i64));
+        let mut states = [midstate; STREAMS];
+        for (words, placement) in &blocks {
+            let block = |nonce: __m128i| {
+                from_fn(|row| _mm_or_si128(words[row], _mm_shuffle_epi8(nonce, placement[row])))
+            };
+            states = compress(states, nonces.map(block));
+        }
+        for _ in 1..plan.steps.len() {
+            let block = |state: State| {
+                let [abcd, efgh] = unpack(state);
+                [abcd, efgh, digest_padding[0], digest_padding[1]]
+            };
+            states = compress([initial; STREAMS], states.map(block));
+        }
+        for (offset, state) in (group..).zip(states) {
+            // SAFETY: any 32 bytes are eight valid words.
+            let words: [u32; 8] = unsafe { std::mem::transmute(unpack(state)) };
+            if rule.rank_of_words(&words.map(|word| scalar(word.swap_bytes()))).0 <= rank_limit {
+                found.push(offset);
+            }
+        }
+    }
+    found
+}
+
+#[inline]
+#[target_feature(enable = "sha,sse4.1")]
+fn compress(before: [State; STREAMS], mut blocks: [Block; STREAMS]) -> [State; STREAMS] {
+    let mut states = before;
+    // A macro, because the compiler will not unroll this loop, and only then do words stay in registers.
+    macro_rules! four_rounds {
+        ($($quad:literal)*) => {$(
+            let constants = vector(from_fn(|i| ROUND_CONSTANTS[4 * $quad + i]));
+            for ([abef, cdgh], w) in states.iter_mut().zip(&mut blocks) {
+                let [now, next, later, last] = [0, 1, 2, 3].map(|ahead: usize| ($quad + ahead) % 4);
+                let input = _mm_add_epi32(w[now], constants);
+                *cdgh = _mm_sha256rnds2_epu32(*cdgh, *abef, input);
+                *abef = _mm_sha256rnds2_epu32(*abef, *cdgh, _mm_shuffle_epi32::<0x0e>(input));
+                if $quad < 12 {
+                    let partial = _mm_add_epi32(_mm_sha256msg1_epu32(w[now], w[next]), _mm_alignr_epi8::<4>(w[last], w[later]));
+                    w[now] = _mm_sha256msg2_epu32(partial, w[last]);
+                }
+            }
+        )*};
+    }
+    four_rounds!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+    from_fn(|stream| from_fn(|half| _mm_add_epi32(states[stream][half], before[stream][half])))
+}
+
+/// Lowest lane first.
+#[inline]
+#[target_feature(enable = "sha,sse4.1")]
+fn vector(words: [u32; 4]) -> __m128i {
+    let [a, b, c, d] = words.map(u32::cast_signed);
+    _mm_setr_epi32(a, b, c, d)
+}
+
+#[inline]
+#[target_feature(enable = "sha,sse4.1")]
+fn pack(words: &[u32]) -> State {
+    [[5, 4, 1, 0], [7, 6, 3, 2]].map(|picks| vector(picks.map(|pick: usize| words[pick])))
+}
+
+/// A to D, and E to H, lowest lane first.
+#[inline]
+#[target_feature(enable = "sha,sse4.1")]
+fn unpack([abef, cdgh]: State) -> [__m128i; 2] {
+    [
+        _mm_shuffle_epi32::<0xb1>(_mm_unpackhi_epi64(abef, cdgh)),
+        _mm_shuffle_epi32::<0xb1>(_mm_unpacklo_epi64(abef, cdgh)),
+    ]
+}

@@ -1,0 +1,403 @@
+//! The few CUDA driver calls that hashloom makes, each handle owned by a type.
+//!
+//! cudarc's raw layer is used because its safe one returns no compiler log, tracks events that
+//! are not needed, and formats error codes, which is undefined for a code that it does not know.
+
+use std::ffi::{CStr, CString, c_void};
+use std::marker::PhantomData;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUjit_option as Jit};
+
+use crate::device::Fault;
+use crate::device::selector::{pci_address, uuid_text};
+
+/// The first version with every call made here.
+const OLDEST_DRIVER: i32 = 11_000;
+const NO_DEVICE: u32 = 100;
+
+/// Calls the driver. Every caller holds a [`Driver`] or something made from one, so the library is
+/// loaded and has the function; each use says why its pointers are good.
+macro_rules! call {
+    ($name:ident($($argument:expr),*)) => {
+        check(stringify!($name), sys::$name($($argument),*) as u32)
+    };
+}
+
+fn check(call: &str, code: u32) -> Result<(), Fault> {
+    // After the fatal ones, `cuda.h` says that the process has to be restarted.
+    let (meaning, fatal) = match code {
+        0 => return Ok(()),
+        2 => ("out of memory", false),
+        4 => ("the driver is shutting down", true),
+        34 => ("the driver is a stub library", true),
+        46 => ("the card is busy or in exclusive use", false),
+        NO_DEVICE => ("no card", true),
+        209 | 218 | 221..=223 => ("the driver cannot compile the kernel", true),
+        214 => ("uncorrectable memory error", true),
+        700 => ("illegal address", true),
+        702 => ("launch timed out", true),
+        226 | 714..=719 | 721 | 810 | 911 | 918 => ("the card faulted", true),
+        803 | 804 => ("the driver's library and kernel module do not match", true),
+        _ => ("see cuda.h", false),
+    };
+    let message = format!("CUDA error {code} in {call}: {meaning}");
+    Err(if fatal { Fault::Fatal(message) } else { Fault::Passing(message) })
+}
+
+/// Proof that the library is loaded, recent enough and initialised.
+#[derive(Clone, Copy)]
+pub(super) struct Driver {
+    version: i32,
+}
+
+#[derive(Clone)]
+pub(super) struct Card {
+    pub driver: Driver,
+    handle: sys::CUdevice,
+    pub name: String,
+    pub pci: String,
+    pub uuid: String,
+    /// The compute capability, such as 90.
+    pub arch: u32,
+}
+
+impl Driver {
+    pub(super) fn load() -> Result<Self, String> {
+        // SAFETY: this loads NVIDIA's library, whose initialisers we have to trust.
+        if !unsafe { sys::is_culib_present() } {
+            return Err("no NVIDIA driver".into());
+        }
+        let mut version = 0;
+        // SAFETY: every version has this function, and it writes one integer.
+        unsafe { call!(cuDriverGetVersion(&mut version)) }.map_err(|fault| fault.to_string())?;
+        let driver = Self { version };
+        if version < OLDEST_DRIVER {
+            return Err(format!(
+                "the NVIDIA driver offers {driver}, and {} is needed",
+                Self { version: OLDEST_DRIVER }
+            ));
+        }
+        // SAFETY: it takes no pointer.
+        unsafe { call!(cuInit(0)) }.map_err(|fault| fault.to_string())?;
+        Ok(driver)
+    }
+
+    pub(super) fn cards(self) -> Result<Vec<Card>, Fault> {
+        let mut count = 0;
+        // SAFETY: it writes one integer.
+        unsafe { call!(cuDeviceGetCount(&mut count)) }?;
+        (0..count).map(|ordinal| self.card(ordinal)).collect()
+    }
+
+    fn card(self, ordinal: i32) -> Result<Card, Fault> {
+        let (mut handle, mut name, mut uuid) = (0, [0u8; 256], sys::CUuuid { bytes: [0; 16] });
+        // SAFETY: each call writes to a local of the size that it is told or expects.
+        unsafe {
+            call!(cuDeviceGet(&mut handle, ordinal))?;
+            call!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, handle))?;
+            call!(cuDeviceGetUuid(&mut uuid, handle))?;
+        }
+        let attribute = |which: Attribute| {
+            let mut value = 0;
+            // SAFETY: it writes one integer.
+            unsafe { call!(cuDeviceGetAttribute(&mut value, which, handle)) }.map(|()| value as u32)
+        };
+        Ok(Card {
+            driver: self,
+            handle,
+            name: text(&name),
+            pci: pci_address(
+                attribute(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
+                attribute(Attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
+                attribute(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?,
+                0,
+            ),
+            uuid: uuid_text(uuid.bytes.map(|byte| byte.to_ne_bytes()[0])),
+            arch: 10 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+                + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+        })
+    }
+}
+
+impl std::fmt::Display for Driver {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "CUDA {}.{}", self.version / 1000, self.version % 1000 / 10)
+    }
+}
+
+fn text(buffer: &[u8]) -> String {
+    CStr::from_bytes_until_nul(buffer).unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// One of the driver's opaque pointers.
+struct Handle<T>(*mut T);
+
+// SAFETY: the driver's interface is thread-safe, and nothing here looks behind a handle.
+unsafe impl<T> Send for Handle<T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Handle<T> {}
+
+/// A card's primary context. It is never released, since that waits for the card.
+pub(super) struct Context {
+    handle: Handle<sys::CUctx_st>,
+    driver: Driver,
+}
+
+impl Context {
+    pub(super) fn new(card: &Card) -> Result<Arc<Self>, Fault> {
+        let mut handle = null_mut();
+        // SAFETY: the card's handle came from the driver, and the second call writes one pointer.
+        unsafe {
+            // Left to itself the driver spins while it waits, which takes a core for each thread.
+            call!(cuDevicePrimaryCtxSetFlags_v2(
+                card.handle,
+                sys::CUctx_flags::CU_CTX_SCHED_BLOCKING_SYNC as u32
+            ))?;
+            call!(cuDevicePrimaryCtxRetain(&mut handle, card.handle))?;
+        }
+        Ok(Arc::new(Self { handle: Handle(handle), driver: card.driver }))
+    }
+
+    /// Makes this the calling thread's context.
+    fn enter(&self) -> Result<(), Fault> {
+        // SAFETY: the context stays retained for the life of the process.
+        unsafe { call!(cuCtxSetCurrent(self.handle.0)) }
+    }
+}
+
+/// Bytes in the card's memory.
+pub(super) struct Buffer {
+    context: Arc<Context>,
+    pub address: u64,
+    bytes: usize,
+}
+
+impl Buffer {
+    pub(super) fn new(context: &Arc<Context>, bytes: usize) -> Result<Self, Fault> {
+        context.enter()?;
+        let mut address = 0;
+        // SAFETY: it writes one address.
+        unsafe { call!(cuMemAlloc_v2(&mut address, bytes)) }?;
+        Ok(Self { context: context.clone(), address, bytes })
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: the allocation is ours, and the driver waits for work that uses it.
+        let _ = self.context.enter().and_then(|()| unsafe { call!(cuMemFree_v2(self.address)) });
+    }
+}
+
+/// Words of host memory that the card can copy into while no thread waits.
+pub(super) struct Pinned {
+    context: Arc<Context>,
+    start: Handle<u32>,
+    words: usize,
+}
+
+impl Pinned {
+    pub(super) fn new(context: &Arc<Context>, words: usize) -> Result<Self, Fault> {
+        context.enter()?;
+        let mut start = null_mut();
+        // SAFETY: it writes one pointer. Without flags the memory is cached, so quick to read.
+        unsafe { call!(cuMemHostAlloc(&mut start, 4 * words, 0)) }?;
+        Ok(Self { context: context.clone(), start: Handle(start.cast()), words })
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        // SAFETY: the allocation is ours, and the driver waits for work that uses it.
+        let _ = self
+            .context
+            .enter()
+            .and_then(|()| unsafe { call!(cuMemFreeHost(self.start.0.cast())) });
+    }
+}
+
+/// A compiled kernel.
+pub(super) struct Function {
+    context: Arc<Context>,
+    module: Handle<sys::CUmod_st>,
+    handle: Handle<sys::CUfunc_st>,
+}
+
+impl Function {
+    pub(super) fn compile(context: &Arc<Context>, ptx: String, entry: &str) -> Result<Self, Fault> {
+        context.enter()?;
+        let version = ptx
+            .lines()
+            .find_map(|line| line.strip_prefix(".version "))
+            .unwrap_or_default()
+            .to_owned();
+        let [ptx, entry] = [ptx, entry.into()].map(|text| CString::new(text).unwrap_or_default());
+        let mut log = [0u8; 2048];
+        let mut options = [Jit::CU_JIT_ERROR_LOG_BUFFER, Jit::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        let mut values =
+            [log.as_mut_ptr().cast::<c_void>(), std::ptr::without_provenance_mut(log.len() - 1)];
+        let mut module = null_mut();
+        // SAFETY: the text ends in a zero, there are two options, and the log has the size given.
+        let loaded = unsafe {
+            call!(cuModuleLoadDataEx(
+                &mut module,
+                ptx.as_ptr().cast(),
+                2,
+                options.as_mut_ptr(),
+                values.as_mut_ptr()
+            ))
+        };
+        if let Err(Fault::Fatal(error)) = loaded {
+            return Err(Fault::Fatal(format!(
+                "{error} (PTX {version} on {}) {}",
+                context.driver,
+                text(&log)
+            )));
+        }
+        loaded?;
+        let mut function =
+            Self { context: context.clone(), module: Handle(module), handle: Handle(null_mut()) };
+        // SAFETY: the module is loaded, and the name ends in a zero.
+        unsafe { call!(cuModuleGetFunction(&mut function.handle.0, module, entry.as_ptr())) }?;
+        Ok(function)
+    }
+}
+
+impl Drop for Function {
+    fn drop(&mut self) {
+        // SAFETY: the module is ours, and whoever launches it waits for the launch while holding it.
+        let _ = self.context.enter().and_then(|()| unsafe { call!(cuModuleUnload(self.module.0)) });
+    }
+}
+
+/// The address of a kernel's argument, which the launch call copies.
+#[repr(transparent)]
+pub(super) struct Argument<'a>(*const c_void, PhantomData<&'a ()>);
+
+pub(super) fn argument<T: ?Sized>(value: &T) -> Argument<'_> {
+    Argument(std::ptr::from_ref(value).cast(), PhantomData)
+}
+
+/// A queue of copies and launches, independent of every other.
+pub(super) struct Stream {
+    context: Arc<Context>,
+    handle: Handle<sys::CUstream_st>,
+}
+
+impl Stream {
+    pub(super) fn new(context: &Arc<Context>) -> Result<Self, Fault> {
+        context.enter()?;
+        let mut handle = null_mut();
+        // SAFETY: it writes one pointer.
+        unsafe {
+            call!(cuStreamCreate(&mut handle, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))
+        }?;
+        Ok(Self { context: context.clone(), handle: Handle(handle) })
+    }
+
+    /// Queues a copy of integers to the start of `to`.
+    pub(super) fn write<T: Copy + Into<u64>>(&self, to: &Buffer, data: &[T]) -> Result<(), Fault> {
+        assert!(size_of_val(data) <= to.bytes);
+        self.context.enter()?;
+        // SAFETY: the size fits, and the driver has read ordinary memory by the time it returns.
+        unsafe {
+            call!(cuMemcpyHtoDAsync_v2(
+                to.address,
+                data.as_ptr().cast(),
+                size_of_val(data),
+                self.handle.0
+            ))
+        }
+    }
+
+    /// Queues a launch.
+    ///
+    /// # Safety
+    /// The arguments must match the kernel's parameters, and every address among them must be that
+    /// of a buffer as large as the kernel will use.
+    pub(super) unsafe fn launch(
+        &self,
+        function: &Function,
+        blocks: u32,
+        threads: u32,
+        arguments: &mut [Argument],
+    ) -> Result<(), Fault> {
+        self.context.enter()?;
+        // SAFETY: the caller vouches for the arguments, and the handles are alive.
+        unsafe {
+            call!(cuLaunchKernel(
+                function.handle.0,
+                blocks,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                0,
+                self.handle.0,
+                arguments.as_mut_ptr().cast(),
+                null_mut()
+            ))
+        }
+    }
+
+    /// Sleeps until everything queued has ended.
+    pub(super) fn wait(&self) -> Result<(), Fault> {
+        self.context.enter()?;
+        // SAFETY: the stream is alive.
+        unsafe { call!(cuStreamSynchronize(self.handle.0)) }
+    }
+
+    /// Waits for the queue, then fills `to` from the start of `from`.
+    pub(super) fn read(&self, from: &Buffer, to: &mut [u8]) -> Result<(), Fault> {
+        // SAFETY: `to` is borrowed until the copy has ended.
+        unsafe { self.read_raw(from, to.as_mut_ptr().cast(), to.len()) }
+    }
+
+    /// As [`Self::read`], but the thread wakes only once, when the copy has ended.
+    pub(super) fn read_pinned<'a>(
+        &self,
+        from: &Buffer,
+        to: &'a mut Pinned,
+    ) -> Result<&'a [u32], Fault> {
+        // SAFETY: `to` owns that many words, and the finished copy has set them all.
+        unsafe {
+            self.read_raw(from, to.start.0.cast(), 4 * to.words)?;
+            Ok(std::slice::from_raw_parts(to.start.0, to.words))
+        }
+    }
+
+    /// # Safety
+    /// `to` must be good for writing `bytes`.
+    unsafe fn read_raw(&self, from: &Buffer, to: *mut c_void, bytes: usize) -> Result<(), Fault> {
+        assert!(bytes <= from.bytes);
+        self.context.enter()?;
+        // SAFETY: the size fits both sides.
+        unsafe { call!(cuMemcpyDtoHAsync_v2(to, from.address, bytes, self.handle.0)) }?;
+        self.wait()
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: the stream is ours, and the driver lets queued work finish.
+        let _ =
+            self.context.enter().and_then(|()| unsafe { call!(cuStreamDestroy_v2(self.handle.0)) });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sticky_errors_are_fatal_and_unknown_codes_are_only_numbers() {
+        for code in [700, 702, 714, 719, 226, 721, 810, 911, 918] {
+            assert!(matches!(check("f", code), Err(Fault::Fatal(_))), "{code}");
+        }
+        assert!(matches!(check("f", 31337), Err(Fault::Passing(text)) if text.contains("31337")));
+        assert_eq!(Driver { version: 13020 }.to_string(), "CUDA 13.2");
+    }
+}

@@ -1,0 +1,227 @@
+//! NVIDIA cards, through the driver alone: it is loaded at run time and compiles our PTX.
+
+mod batch;
+mod driver;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use hashloom_kernels::{Chain, Puzzle, SearchKernel};
+
+use self::driver::{Buffer, Card, Context, Driver, Function, Pinned, Stream, argument};
+use super::profile::{CacheEntry, Profile};
+use super::queues::{Queues, Resident};
+use super::select::Found;
+use super::{
+    BatchHasher, Device, DeviceInfo, DeviceKind, Fault, Gpu, Kernel, Launch, MAX_CANDIDATES,
+    Searched, results,
+};
+
+/// While one launch ends, the next fills the multiprocessors that it leaves.
+const STREAMS: usize = 2;
+/// Shorter costs the host more wake-ups; longer holds hits back, so that more go stale.
+const LAUNCH_MS: u8 = 20;
+/// Several times what the longest header and chain need.
+const VALUE_BUFFER_BYTES: usize = 64 << 10;
+
+pub(super) fn find() -> Result<Vec<Found>, String> {
+    let found = |card: Card| Found {
+        info: DeviceInfo {
+            id: String::new(),
+            kind: DeviceKind::Cuda,
+            name: card.name.clone(),
+            pci: Some(card.pci.clone()),
+            uuid: Some(card.uuid.clone()),
+            driver: card.driver.to_string(),
+        },
+        is_gpu: true,
+        open: Box::new(move |info| Ok(Arc::new(Cuda::open(&card, info)?))),
+    };
+    Ok(Driver::load()?.cards().map_err(|fault| fault.to_string())?.into_iter().map(found).collect())
+}
+
+/// The epoch below which launches are void, as the host has it and as blocks read it.
+struct Epoch {
+    host: AtomicU64,
+    card: Buffer,
+    copy_queued: AtomicBool,
+}
+
+/// A stream and what one launch on it needs.
+struct Lane {
+    stream: Stream,
+    epoch: Arc<Epoch>,
+    values: Buffer,
+    results: Buffer,
+    results_on_host: Pinned,
+}
+
+#[derive(Clone)]
+struct Cuda {
+    info: DeviceInfo,
+    arch: u32,
+    context: Arc<Context>,
+    lanes: Queues<Lane>,
+    /// A third stream, so that a new epoch does not queue behind the launches that it is to end.
+    interrupter: Queues<(Stream, Arc<Epoch>)>,
+    epoch: Resident<Epoch, Lane>,
+    forced_profile: Option<Profile>,
+}
+
+impl Cuda {
+    fn open(card: &Card, info: DeviceInfo) -> Result<Self, Fault> {
+        let context = Context::new(card)?;
+        let epoch = Arc::new(Epoch {
+            host: AtomicU64::new(0),
+            card: Buffer::new(&context, 8)?,
+            copy_queued: AtomicBool::new(false),
+        });
+        let control = Stream::new(&context)?;
+        control.write(&epoch.card, &[0u64])?;
+        control.wait()?;
+        let lane = |_| {
+            Ok(Lane {
+                stream: Stream::new(&context)?,
+                epoch: epoch.clone(),
+                values: Buffer::new(&context, VALUE_BUFFER_BYTES)?,
+                results: Buffer::new(&context, 4 * results::WORDS)?,
+                results_on_host: Pinned::new(&context, results::WORDS)?,
+            })
+        };
+        let lanes =
+            Queues::spawn(&info.id, (0..STREAMS).map(lane).collect::<Result<Vec<Lane>, Fault>>()?)?;
+        let interrupter = Queues::spawn(&info.id, [(control, epoch.clone())])?;
+        Ok(Self {
+            info,
+            arch: card.arch,
+            context,
+            epoch: lanes.host(epoch),
+            lanes,
+            interrupter,
+            forced_profile: None,
+        })
+    }
+}
+
+impl Device for Cuda {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn parallelism(&self) -> usize {
+        1
+    }
+
+    fn prepare(&self, puzzle: &Puzzle) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
+        let (device, puzzle) = (self.clone(), puzzle.clone());
+        self.lanes.run(move |_| {
+            let profile = device
+                .forced_profile
+                .unwrap_or_else(|| CacheEntry::new(&device.info, &device, &puzzle).load());
+            let source = SearchKernel::new(&puzzle, profile.tuning);
+            let function =
+                Function::compile(&device.context, source.ptx(device.arch), SearchKernel::ENTRY)?;
+            let compiled = device.lanes.host(Arc::new(Compiled { source, function }));
+            Ok(Box::new(CudaKernel { compiled, launch_time: profile.launch_time() })
+                as Box<dyn Kernel>)
+        })
+    }
+
+    fn interrupt(&self, epoch: u64) {
+        self.epoch.host.fetch_max(epoch, Ordering::SeqCst);
+        // One queued copy serves any number of interrupts, so a hung card collects no backlog.
+        if !self.epoch.copy_queued.swap(true, Ordering::SeqCst) {
+            // If the copy fails, so will the launches, and they report it.
+            drop(self.interrupter.run(|(stream, epoch)| {
+                epoch.copy_queued.store(false, Ordering::SeqCst);
+                stream.write(&epoch.card, &[epoch.host.load(Ordering::SeqCst)])?;
+                stream.wait()
+            }));
+        }
+    }
+
+    fn as_gpu(&self) -> Option<&dyn Gpu> {
+        Some(self)
+    }
+}
+
+impl Gpu for Cuda {
+    fn default_kernel(&self, puzzle: &Puzzle) -> (Profile, String) {
+        let tuning = SearchKernel::default_tuning(puzzle, self.arch);
+        (Profile { tuning, launch_ms: LAUNCH_MS }, SearchKernel::new(puzzle, tuning).ptx(self.arch))
+    }
+
+    fn with_profile(&self, profile: Profile) -> Arc<dyn Device> {
+        Arc::new(Self { forced_profile: Some(profile), ..self.clone() })
+    }
+
+    fn batch_hasher(&self, chain: &Chain) -> Result<Box<dyn BatchHasher>, Fault> {
+        Ok(Box::new(batch::CudaBatch::new(&self.context, self.arch, chain)?))
+    }
+}
+
+struct Compiled {
+    source: SearchKernel,
+    function: Function,
+}
+
+struct CudaKernel {
+    compiled: Resident<Compiled, Lane>,
+    launch_time: Duration,
+}
+
+impl Kernel for CudaKernel {
+    fn launch_time(&self) -> Duration {
+        self.launch_time
+    }
+
+    fn search(&self, launch: Launch) -> BoxFuture<'static, Result<Searched, Fault>> {
+        self.compiled.run(move |compiled, lane| lane.search(compiled, &launch))
+    }
+}
+
+impl Lane {
+    fn search(
+        &mut self,
+        Compiled { source, function }: &Compiled,
+        launch: &Launch,
+    ) -> Result<Searched, Fault> {
+        if launch.epoch < self.epoch.host.load(Ordering::SeqCst) {
+            return Ok(Searched::default());
+        }
+        let values = source.launch_values(&launch.header, launch.first_index);
+        self.stream.write(&self.results, &[0u32; results::HEAD_WORDS])?;
+        let values_argument = if source.needs_value_buffer() {
+            self.stream.write(&self.values, &values)?;
+            argument(&self.values.address)
+        } else {
+            argument(&values[..])
+        };
+        // Past an overflow the launch is void anyway.
+        let enough: u32 = if launch.stop_at_first { 1 } else { MAX_CANDIDATES as u32 + 1 };
+        let mut arguments = [
+            argument(&self.epoch.card.address),
+            argument(&launch.epoch),
+            argument(&self.results.address),
+            argument(&launch.count),
+            argument(&launch.rank_limit),
+            argument(&enough),
+            values_argument,
+        ];
+        let tuning = source.tuning();
+        // SAFETY: these are the parameters of `frames/search.ptx`, with the values that `source`
+        // printed it for, and the kernel writes no more than `results::WORDS`.
+        unsafe {
+            self.stream.launch(
+                function,
+                launch.count.div_ceil(tuning.block_nonces()),
+                tuning.block_threads,
+                &mut arguments,
+            )
+        }?;
+        let words = self.stream.read_pinned(&self.results, &mut self.results_on_host)?;
+        Ok(results::decode(words, launch.count, tuning.block_nonces()))
+    }
+}

@@ -1,0 +1,228 @@
+//! AMD and Intel GPUs, and whatever else an OpenCL runtime lists.
+
+mod batch;
+mod runtime;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use hashloom_kernels::{Chain, Puzzle, SearchKernel, Tuning};
+use opencl3::context::Context;
+use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU, Device as Handle};
+use opencl3::memory::Buffer;
+use opencl3::platform::{Platform, get_platforms};
+use opencl3::program::Program;
+
+use self::runtime::{Argument, Queue};
+use super::profile::{CacheEntry, Profile};
+use super::queues::{Queues, Resident};
+use super::select::Found;
+use super::selector::{pci_address, uuid_text};
+use super::{
+    BatchHasher, Device, DeviceInfo, DeviceKind, Fault, Gpu, Kernel, Launch, Searched, results,
+};
+
+const QUEUES: usize = 2;
+/// OpenCL cannot write to a running kernel, so only short launches keep job switches quick.
+const LAUNCH_MS: u8 = 5;
+/// The 64 KiB of constant memory that every runtime offers.
+const VALUE_BUFFER_WORDS: usize = 16 << 10;
+
+pub(super) fn find() -> Result<Vec<Found>, String> {
+    let platforms = get_platforms()
+        .ok()
+        .filter(|platforms| !platforms.is_empty())
+        .ok_or("no OpenCL runtime")?;
+    let devices = platforms.iter().flat_map(|platform| {
+        let ids = platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default();
+        ids.into_iter().map(move |id| describe(platform, Handle::new(id)))
+    });
+    Ok(devices.collect())
+}
+
+fn describe(platform: &Platform, handle: Handle) -> Found {
+    let info = DeviceInfo {
+        id: String::new(),
+        kind: DeviceKind::OpenCl,
+        name: handle.name().unwrap_or_default().trim().into(),
+        pci: pci_of(handle),
+        uuid: handle.uuid_khr().ok().filter(|uuid| *uuid != [0; 16]).map(uuid_text),
+        driver: format!(
+            "{} {}",
+            platform.name().unwrap_or_default(),
+            handle.driver_version().unwrap_or_default()
+        ),
+    };
+    let is_gpu = handle.dev_type().is_ok_and(|kind| kind & CL_DEVICE_TYPE_GPU != 0);
+    Found { info, is_gpu, open: Box::new(move |info| Ok(Arc::new(OpenCl::open(handle, info)?))) }
+}
+
+/// By the standard extension, or the older one of the card's maker.
+fn pci_of(handle: Handle) -> Option<String> {
+    let extensions = handle.extensions().ok()?;
+    if extensions.contains("cl_khr_pci_bus_info") {
+        let at = handle.pcibusinfokhr_intel().ok()?;
+        Some(pci_address(at.pci_domain, at.pci_bus, at.pci_device, at.pci_function))
+    } else if extensions.contains("cl_amd_device_attribute_query") {
+        let at = handle.topology_amd().ok()?;
+        Some(pci_address(0, at.bus as u8 as u32, at.device as u8 as u32, at.function as u8 as u32))
+    } else {
+        Some(pci_address(0, handle.pci_bus_id_nv().ok()?, handle.pci_slot_id_nv().ok()?, 0))
+    }
+}
+
+/// A command queue and what one launch on it needs.
+struct Lane {
+    queue: Queue,
+    epoch: Arc<AtomicU64>,
+    values: Buffer<u32>,
+    results: Buffer<u32>,
+}
+
+#[derive(Clone)]
+struct OpenCl {
+    info: DeviceInfo,
+    context: Resident<Context, Lane>,
+    lanes: Queues<Lane>,
+    epoch: Arc<AtomicU64>,
+    forced_profile: Option<Profile>,
+}
+
+impl OpenCl {
+    fn open(handle: Handle, info: DeviceInfo) -> Result<Self, Fault> {
+        let (context, epoch) = (Context::from_device(&handle)?, Arc::<AtomicU64>::default());
+        let lane = |_| {
+            Ok(Lane {
+                queue: Queue::new(&context)?,
+                epoch: epoch.clone(),
+                values: runtime::buffer(&context, VALUE_BUFFER_WORDS)?,
+                results: runtime::buffer(&context, results::WORDS)?,
+            })
+        };
+        let lanes =
+            Queues::spawn(&info.id, (0..QUEUES).map(lane).collect::<Result<Vec<Lane>, Fault>>()?)?;
+        Ok(Self {
+            info,
+            context: lanes.host(Arc::new(context)),
+            lanes,
+            epoch,
+            forced_profile: None,
+        })
+    }
+}
+
+impl Device for OpenCl {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn parallelism(&self) -> usize {
+        1
+    }
+
+    fn prepare(&self, puzzle: &Puzzle) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
+        let (device, puzzle) = (self.clone(), puzzle.clone());
+        self.lanes.run(move |lane| {
+            let profile = device
+                .forced_profile
+                .unwrap_or_else(|| CacheEntry::new(&device.info, &device, &puzzle).load());
+            let source = SearchKernel::new(
+                &puzzle,
+                Tuning { block_threads: profile.tuning.block_threads, ..Tuning::PLAIN },
+            );
+            let compiled =
+                Compiled { program: runtime::compile(&device.context, &source.opencl())?, source };
+            // Some runtimes finish compiling at the first launch, which the watchdog would take for a hang.
+            let header = vec![0; puzzle.layout().header_bytes].into();
+            lane.search(
+                &compiled,
+                &Launch {
+                    header,
+                    first_index: 0,
+                    count: 1,
+                    rank_limit: 0,
+                    stop_at_first: false,
+                    epoch: u64::MAX,
+                },
+            )?;
+            let compiled = device.lanes.host(Arc::new(compiled));
+            Ok(Box::new(OpenClKernel { compiled, launch_time: profile.launch_time() })
+                as Box<dyn Kernel>)
+        })
+    }
+
+    fn interrupt(&self, epoch: u64) {
+        self.epoch.fetch_max(epoch, Ordering::Relaxed);
+    }
+
+    fn as_gpu(&self) -> Option<&dyn Gpu> {
+        Some(self)
+    }
+}
+
+impl Gpu for OpenCl {
+    fn default_kernel(&self, puzzle: &Puzzle) -> (Profile, String) {
+        (
+            Profile { tuning: Tuning::PLAIN, launch_ms: LAUNCH_MS },
+            SearchKernel::new(puzzle, Tuning::PLAIN).opencl(),
+        )
+    }
+
+    fn with_profile(&self, profile: Profile) -> Arc<dyn Device> {
+        Arc::new(Self { forced_profile: Some(profile), ..self.clone() })
+    }
+
+    fn batch_hasher(&self, chain: &Chain) -> Result<Box<dyn BatchHasher>, Fault> {
+        Ok(Box::new(batch::OpenClBatch::new(&self.context, chain)?))
+    }
+}
+
+struct Compiled {
+    source: SearchKernel,
+    program: Program,
+}
+
+struct OpenClKernel {
+    compiled: Resident<Compiled, Lane>,
+    launch_time: Duration,
+}
+
+impl Kernel for OpenClKernel {
+    fn launch_time(&self) -> Duration {
+        self.launch_time
+    }
+
+    fn search(&self, launch: Launch) -> BoxFuture<'static, Result<Searched, Fault>> {
+        self.compiled.run(move |compiled, lane| lane.search(compiled, &launch))
+    }
+}
+
+impl Lane {
+    fn search(
+        &mut self,
+        Compiled { source, program }: &Compiled,
+        launch: &Launch,
+    ) -> Result<Searched, Fault> {
+        if launch.epoch < self.epoch.load(Ordering::Relaxed) {
+            return Ok(Searched::default());
+        }
+        let mut words = [0; results::WORDS];
+        self.queue.write(&mut self.results, &words[..results::HEAD_WORDS])?;
+        self.queue
+            .write(&mut self.values, &source.launch_values(&launch.header, launch.first_index))?;
+        let arguments = [
+            Argument::Words(&self.results),
+            Argument::Number(launch.count),
+            Argument::Number(launch.rank_limit),
+            Argument::Words(&self.values),
+        ];
+        let group = source.tuning().block_threads;
+        // SAFETY: these are the parameters of `frames/search.cl`. All its values were written, and
+        // it writes no more than `results::WORDS`.
+        unsafe { self.queue.run(program, SearchKernel::ENTRY, launch.count, group, &arguments) }?;
+        self.queue.read(&self.results, &mut words)?;
+        Ok(results::decode(&words, launch.count, group))
+    }
+}

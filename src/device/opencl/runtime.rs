@@ -1,0 +1,107 @@
+//! The few OpenCL calls that hashloom makes. The loader is opened at run time.
+
+use std::ptr::{null, null_mut};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use opencl3::command_queue::CommandQueue;
+use opencl3::context::Context;
+use opencl3::error_codes::ClError;
+use opencl3::event::CL_COMPLETE;
+use opencl3::kernel::Kernel;
+use opencl3::memory::{Buffer, CL_MEM_READ_WRITE, ClMem};
+use opencl3::program::Program;
+use opencl3::types::CL_BLOCKING;
+
+use crate::device::Fault;
+
+impl From<ClError> for Fault {
+    fn from(error: ClError) -> Self {
+        Self::Passing(format!("OpenCL error {}: {error}", error.0))
+    }
+}
+
+pub(super) fn compile(context: &Context, source: &str) -> Result<Program, Fault> {
+    Program::create_and_build_from_source(context, source, "")
+        .map_err(|log| Fault::Fatal(format!("OpenCL cannot compile the kernel: {log:.2000}")))
+}
+
+/// Integers in the device's memory.
+pub(super) fn buffer<T>(context: &Context, length: usize) -> Result<Buffer<T>, Fault> {
+    // SAFETY: no host pointer is given.
+    Ok(unsafe { Buffer::create(context, CL_MEM_READ_WRITE, length, null_mut()) }?)
+}
+
+pub(super) enum Argument<'a> {
+    Bytes(&'a Buffer<u8>),
+    Words(&'a Buffer<u32>),
+    Number(u32),
+}
+
+/// An in-order queue on which every call waits for its work.
+pub(super) struct Queue(CommandQueue);
+
+impl Queue {
+    pub(super) fn new(context: &Context) -> Result<Self, Fault> {
+        // Its successor needs OpenCL 2.0, and this works everywhere.
+        #[allow(deprecated)]
+        Ok(Self(CommandQueue::create_default(context, 0)?))
+    }
+
+    pub(super) fn write<T: Into<u32>>(&self, to: &mut Buffer<T>, data: &[T]) -> Result<(), Fault> {
+        if !data.is_empty() {
+            // SAFETY: the call blocks, so `data` outlives the copy, and the runtime checks the size.
+            unsafe { self.0.enqueue_write_buffer(to, CL_BLOCKING, 0, data, &[]) }?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn read<T: Into<u32>>(&self, from: &Buffer<T>, to: &mut [T]) -> Result<(), Fault> {
+        // SAFETY: as in `write`; and any bits are a valid integer.
+        unsafe { self.0.enqueue_read_buffer(from, CL_BLOCKING, 0, to, &[]) }?;
+        Ok(())
+    }
+
+    /// Runs at least `items` work items, in groups of up to `group`.
+    ///
+    /// # Safety
+    /// The arguments must match the kernel's parameters, and the buffers must be as large as the
+    /// kernel will use.
+    pub(super) unsafe fn run(
+        &self,
+        program: &Program,
+        entry: &str,
+        items: u32,
+        group: u32,
+        arguments: &[Argument],
+    ) -> Result<(), Fault> {
+        // A kernel object holds its arguments, so threads cannot share one.
+        let kernel = Kernel::create(program, entry)?;
+        let group = kernel.get_work_group_size(self.0.device()?.cast())?.min(group as usize);
+        let items = (items as usize).next_multiple_of(group);
+        // SAFETY: the caller vouches for the arguments, and the sizes are those of one dimension.
+        let event = unsafe {
+            for (index, argument) in (0..).zip(arguments) {
+                match argument {
+                    Argument::Bytes(buffer) => kernel.set_arg(index, &buffer.get()),
+                    Argument::Words(buffer) => kernel.set_arg(index, &buffer.get()),
+                    Argument::Number(number) => kernel.set_arg(index, number),
+                }?;
+            }
+            self.0.enqueue_nd_range_kernel(kernel.get(), 1, null(), &items, &group, &[])?
+        };
+        self.0.flush()?;
+        // Some runtimes spin in `clFinish`, so look now and then. The other queue covers the delay.
+        let began = Instant::now();
+        loop {
+            match event.command_execution_status()?.0 {
+                CL_COMPLETE => return Ok(()),
+                error @ ..0 => return Err(ClError(error).into()),
+                _ => sleep(
+                    (began.elapsed() / 2)
+                        .clamp(Duration::from_micros(100), Duration::from_millis(2)),
+                ),
+            }
+        }
+    }
+}
