@@ -284,7 +284,8 @@ fn by_default_it_listens_on_port_7076_of_every_loopback_and_a_second_server_is_r
 #[test]
 fn asking_for_a_gpu_without_a_driver_is_status_4_and_one_line() {
     let no_vendors = tempfile::tempdir().unwrap();
-    let mut command = hashloom(&["nano", "-d", "gpu", "--listen", "127.0.0.1:0"]);
+    let mut command =
+        hashloom(&["nano", "-d", "gpu", "--listen", "127.0.0.1:0", "--log-level", "warn"]);
     command.env("CUDA_VISIBLE_DEVICES", "").env("OCL_ICD_VENDORS", no_vendors.path());
     let mut process = Process::spawn(&mut command);
     assert_eq!(process.wait().code(), Some(4));

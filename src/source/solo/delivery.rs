@@ -61,6 +61,12 @@ impl Found {
         match &outcome {
             Outcome::Accepted => info!("{url} accepted block {height}"),
             Outcome::Stale => info!("{url} already had a block {height}"),
+            Outcome::Rejected(reason) if reason == "high-hash" => {
+                let algorithm = &node.settings.algorithm.name;
+                error!(
+                    "{url} rejected block {height}: {reason}; is {algorithm} the chain's algorithm? -a sets it"
+                );
+            }
             Outcome::Rejected(reason) => error!("{url} rejected block {height}: {reason}"),
             Outcome::Unanswered | Outcome::Dropped => {
                 error!("block {height} could not be delivered to {url}; its hex is in the log");
