@@ -163,7 +163,7 @@ fn run_daemon(role: Role, flags: Flags) -> Result<ExitCode, Failure> {
     let config = role.load(&flags)?;
     let log = Log::start(&config.log)?;
     match daemon::run(role, config, flags, &log) {
-        Ok(Some(summary)) if matches!(role, Role::Demo { .. }) => print(summary + "\n"),
+        Ok(Some(status)) if matches!(role, Role::Demo { .. }) => print(status.result()),
         Ok(_) => Ok(ExitCode::SUCCESS),
         Err(failure) => {
             tracing::error!("{failure}");

@@ -22,8 +22,12 @@ pub(crate) use self::thermal::TemperatureLimits;
 use crate::config::{Config, Flags};
 use crate::device::sensors::Sensors;
 use crate::failure::Failure;
+use crate::monitor::Status;
 use crate::monitor::api::Listener;
 use crate::monitor::log::Log;
+
+/// The demo is over before the usual status line would come.
+const DEMO_STATUS_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Where the daemon's work comes from, and when it is done.
 #[derive(Clone, Copy)]
@@ -36,7 +40,10 @@ pub(crate) enum Role {
 impl Role {
     /// Loads the config, and checks that it has what this role needs.
     pub(crate) fn load(self, flags: &Flags) -> Result<Config, Failure> {
-        let config = Config::load(flags)?;
+        let mut config = Config::load(flags)?;
+        if let Self::Demo { .. } = self {
+            config.log.status_interval = config.log.status_interval.min(DEMO_STATUS_INTERVAL);
+        }
         if matches!(self, Self::Mine { .. }) && config.failover.pools.is_empty() {
             let problem = "no pool is set: give -o URL and -u USER, or a config file with a \
                            [[pool]] table. `hashloom demo` needs neither";
@@ -46,13 +53,13 @@ impl Role {
     }
 }
 
-/// Blocks until the daemon ends. Returns its closing summary, unless it was stopped as it started.
+/// Blocks until the daemon ends. Returns its last status, unless it was stopped as it started.
 pub(crate) fn run(
     role: Role,
     config: Config,
     flags: Flags,
     log: &Log,
-) -> Result<Option<String>, Failure> {
+) -> Result<Option<Status>, Failure> {
     block_on(async {
         let (mut stop, hangups) = (pin!(stop_signal()?), Hangups::listen()?);
         let service = tokio::select! {
@@ -76,8 +83,8 @@ pub(crate) fn run(
             never = systemd::keep_alive(&service.monitor) => match never {},
         };
         systemd::stopping();
-        let summary = service.stop().await;
-        outcome.map(|()| Some(summary))
+        let status = service.stop().await;
+        outcome.map(|()| Some(status))
     })
 }
 

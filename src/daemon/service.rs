@@ -17,7 +17,7 @@ use crate::device::Device;
 use crate::device::sensors::Sensors;
 use crate::engine::{DeviceState, Engine};
 use crate::failure::Failure;
-use crate::monitor::{Monitor, Watched};
+use crate::monitor::{Monitor, Status, Watched};
 use crate::pool::{self, DemoPool};
 use crate::source::failover::Failover;
 use crate::source::nano::NanoServer;
@@ -119,8 +119,8 @@ impl Service {
         }
     }
 
-    /// Sends the hits in hand within a second and a half, then logs and returns a summary.
-    pub(super) async fn stop(mut self) -> String {
+    /// Sends the hits in hand within a second and a half, then logs a summary.
+    pub(super) async fn stop(mut self) -> Status {
         self.tasks.abort_all();
         self.engine.stop().await;
         self.monitor.sample();
@@ -128,7 +128,9 @@ impl Service {
             Source::Pools(pools) => pools.finish().await,
             Source::Nano(server) => server.finish().await,
         }
-        self.monitor.status().log_summary()
+        let status = self.monitor.status();
+        status.log_summary();
+        status
     }
 }
 

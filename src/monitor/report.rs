@@ -79,7 +79,7 @@ impl Status {
         self.log(&self.line(), self.hashes_per_second);
     }
 
-    pub(crate) fn log_summary(&self) -> String {
+    pub(crate) fn log_summary(&self) {
         let mut summary = format!(
             "summary: {} over {:.1} s of mining | {}",
             rate(self.mean_hashes_per_second),
@@ -94,7 +94,11 @@ impl Status {
             summary += &format!(" | job switch {median:.2} ms median, {p99:.2} ms p99");
         }
         self.log(&summary, self.mean_hashes_per_second);
-        summary
+    }
+
+    /// What `demo` prints.
+    pub(crate) fn result(&self) -> String {
+        format!("shares at {}: {}\n", rate(self.mean_hashes_per_second), self.outcomes())
     }
 
     /// A JSON log gets the figures as numbers too.
