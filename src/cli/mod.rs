@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use clap::{CommandFactory, Parser};
 
-use crate::config::{ApiFlag, Config, Flags, GlobalFlags, PoolFlags, listen_address};
+use crate::config::{Config, DaemonFlags, Flags, GlobalFlags, PoolFlags, listen_address};
 use crate::daemon::{self, Role};
 use crate::failure::Failure;
 use crate::monitor::log::{self, Log};
@@ -44,7 +44,7 @@ enum Command {
         #[arg(long, value_name = "N", default_value = "20")]
         shares: NonZeroU64,
         #[command(flatten)]
-        api: ApiFlag,
+        daemon: DaemonFlags,
     },
     /// Serve random headers to miners and check their shares
     Pool(PoolArgs),
@@ -54,7 +54,7 @@ enum Command {
         #[arg(long, value_name = "ADDR", value_parser = listen_address)]
         listen: Option<Vec<SocketAddr>>,
         #[command(flatten)]
-        api: ApiFlag,
+        daemon: DaemonFlags,
     },
     #[command(flatten)]
     Tool(Tool),
@@ -75,7 +75,7 @@ struct RunArgs {
     #[command(flatten)]
     pools: PoolFlags,
     #[command(flatten)]
-    api: ApiFlag,
+    daemon: DaemonFlags,
     /// Exit after this many accepted shares
     #[arg(long, value_name = "N")]
     shares_limit: Option<NonZeroU64>,
@@ -114,17 +114,19 @@ fn execute(line: CommandLine) -> Result<ExitCode, Failure> {
     };
     let flags = Flags { global: line.global, ..Flags::default() };
     match command {
-        Command::Run(RunArgs { pools, api, shares_limit, time_limit }) => {
+        Command::Run(RunArgs { pools, daemon, shares_limit, time_limit }) => {
             let role = Role::Mine { shares_limit, time_limit };
-            run_daemon(role, Flags { pools: Some(pools), api, ..flags })
+            run_daemon(role, Flags { pools: Some(pools), daemon, ..flags })
         }
-        Command::Demo { shares, api } => run_daemon(Role::Demo { shares }, Flags { api, ..flags }),
-        Command::Nano { listen, api } => {
+        Command::Demo { shares, daemon } => {
+            run_daemon(Role::Demo { shares }, Flags { daemon, ..flags })
+        }
+        Command::Nano { listen, daemon } => {
             let asked = flags.global.algorithm.as_deref();
             if asked.is_some_and(|name| !name.trim().eq_ignore_ascii_case("nano")) {
                 return Err(Failure::Usage("-a: the Nano server has only one algorithm".into()));
             }
-            run_daemon(Role::Nano, Flags { nano_listen: listen, api, ..flags })
+            run_daemon(Role::Nano, Flags { nano_listen: listen, daemon, ..flags })
         }
         Command::Pool(arguments) => {
             let config = Config::load(&flags)?;
@@ -143,8 +145,8 @@ fn execute(line: CommandLine) -> Result<ExitCode, Failure> {
             })?;
             Ok(ExitCode::SUCCESS)
         }
-        Command::Check(RunArgs { pools, api, .. }) => {
-            print(Config::load(&Flags { pools: Some(pools), api, ..flags })?.shown)
+        Command::Check(RunArgs { pools, daemon, .. }) => {
+            print(Config::load(&Flags { pools: Some(pools), daemon, ..flags })?.shown)
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -14,7 +14,7 @@ pub(crate) struct Flags {
     pub global: GlobalFlags,
     /// None for a command that uses no pool, and so has no need of the pools' secrets.
     pub pools: Option<PoolFlags>,
-    pub api: ApiFlag,
+    pub daemon: DaemonFlags,
     pub nano_listen: Option<Vec<SocketAddr>>,
 }
 
@@ -73,8 +73,11 @@ pub(crate) struct PoolFlags {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, clap::Args)]
-pub(crate) struct ApiFlag {
+pub(crate) struct DaemonFlags {
     /// Serve the dashboard, /api/status, /metrics and /healthz there, such as 127.0.0.1:4067
-    #[arg(id = "api", long, value_name = "ADDR", value_parser = listen_address)]
-    pub listen: Option<SocketAddr>,
+    #[arg(long, value_name = "ADDR", value_parser = listen_address)]
+    pub api: Option<SocketAddr>,
+    /// Exit with status 4 as soon as one device needs a restart, rather than when none is left
+    #[arg(long)]
+    pub exit_on_fatal_fault: bool,
 }

@@ -14,7 +14,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use self::document::Problem;
-pub(crate) use self::flags::{ApiFlag, Flags, GlobalFlags, PoolFlags};
+pub(crate) use self::flags::{DaemonFlags, Flags, GlobalFlags, PoolFlags};
 use self::section::Section;
 pub(crate) use self::value::listen_address;
 use crate::daemon::TemperatureLimits;
@@ -92,9 +92,9 @@ impl Config {
             algorithm_is_chosen: global.algorithm.is_some() || in_file.is_some(),
             devices,
             nano: top.read_table("nano", |table| nano(table, flags))?,
-            watchdog: top.read_table("watchdog", watchdog)?,
+            watchdog: top.read_table("watchdog", |table| watchdog(table, flags.daemon))?,
             temperature: top.read_table("temperature", temperature)?,
-            api: top.read_table("api", |table| api(table, flags.api))?,
+            api: top.read_table("api", |table| api(table, flags.daemon))?,
             log: top.read_table("log", |table| {
                 let flag = pool_flags.log_wire.then_some(true);
                 table.set_unless(flag, "wire", &mut failover.log_wire)?;
@@ -117,13 +117,14 @@ fn nano(table: &mut Section, flags: &Flags) -> Result<NanoSettings, Problem> {
     Ok(nano)
 }
 
-fn watchdog(table: &mut Section) -> Result<WatchdogSettings, Problem> {
+fn watchdog(table: &mut Section, flags: DaemonFlags) -> Result<WatchdogSettings, Problem> {
     let mut watchdog = WatchdogSettings::default();
     table.set("hang_timeout", &mut watchdog.hang_timeout)?;
     table.set("slow_fraction", &mut watchdog.slow_fraction)?;
     table.set("check_interval", &mut watchdog.check_interval)?;
     table.set("retry_after", &mut watchdog.retry_after)?;
-    table.set("exit_on_fatal_fault", &mut watchdog.exit_on_fatal_fault)?;
+    let flag = flags.exit_on_fatal_fault.then_some(true);
+    table.set_unless(flag, "exit_on_fatal_fault", &mut watchdog.exit_on_fatal_fault)?;
     if watchdog.slow_fraction >= 1.0 {
         let problem = "expected a fraction below 1, such as 0.25, or 0 to turn the test off";
         return Err(table.refuse("slow_fraction", problem));
@@ -151,9 +152,9 @@ fn temperature(table: &mut Section) -> Result<Option<TemperatureLimits>, Problem
     Ok(Some(TemperatureLimits { pause_at, resume_at }))
 }
 
-fn api(table: &mut Section, flag: ApiFlag) -> Result<Option<SocketAddr>, Problem> {
+fn api(table: &mut Section, flags: DaemonFlags) -> Result<Option<SocketAddr>, Problem> {
     let mut listen = table.is_in_file().then_some((Ipv4Addr::LOCALHOST, DEFAULT_API_PORT).into());
-    table.set_unless(flag.listen.map(Some), "listen", &mut listen)?;
+    table.set_unless(flags.api.map(Some), "listen", &mut listen)?;
     Ok(listen)
 }
 
