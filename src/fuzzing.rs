@@ -1,4 +1,4 @@
-//! The bodies of the fuzz targets in `fuzz/`. Each panics if its parser breaks a promise.
+//! The bodies of the fuzz targets in `.ci/fuzz`. Each panics if its parser breaks a promise.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;

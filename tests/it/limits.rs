@@ -87,12 +87,11 @@ fn assert_hashes_zeros(device: &str, bytes: usize, memory_mib: usize) {
     let folder = Folder::new();
     let path = folder.path("zeros");
     std::fs::File::create(&path).unwrap().set_len(bytes as u64).unwrap();
-    let mut expected = Sha256::new();
-    std::io::copy(&mut std::fs::File::open(&path).unwrap(), &mut expected).unwrap();
+    let expected = hex::encode(Sha256::digest(vec![0; bytes]));
     let command = hashloom(&["hash", "-d", device, "-t", "1", "--chain", "sha256", &path]);
     let mut hash = capped_at(memory_mib, &command);
     assert!(hash.wait().success());
-    assert_eq!(hash.stdout(), format!("{:x}  {path}\n", expected.finalize()));
+    assert_eq!(hash.stdout(), format!("{expected}  {path}\n"));
 }
 
 #[test]
