@@ -3,7 +3,7 @@
 //! | Fence | What is done with it |
 //! | --- | --- |
 //! | `sh` | Each line with a `hashloom` command is run. A server's flags are only checked. |
-//! | `sh no-run` | Only parsed: it is slow, or needs a GPU, root or a file of the reader's. |
+//! | `sh no-run` | Only checked: it is slow, or needs a GPU, root or a file of the reader's. |
 //! | `toml` | Loaded by `hashloom check`. It is the file that later commands on the page name. |
 #![cfg(unix)]
 
@@ -17,26 +17,34 @@ use tempfile::TempDir;
 
 use crate::support::{Process, repository};
 
-/// Stands for the program in a page's commands. Whatever would serve or connect is given to `check`
-/// or, where that lacks the flags, only to the parser, which reads all that precedes `--help`.
+/// Stands for the program in a page's commands, and never lets it serve or connect. The daemon's
+/// flags go to `check`. So do the global flags of a command that is only parsed, which `--help` at
+/// its end brings about.
 const SHELL_FUNCTION: &str = r#"
 hashloom() {
-    action=run
-    for word do
-        case $word in
-            nano | pool) [ "$previous" = -a ] || action=parse; break ;;
-            -h | --help | -V | --version | help | demo | check | search | hash | bench | emit \
-                | devices | selftest | tune | completions | man) action=$MODE-as-typed; break ;;
-        esac
-        previous=$word
+    local whole=("$@") globals=() file=
+    while [[ $1 =~ ^(-[acdt]|--(algorithm|config|devices|threads|log-level|log-format))$ ]]; do
+        shift 2
     done
-    case $MODE,$action,$# in
-        run,run,0 | run,run-as-typed,*) "$PROGRAM" "$@" ;;
-        run,run,*)
-            for word do shift; [ "$word" = run ] || set -- "$@" "$word"; done
-            "$PROGRAM" check "$@" ;;
-        *) "$PROGRAM" "$@" --help ;;
-    esac
+    for ((i = 0; i < ${#whole[@]}; i++)); do
+        case ${whole[i]} in
+            -c | --config) file=${whole[i + 1]}; globals+=(-c "$file") ;;
+            -a | --algorithm) globals+=(-a "${whole[i + 1]}") ;;
+        esac
+    done
+    local leading=("${whole[@]:0:${#whole[@]}-$#}")
+    if [[ $MODE = parse && $file && ! -e $file ]]; then
+        "$PROGRAM" "${whole[@]}" --help
+    elif [[ ${#whole[@]} = 0 || $1 =~ ^(-h|--help|-V|--version)$ ]]; then
+        "$PROGRAM" "${whole[@]}"
+    elif [[ $# = 0 || $1 = run || $1 = -* ]]; then
+        [[ $1 = run ]] && shift
+        "$PROGRAM" check "${leading[@]}" "$@"
+    elif [[ $MODE = parse || $1 = nano || $1 = pool ]]; then
+        "$PROGRAM" "${whole[@]}" --help && "$PROGRAM" check "${globals[@]}"
+    else
+        "$PROGRAM" "${whole[@]}"
+    fi
 }
 "#;
 
@@ -160,6 +168,9 @@ fn a_wrong_command_would_be_noticed() {
         ("run", "hashloom -o 127.0.0.1:1 -u rig --no-such-flag"),
         ("run", "hashloom run -a no-such-algorithm -o 127.0.0.1:1 -u rig"),
         ("run", "hashloom nano --no-such-flag"),
+        ("run", "hashloom nano -c snippet.toml"),
+        ("run", "hashloom -a no-such-algorithm pool"),
+        ("parse", "hashloom -o http://127.0.0.1:1 --coinbase-addr mistyped"),
         ("run", "hashloom hash --chain no-such-stage | cat"),
         ("run", "hashloom check -c snippet.toml"),
         ("parse", "hashloom bench --seconds soon"),
