@@ -29,8 +29,13 @@ function scaled(number, unit = 'H/s', most = 4) {
   return `${digits(number / 1000 ** step, most)} ${['', 'k', 'M', 'G', 'T', 'P'][step]}${unit}`;
 }
 
+function difficulty(number) {
+  if (number == null) return MISSING;
+  return number < 1e-3 || number >= 1e6 ? number.toExponential(1) : digits(number, 3);
+}
+
 function duration(seconds) {
-  const whole = Math.round(seconds);
+  const whole = seconds < 300 ? Math.round(seconds) : 60 * Math.round(seconds / 60);
   const parts = [[whole / 86400, 'd'], [(whole / 3600) % 24, 'h'], [(whole / 60) % 60, 'min'], [whole % 60, 's']];
   const first = parts.findIndex(([amount]) => amount >= 1);
   if (first < 0) return '0 s';
@@ -83,12 +88,12 @@ function showTiles(status) {
   const { shares, nano, job_switch: delay } = status;
   const tile = (name, figure, note) =>
     element('div', 'panel', element('h2', 'muted', name), element('p', 'figure', figure), element('p', 'muted', note));
-  const tiles = [tile('Measured rate', scaled(status.hashes_per_second), `mean ${scaled(status.mean_hashes_per_second)}`)];
+  const tiles = [tile('Measured rate', scaled(status.hashes_per_second), `${scaled(status.mean_hashes_per_second)} mean`)];
   if (nano) {
     tiles.push(tile('Proofs generated', count(nano.requests.generated), `${count(nano.waiting)} waiting`));
   } else if (shares.accepted > 0) {
     const ratio = (100 * status.implied_hashes_per_second) / status.mean_hashes_per_second;
-    const note = `${Math.round(ratio)} % of mean, luck ±${digits(100 / Math.sqrt(shares.accepted), 2)} %`;
+    const note = `${Math.round(ratio)} ± ${digits(100 / Math.sqrt(shares.accepted), 1)} % of mean`;
     tiles.push(tile('Implied by shares', scaled(status.implied_hashes_per_second), note));
   } else {
     tiles.push(tile('Implied by shares', MISSING, 'none accepted yet'));
@@ -193,7 +198,7 @@ function poolRow(pool) {
       pool.last_error && element('p', `note ${pool.state === 'down' ? 'bad' : 'calm'}`, `Last error: ${pool.last_error}`)),
     facts({
       Latency: milliseconds(pool.latency_seconds),
-      Difficulty: pool.difficulty == null ? MISSING : digits(pool.difficulty, 3),
+      Difficulty: difficulty(pool.difficulty),
       Accepted: count(pool.shares.accepted),
       Rejected: count(pool.shares.rejected),
     }));
@@ -202,7 +207,7 @@ function poolRow(pool) {
 function eventRow({ time, level, message }) {
   const when = new Date(time * 1000);
   const isToday = when.toDateString() === new Date().toDateString();
-  const text = when.toLocaleString([], { dateStyle: isToday ? undefined : 'short', timeStyle: 'medium' });
+  const text = when.toLocaleString([], { dateStyle: isToday ? undefined : 'short', timeStyle: 'medium', hourCycle: 'h23' });
   return element('li', level === 'info' ? '' : tone(level), element('time', 'muted', text), element('span', '', message));
 }
 
@@ -212,8 +217,8 @@ function show(status) {
   byId('about').textContent = [algorithm, `up ${duration(status.uptime_seconds)}`, status.version].filter(Boolean).join(' · ');
   showHealth(status.healthy ? 'healthy' : 'unhealthy', status.problem ?? '');
   showTiles(status);
-  showChart(status);
   showOutcomes(status);
+  showChart(status);
   fill('devices', status.devices.map(deviceCard));
   byId('pools-panel').hidden = status.pools.length === 0;
   fill('pools', status.pools.map(poolRow));
