@@ -158,7 +158,9 @@ fn execute(line: CommandLine) -> Result<ExitCode, Failure> {
 }
 
 fn print(result: impl AsRef<[u8]>) -> Result<ExitCode, Failure> {
-    io::stdout().write_all(result.as_ref()).map(|()| ExitCode::SUCCESS).map_err(Failure::Output)
+    let mut out = io::stdout().lock();
+    out.write_all(result.as_ref()).and_then(|()| out.flush()).map_err(Failure::Output)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn run_daemon(role: Role, flags: Flags) -> Result<ExitCode, Failure> {

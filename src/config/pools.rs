@@ -40,6 +40,7 @@ pub(super) fn read(
         // Nodes and pools can share a list, but each has keys that mean nothing to the other.
         let is_node = pool.url.scheme.is_node();
         read_connection(&mut table, &mut pool)?;
+        table.set("coinbase_hash", &mut pool.coinbase_hash)?;
         table.show_only_if(!is_node, |table| read_stratum(table, &mut pool, pool_flags))?;
         table.show_only_if(is_node, |table| read_node(table, &mut pool, pool_flags))?;
         top.close(&table)?;
@@ -176,7 +177,6 @@ fn read_stratum(
     table.set("suggest_difficulty", &mut pool.suggest_difficulty)?;
     table.set("difficulty_multiplier", &mut pool.difficulty_multiplier)?;
     table.set("difficulty_policy", &mut pool.difficulty_policy)?;
-    table.set("coinbase_hash", &mut pool.coinbase_hash)?;
     table.set("redirect_hosts", &mut pool.redirect_hosts)
 }
 

@@ -1,1 +1,215 @@
-//! Tests.
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use clap::Parser;
+use secrecy::ExposeSecret;
+
+use super::*;
+use crate::source::settings::{Dialect, PoolSettings};
+
+const POOL: &str = "[[pool]]\nurl = \"stratum+tcp://pool.example:3333\"\nuser = \"wallet.rig1\"\n";
+
+#[derive(Parser)]
+struct Line {
+    #[command(flatten)]
+    global: GlobalFlags,
+    #[command(flatten)]
+    pools: PoolFlags,
+    #[command(flatten)]
+    daemon: DaemonFlags,
+}
+
+fn flags(words: &str) -> Flags {
+    let Line { global, pools, daemon } =
+        Line::parse_from(["hashloom"].into_iter().chain(words.split_whitespace()));
+    Flags { global, pools: Some(pools), daemon, nano_listen: None }
+}
+
+/// Goes through a real file, which has a password file beside it.
+fn load(bytes: impl AsRef<[u8]>, words: &str) -> Result<Config, String> {
+    let folder = tempfile::tempdir().unwrap();
+    let mut flags = flags(words);
+    fs::write(flags.global.config.insert(folder.path().join("rig.toml")), bytes).unwrap();
+    fs::write(folder.path().join("secret"), "\u{feff}from a file \r\n").unwrap();
+    Config::load(&flags).map_err(|failure| failure.to_string())
+}
+
+fn pools(text: &str, words: &str) -> Vec<PoolSettings> {
+    load(text, words).unwrap().failover.pools
+}
+
+fn password(pool: &PoolSettings) -> &str {
+    pool.password.0.expose_secret()
+}
+
+#[track_caller]
+fn assert_refused(bytes: impl AsRef<[u8]>, words: &str, place: &str, hint: &str) {
+    let message = load(bytes, words).err().expect("a refusal");
+    assert!(message.contains(place) && message.contains(hint), "{message}");
+    assert!(!message.contains("hunter2") && !message.contains("86753"), "{message}");
+}
+
+#[test]
+fn every_example_loads_and_what_check_prints_loads_to_the_same() {
+    let examples = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("config")).unwrap();
+    let examples: Vec<_> = examples.map(|file| fs::read(file.unwrap().path()).unwrap()).collect();
+    assert!(!examples.is_empty());
+    for example in examples {
+        let shown = load(example, "").unwrap().shown;
+        assert_eq!(load(&shown, "").unwrap().shown, shown);
+    }
+}
+
+#[test]
+fn every_key_reaches_its_setting_and_is_in_the_manual() {
+    let text = include_str!("every_key.toml");
+    let config = load(text, "").unwrap();
+    let manual = include_str!("../../docs/configuration.md");
+    for line in text.lines().filter(|line| line.contains(" = ")) {
+        assert!(config.shown.lines().any(|shown| shown == line), "{line}\n{}", config.shown);
+        let key = line.split(' ').next().unwrap();
+        assert!(manual.contains(&format!("`{key}`")), "{key}");
+    }
+    assert_eq!(config.failover.pools[0].reply_timeout, Duration::from_millis(2500));
+    assert_eq!(config.failover.pools[1].coinbase_script, Some(vec![0x51]));
+}
+
+#[test]
+fn a_file_as_people_save_it_means_the_same() {
+    let clean = "algorithm = 'mine'\ndevices = ['cuda:0', 'cpu']\n[algorithms.mine]\n\
+                 chain = 'sha256+luffa-512'\ncompare_order = 'big'\n\
+                 [[pool]]\nurl = 'stratum+tcp://pool.example:3333'\ndialect = 'template'\n";
+    let untidy = "\u{feff}Algorithm = ' MINE '\r\ndevices = '0, CPU'\r\n[ALGORITHMS.mine]\r\n\
+                  chain = 'SHA256 + Luffa-512'\r\ncompare-order = 'Big'\r\n\
+                  [Pool]\r\nURL = ' Stratum+TCP://Pool.Example:3333 '\r\ndialect = 'Template'";
+    assert_eq!(load(untidy, "").unwrap().shown, load(clean, "").unwrap().shown);
+}
+
+#[test]
+fn a_windows_path_gets_its_line_column_and_a_hint() {
+    let file = |path: &str| format!("\u{feff}# é\r\n[log]\r\nfile = {path}\r\n");
+    assert_refused(file(r#""D:\Mining\out.log""#), "", "rig.toml:3:12: ", "single quotes");
+    // These escapes happen to be valid.
+    assert_refused(file(r#""D:\temp\new.log""#), "", "rig.toml:3:8: ", "single quotes");
+    let path = load(file(r"'D:\Mining\out.log'"), "").unwrap().log.file.unwrap();
+    assert!(path.to_str().unwrap().ends_with(r"D:\Mining\out.log"));
+}
+
+#[test]
+fn an_error_gives_the_place_and_the_way_out_and_no_secret() {
+    for (line, place, hint) in [
+        ("pasword = 'hunter2'", ":4:1: ", "did you mean `password`?"),
+        ("timeout_for_replies = 1", ":4:1: ", "the nearest is `"),
+        ("password = hunter2", ":4:12: ", "quotes"),
+        ("password = 8675309", ":4:12: ", "text in quotes"),
+        ("password = \"hunter2", ":4:", "quotes"),
+        ("password = “hunter2”", ":4:12: ", "straight quotes"),
+        ("password_env = 'hunter2'", ":4:16: ", "not set"),
+        ("password = 'hunter2'\npassword_env = 'A'", ":5:16: ", "only one"),
+        ("password_file = 'absent'", ":4:17: ", "cannot read"),
+        ("proxy = 'socks5://me:hunter2@'", ":4:9: ", "proxy"),
+        ("user = 'again'", ":4:1: ", "once"),
+        ("USER = 'again'", ":4:1: ", "twice"),
+        ("dialect = 'stratum'", ":4:11: ", r#""bitcoin", "sia", "template""#),
+        ("algorithm = 'x11'", ":4:13: ", "sha256d"),
+        ("algorithm = 'nano'\ndialect = 'bitcoin'", ":5:11: ", "template"),
+        ("reply_timeout = '30s'", ":4:17: ", "seconds"),
+        ("reply_timeout = 1e300", ":4:17: ", "year"),
+        ("reply_timeout = nan", ":4:17: ", "seconds"),
+        ("reply_timeout = 0", ":4:17: ", "at least"),
+        ("tls_pin = 'abcd'", ":4:11: ", "64 hex digits"),
+        ("[[pool]]\nuri = 'a:1'", ":5:1: ", "did you mean `url`?"),
+        ("[[pool]]\nuser = 'a'", ":4:1: ", "needs a line such as url"),
+        ("[[pool]]\nurl = 'ftp://me:hunter2@host:1'", ":5:7: ", "stratum+tcp://"),
+        ("[[pools]]", ":4:3: ", "did you mean `pool`?"),
+        ("[algorithms.a]\nchain = 'sha256'\nnonce_offset = 77", ":6:16: ", "at most 76"),
+        ("[algorithms]\na = 'sha256'", ":5:5: ", "[algorithms.NAME]"),
+        ("[temperature]\npause_at = 80\nresume_at = 80", ":6:13: ", "below pause_at"),
+        ("[temperature]\npause_at = 176", ":5:12: ", "°C"),
+        ("[watchdog]\nslow_fraction = 25", ":5:17: ", "0.25"),
+        ("[api]\nlisten = 'rig:4067'", ":5:10: ", "127.0.0.1:4067"),
+    ] {
+        assert_refused(format!("{POOL}{line}"), "", place, hint);
+    }
+    assert_refused(b"\xff\xfea\0", "", ":1:1: ", "UTF-8");
+    assert_refused("{\"url\": \"a:1\"}", "", ":1:1: ", "not JSON");
+    assert_refused(" ".repeat((1 << 20) + 1), "", "rig.toml", "1 MiB");
+    assert_refused("", "-o ftp://me:hunter2@host:1", "-o: ", "stratum+tcp://");
+    assert_refused("", "-o a:1 -o b:1 -o c:1 -p hunter2 -p x", "-p: ", "once for each");
+    assert_refused(POOL, "--coinbase-addr 1abc", "--coinbase-addr: ", "node");
+}
+
+#[test]
+fn no_damaged_file_panics() {
+    let (text, mut random) = (include_str!("every_key.toml"), fastrand::Rng::with_seed(6));
+    let pieces = ["", "\n", "\"", "[", "]", "=", ".", "-", "é", "\\", "99999999999999999999", "{"];
+    let refused = (0..500).filter(|_| {
+        let (mut damaged, at) = (text.to_owned(), random.usize(..text.len() - 3));
+        damaged.replace_range(at..at + random.usize(..3), random.choice(pieces).unwrap());
+        Config::parse(&damaged, Path::new("rig.toml"), &flags("")).is_err()
+    });
+    assert!(refused.count() > 100);
+}
+
+#[test]
+fn a_password_comes_from_a_flag_a_file_the_environment_or_the_url() {
+    let from_file = format!("{POOL}password_file = 'secret'");
+    assert_eq!(password(&pools(&from_file, "")[0]), "from a file ");
+    assert_eq!(password(&pools(&from_file, "-p -flag")[0]), "-flag");
+    let from_variable = pools(&format!("{POOL}password_env = 'PATH'"), "");
+    assert_eq!(password(&from_variable[0]), std::env::var("PATH").unwrap());
+    let in_url = &pools(POOL, "-o ws://me:hunter2@other.example/path")[0];
+    assert_eq!((in_url.user.as_str(), password(in_url)), ("me", "hunter2"));
+
+    let proxied = format!("{POOL}proxy = 'socks5://me@proxy:1080'\nproxy_password_file = 'secret'");
+    let (_, secret) = pools(&proxied, "").remove(0).proxy.unwrap().login.unwrap();
+    assert_eq!(secret.0.expose_secret(), "from a file ");
+}
+
+#[test]
+fn check_hides_every_secret() {
+    let text = "[[pool]]\nurl = 'wss://me:hunter2@pool.example/hunter2?key=hunter2'\n\
+                password = 'hunter2'\nproxy = 'socks5://me:hunter2@proxy.example:1080'";
+    let shown = load(text, "").unwrap().shown;
+    assert!(shown.contains("proxy.example") && !shown.contains("hunter2"), "{shown}");
+}
+
+#[test]
+fn flags_override_the_file() {
+    let text =
+        format!("threads = 4\n{POOL}algorithm = 'luffa'\n[api]\n[failover]\nretry_limit = 9");
+    let words = "-a sha256d -t 1 -u me --dialect template -r 0 -P --api 80 --exit-on-fatal-fault";
+    let config = load(text, words).unwrap();
+    let pool = &config.failover.pools[0];
+    assert_eq!((pool.algorithm.name.as_str(), pool.user.as_str()), ("sha256d", "me"));
+    assert_eq!((pool.dialect, config.failover.retry_limit), (Dialect::Template, Some(0)));
+    assert_eq!(config.devices.threads.map(usize::from), Some(1));
+    assert_eq!(config.api, "127.0.0.1:80".parse().ok());
+    assert!(config.failover.log_wire && config.watchdog.exit_on_fatal_fault);
+}
+
+#[test]
+fn a_url_flag_keeps_the_user_and_proxy_but_sends_no_password_to_another_host() {
+    let text = format!("{POOL}password = 'hunter2'\nproxy = 'socks5://proxy.example:1080'");
+    let listed = pools(&text, "-o other.example:1 -o pool.example:3333");
+    assert_eq!((listed[0].user.as_str(), password(&listed[0])), ("wallet.rig1", "x"));
+    assert!(listed[0].proxy.is_some());
+    assert_eq!(listed[1..], pools(&text, ""));
+
+    let paired = pools("", "-o a:1 -u first -o b:1 -u second");
+    assert_eq!([&paired[0].user, &paired[1].user], ["first", "second"]);
+}
+
+#[test]
+fn the_api_is_off_unless_asked_for_and_then_on_loopback() {
+    assert_eq!(load(POOL, "").unwrap().api, None);
+    assert_eq!(load("[api]", "").unwrap().api, "127.0.0.1:4067".parse().ok());
+    assert_eq!(load("api.listen = 9000", "").unwrap().api, "127.0.0.1:9000".parse().ok());
+}
+
+#[test]
+fn a_command_without_pools_does_not_need_their_secrets() {
+    let text = format!("{POOL}password_file = 'only-root-reads-this'");
+    assert!(Config::parse(&text, Path::new("rig.toml"), &Flags::default()).is_ok());
+}

@@ -25,6 +25,7 @@ use crate::failure::Failure;
 use crate::monitor::Status;
 use crate::monitor::api::Listener;
 use crate::monitor::log::Log;
+use crate::source::failover::Failover;
 
 /// The demo is over before the usual status line would come.
 const DEMO_STATUS_INTERVAL: Duration = Duration::from_secs(2);
@@ -118,7 +119,7 @@ async fn start(role: Role, config: &Config) -> Result<Service, Failure> {
     let devices = spawn_blocking(move || crate::device::open(&settings)).await;
     let devices =
         devices.map_err(|error| Failure::Device(format!("a driver failed: {error}")))??;
-    let service = Service::start(role, config, devices, Sensors::open).await?;
+    let service = Service::start(role, config, devices, Sensors::open, Failover::start).await?;
     if let Some(api) = api {
         api.serve(service.monitor.clone());
     }

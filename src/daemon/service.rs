@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::{info, warn};
@@ -15,7 +15,7 @@ use super::thermal::{self, TemperatureLimits};
 use crate::config::Config;
 use crate::device::Device;
 use crate::device::sensors::Sensors;
-use crate::engine::{DeviceState, Engine};
+use crate::engine::{DeviceState, Engine, Report};
 use crate::failure::Failure;
 use crate::monitor::{Monitor, Status, Watched};
 use crate::pool::{self, DemoPool};
@@ -43,12 +43,13 @@ pub(super) struct Service {
 }
 
 impl Service {
-    /// Returns without waiting for a pool.
+    /// Returns without waiting for a pool. Tests bring their own devices, sensors and network.
     pub(super) async fn start(
         role: Role,
         config: &Config,
         devices: Vec<Arc<dyn Device>>,
         open_sensors: impl FnOnce() -> Sensors + Send + 'static,
+        start_pools: impl FnOnce(FailoverSettings, Engine, mpsc::Receiver<Report>) -> Failover,
     ) -> Result<Self, Failure> {
         for device in &devices {
             info!("using {}: {}", device.info().id, device.info().name);
@@ -58,12 +59,12 @@ impl Service {
         let source = match role {
             Role::Mine { .. } => {
                 warn_of_missing_users(&config.failover.pools);
-                Source::Pools(Failover::start(config.failover.clone(), engine.clone(), reports))
+                Source::Pools(start_pools(config.failover.clone(), engine.clone(), reports))
             }
             Role::Demo { .. } => {
                 let (pool, settings) = start_demo_pool(config, &engine).await?;
                 demo_pool = Some(pool);
-                Source::Pools(Failover::start(settings, engine.clone(), reports))
+                Source::Pools(start_pools(settings, engine.clone(), reports))
             }
             Role::Nano => {
                 Source::Nano(NanoServer::start(config.nano.clone(), engine.clone(), reports).await?)

@@ -36,7 +36,7 @@ pub(super) fn request_outcomes(requests: NanoCounts) -> [(&'static str, u64); 5]
 }
 
 /// To four significant digits, as in `12.34 GH/s`.
-fn rate(hashes_per_second: f64) -> String {
+pub(crate) fn rate(hashes_per_second: f64) -> String {
     let prefixes = ["", "k", "M", "G", "T", "P"];
     let step = ((hashes_per_second.log10() / 3.0) as usize).min(prefixes.len() - 1);
     let scaled = hashes_per_second / 1e3_f64.powi(step as i32);

@@ -1,1 +1,114 @@
-//! The command line.
+//! The command line: help, exit statuses, messages and the config file.
+
+use std::fs;
+use std::net::TcpListener;
+
+use crate::support::{BuiltInPool, Folder, Process, free_port, hashloom, repository};
+
+fn run(arguments: &[&str]) -> (Option<i32>, Process) {
+    let mut process = Process::spawn(&mut hashloom(arguments));
+    (process.wait().code(), process)
+}
+
+#[track_caller]
+fn stdout(arguments: &[&str]) -> String {
+    let (status, process) = run(arguments);
+    assert_eq!(status, Some(0), "{}", process.stderr());
+    process.stdout()
+}
+
+#[test]
+fn with_no_arguments_it_prints_help_that_points_to_the_demo() {
+    assert!(stdout(&[]).contains("hashloom demo"));
+    assert!(stdout(&["--version"]).contains(env!("CARGO_PKG_VERSION")));
+}
+
+#[test]
+fn the_demo_mines_a_configured_chain_and_leaves_the_file_alone() {
+    let folder = Folder::new();
+    let text = fs::read(repository("config/custom-chain.toml")).unwrap();
+    let path = folder.write("mine.toml", &text);
+    let mut permissions = fs::metadata(&path).unwrap().permissions();
+    permissions.set_readonly(true);
+    fs::set_permissions(&path, permissions).unwrap();
+    let modified = || fs::metadata(&path).unwrap().modified().unwrap();
+    let before = modified();
+
+    let result = stdout(&["-c", &path, "-d", "cpu", "demo", "-t", "1", "--shares", "3"]);
+    assert!(result.contains(" accepted, 0 rejected"), "{result}");
+    let mut tune = hashloom(&["tune", "-c", &path, "-d", "cpu", "-t", "1"]);
+    Process::spawn(tune.env("XDG_CACHE_HOME", folder.path("cache"))).wait();
+    assert_eq!((fs::read(&path).unwrap(), modified()), (text, before));
+}
+
+#[test]
+fn global_flags_go_before_or_after_the_command() {
+    let shown = stdout(&["-a", "Luffa", "-d", "cpu,1", "check", "-t", "3"]);
+    assert!(shown.contains("algorithm = \"luffa\"\ndevices = [\"cpu\", \"cuda:1\"]\nthreads = 3"));
+    assert_eq!(stdout(&["-t", "3", "check", "-a", "luffa", "-d", "cpu,1"]), shown);
+}
+
+#[test]
+fn bad_usage_is_status_2_with_the_cause_and_the_way_out() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let taken = taken.local_addr().unwrap().to_string();
+    let folder = Folder::new();
+    let typo = folder.write("typo.toml", "\n  algoritm = 'bsl'");
+    let no_log = folder.write("log.toml", "log.file = 'absent/hashloom.log'");
+    for (arguments, words) in [
+        (&["run"][..], "give -o URL"),
+        (&["-a", "x11", "demo"], "use one of"),
+        (&["demo", "-d", "gtx"], "hashloom devices"),
+        (&["demo", "--api", &taken], "choose another"),
+        (&["demo", "-c", &no_log], "cannot open the log file"),
+        (&["-c", "absent.toml"], "cannot read absent.toml"),
+        (&["check", "-c", &typo], "typo.toml:2:3: unknown key `algoritm`"),
+        (&["-o", "127.0.0.1:1", "demo"], "before the command"),
+        (&["-o", "127.0.0.1:1", "--time-limit", "1e99"], "seconds"),
+        (&["nano", "-a", "bsl"], "only one algorithm"),
+    ] {
+        let (status, process) = run(arguments);
+        assert_eq!((status, process.stdout().as_str()), (Some(2), ""), "{arguments:?}");
+        assert!(process.stderr().contains(words), "{arguments:?}: {}", process.stderr());
+    }
+}
+
+#[test]
+fn an_unreachable_pool_is_named_and_the_retry_limit_is_status_3() {
+    let url = format!("127.0.0.1:{}", free_port());
+    let (status, process) = run(&["-o", &url, "-u", "me", "-d", "cpu", "-t", "1", "-r", "1"]);
+    assert_eq!(status, Some(3));
+    let log = process.stderr();
+    let last = log.lines().last().unwrap();
+    assert!(last.contains(&url) && last.contains("refused"), "{log}");
+}
+
+#[test]
+fn the_share_and_time_limits_end_it_with_a_summary() {
+    let pool = BuiltInPool::start("stratum+tcp://127.0.0.1:0", &["--difficulty", "1e-6"]);
+    for limit in [["--shares-limit", "3"], ["--time-limit", "0.2"]] {
+        let flags = ["-o", &pool.url, "-u", "me", "-d", "cpu", "-t", "1", limit[0], limit[1]];
+        let (status, process) = run(&flags);
+        assert_eq!((status, process.stdout().as_str()), (Some(0), ""));
+        assert!(process.stderr().contains("H/s over "), "{}", process.stderr());
+    }
+}
+
+#[test]
+fn completions_and_the_manual_cover_the_commands() {
+    for shell in ["bash", "zsh", "fish", "powershell", "elvish"] {
+        assert!(stdout(&["completions", shell]).contains("shares-limit"), "{shell}");
+    }
+    let manual = stdout(&["man"]);
+    for words in [".TH hashloom 1", "HASHLOOM POOL", r"\-\-difficulty", "EXIT STATUS"] {
+        assert!(manual.contains(words), "{words}");
+    }
+}
+
+#[test]
+fn a_closed_pipe_ends_it_quietly() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let output = hashloom(&["man"]).stdout(writer).output().unwrap();
+    assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
+}
