@@ -1,1 +1,8 @@
-//! The whole daemon under seeded faults, on a virtual clock.
+//! The daemon from pool to device and back, against mock pools and simulated devices. All but the
+//! transports' tests run on a virtual clock.
+
+mod faults;
+mod judge;
+mod mock_pool;
+mod rig;
+mod scenarios;

@@ -1,6 +1,7 @@
 //! The task that runs the entries, gives one's jobs to the engine, and routes the reports back.
 
 use std::collections::BTreeMap;
+use std::iter;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -78,16 +79,21 @@ impl Supervisor {
                     continue;
                 }
                 Ok(()) = self.settings.changed() => self.apply_settings(),
+                Some((number, update)) = self.updates.recv() => self.take_update(number, update),
                 report = reports.recv() => {
                     let Some(report) = report else { break };
                     self.route(report);
                     continue;
                 }
-                Some((number, update)) = self.updates.recv() => self.take_update(number, update),
                 () = sleep_until(next_review) => {}
                 Some(_) = self.upstreams.join_next() => {}
             }
             next_review = self.review();
+            // Jobs go first, but a flood of them must not starve the hits.
+            let waiting = reports.len();
+            iter::from_fn(|| reports.try_recv().ok())
+                .take(waiting)
+                .for_each(|report| self.route(report));
         }
         self.updates.close();
         self.entries.clear();

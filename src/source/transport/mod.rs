@@ -31,7 +31,7 @@ pub(crate) type ByteStream = Box<dyn Duplex>;
 pub(crate) type Dialler =
     Arc<dyn Fn(PoolSettings) -> BoxFuture<'static, Result<ByteStream, String>> + Send + Sync>;
 
-pub(super) fn real_dialler() -> Dialler {
+pub(crate) fn real_dialler() -> Dialler {
     Arc::new(|pool| async move { dial(&pool).await }.boxed())
 }
 

@@ -1,0 +1,166 @@
+//! Random faults from a seed. Whatever happens, `Rig::finish` has to find no nonce searched
+//! twice, no invalid or repeated share and every hit counted, and mining has to resume.
+//!
+//! `HASHLOOM_SEEDS` is a count of seeds, or a range such as `1234..1235`.
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use fastrand::Rng;
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::mock_pool::{MockPool, one_in, reply};
+use super::rig::{Rig, list, pass, seconds, until};
+use crate::device::simulated::Behaviour;
+use crate::engine::{DeviceState, WatchdogSettings};
+use crate::source::settings::{DifficultyPolicy, FailoverSettings, PoolSettings};
+use crate::source::upstream::{ShareCounts, UpstreamState};
+
+const DEFAULT_SEEDS: u64 = 200;
+const FAULTS_PER_SEED: usize = 24;
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("HASHLOOM_SEEDS") else { return 0..DEFAULT_SEEDS };
+    let number = |text: &str| text.parse().expect("HASHLOOM_SEEDS is COUNT or FIRST..END");
+    let (first, end) = text.split_once("..").unwrap_or(("0", &text));
+    number(first)..number(end)
+}
+
+fn pick<T>(
+    random: &mut Rng,
+    choices: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
+) -> T {
+    random.choice(choices).unwrap()
+}
+
+fn random_pool(random: &mut Rng, name: &str) -> MockPool {
+    let pool = MockPool::new(name, pick(random, ["sha256d", "blake2b", "sia", "nano"]));
+    let mut state = pool.state();
+    state.difficulty = one_in(random.u32(5..40));
+    state.extranonce2_size = pick(random, [0, 1, 4, 8]);
+    state.version_mask = pick(random, [0, 0x1fff_e000]);
+    state.range = pick(random, [40, 400, 1 << 40]);
+    state.restores_sessions = random.bool();
+    drop(state);
+    pool
+}
+
+/// Some of the pools, in any order. Most keep their settings, and so their connections.
+fn random_list(random: &mut Rng, pools: &[MockPool]) -> FailoverSettings {
+    let settings = |pool: &MockPool| PoolSettings {
+        reply_timeout: seconds(1.0),
+        silence_timeout: seconds(3.0),
+        difficulty_policy: match random.u8(..4) {
+            0 => DifficultyPolicy::Stricter,
+            _ => DifficultyPolicy::NextJob,
+        },
+        ..pool.settings()
+    };
+    let mut chosen: Vec<PoolSettings> = pools.iter().map(settings).collect();
+    random.shuffle(&mut chosen);
+    chosen.truncate(random.usize(1..=pools.len()));
+    FailoverSettings { hold_time: seconds(0.5), ..list(chosen) }
+}
+
+fn upset_pool(random: &mut Rng, pool: &MockPool) {
+    let has_job = pool.state().job.is_some();
+    match random.u8(..16) {
+        0 | 1 => pool.hang_up(),
+        2 => pool.kill(),
+        3 => calm(pool),
+        4 => pool.state().stalled_until = Instant::now() + seconds(2.0 * random.f64()),
+        5 => pool.state().write_bytes = random.usize(1..40),
+        6 => (0..30).for_each(|_| drop(pool.new_job(random.bool()))),
+        7 if has_job => pool.repeat_job(|_| {}),
+        8 => pool.set_difficulty(one_in(random.u32(1..40))),
+        9 => pool.set_extranonce(&[random.u8(..2); 4], pick(random, [0, 2, 4])),
+        10 => pool.send("client.reconnect", json!([null, random.u16(..), random.u8(..2)])),
+        11 => pool.send("mining.set_version_mask", json!([format!("{:x}", random.u32(..))])),
+        12 => pool.send_bytes(pick(random, [&b"{\"method\":\"mining.notify\"}\n"[..], b"\xff\n"])),
+        13 => {
+            let (mut random, method) =
+                (random.fork(), pick(random, ["mining.submit", "mining.authorize"]));
+            pool.on(method, move |request, messages| match random.u8(..3) {
+                0 => drop(messages.remove(0)),
+                1 if messages[0]["result"] == true => messages[0] = reply(request, false.into()),
+                _ => {}
+            });
+        }
+        _ => drop(pool.new_job(random.bool())),
+    }
+}
+
+fn calm(pool: &MockPool) {
+    pool.behave();
+    let state = &mut *pool.state();
+    (state.is_listening, state.write_bytes) = (true, usize::MAX);
+}
+
+fn upset_device(random: &mut Rng, rig: &Rig) {
+    let number = random.usize(..rig.devices.len());
+    let passing = [Behaviour::Lying, Behaviour::Silent, Behaviour::Erring, Behaviour::Slow(3)];
+    let behaviour = match random.u8(..4) {
+        0 | 1 => Behaviour::Healthy,
+        // The first device always recovers, so that mining can resume.
+        2 if number > 0 => pick(random, [Behaviour::Hung, Behaviour::Dead]),
+        _ => pick(random, passing),
+    };
+    rig.devices[number].behave(behaviour);
+}
+
+async fn simulate(seed: u64) -> ShareCounts {
+    fastrand::seed(seed);
+    let random = &mut Rng::new();
+    let names = &["a", "b", "c"][..random.usize(1..=3)];
+    let pools: Vec<MockPool> = names.iter().map(|name| random_pool(random, name)).collect();
+    let speeds: Vec<f64> = (0..random.usize(1..=3)).map(|_| random.u32(400..1000).into()).collect();
+    let rig = Rig::with(&Vec::from_iter(&pools), random_list(random, &pools), &speeds);
+    rig.engine.reconfigure(WatchdogSettings {
+        hang_timeout: seconds(5.0),
+        check_interval: seconds(1.0),
+        retry_after: seconds(0.2),
+        ..WatchdogSettings::default()
+    });
+    for _ in 0..FAULTS_PER_SEED {
+        pass(0.6 * random.f64().powi(2)).await;
+        match random.u8(..10) {
+            0 => rig.failover.reload(random_list(random, &pools)),
+            1 | 2 => upset_device(random, &rig),
+            _ => {
+                let pool = pick(random, &pools);
+                upset_pool(random, pool);
+            }
+        }
+    }
+    // One run in five shuts down in the thick of it.
+    if !seed.is_multiple_of(5) {
+        pools.iter().for_each(calm);
+        rig.devices.iter().for_each(|device| device.behave(Behaviour::Healthy));
+        until("mining to resume", || {
+            let searching = rig.engine.status().devices[0].state == DeviceState::Searching;
+            searching && rig.states().contains(&UpstreamState::Mining)
+        })
+        .await;
+        rig.mine(5).await;
+    }
+    rig.finish().await
+}
+
+#[test]
+fn nothing_is_lost_or_repeated_whatever_goes_wrong() {
+    let (mut counts, mut failed) = ([0; 5], Vec::new());
+    for seed in seeds() {
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+        match catch_unwind(AssertUnwindSafe(|| runtime.unwrap().block_on(simulate(seed)))) {
+            Ok(ShareCounts { accepted, rejected, stale, unanswered, dropped, .. }) => {
+                let added = [accepted, rejected, stale, unanswered, dropped];
+                counts.iter_mut().zip(added).for_each(|(count, added)| *count += added);
+            }
+            Err(_) => failed.push(seed),
+        }
+    }
+    println!("seeds {:?}: accepted, rejected, stale, unanswered, dropped = {counts:?}", seeds());
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+}

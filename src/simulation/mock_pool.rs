@@ -1,0 +1,418 @@
+//! A pool that checks every share, and that a test can make misbehave.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream};
+use tokio::sync::mpsc;
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::judge::SentJob;
+use crate::source::settings::{Dialect, PoolSettings};
+use crate::work::{Algorithm, Target, algorithm};
+
+pub(super) const PASSWORD: &str = "hunter\"2";
+const PIPE_BYTES: usize = 64 * 1024;
+
+/// The difficulty at which one nonce in `nonces` is a share.
+pub(super) fn one_in(nonces: u32) -> f64 {
+    f64::from(nonces) / 2f64.powi(32)
+}
+
+pub(super) fn notification(method: &str, params: Value) -> Value {
+    json!({"id": null, "method": method, "params": params})
+}
+
+pub(super) fn reply(request: &Value, result: Value) -> Value {
+    json!({"id": request["id"], "result": result, "error": null})
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Accepted,
+    Stale,
+    Duplicate,
+    Invalid,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Share {
+    pub at: Instant,
+    pub params: Value,
+    /// Empty if it is invalid.
+    pub header: Vec<u8>,
+    pub verdict: Verdict,
+}
+
+/// Sees each request with the messages that would answer it, and may change them.
+type Quirk = Box<dyn FnMut(&Value, &mut Vec<Value>) + Send>;
+
+/// In a quirk's messages, the moment to hang up.
+pub(super) const HANG_UP: Value = Value::Null;
+
+struct Connection {
+    outgoing: mpsc::UnboundedSender<Option<Vec<u8>>>,
+    task: AbortHandle,
+    extranonce1: Vec<u8>,
+    version_mask: u32,
+    is_authorized: bool,
+    jobs: Vec<SentJob>,
+}
+
+pub(super) struct State {
+    pub algorithm: Arc<Algorithm>,
+    pub difficulty: f64,
+    pub extranonce2_size: usize,
+    pub version_mask: u32,
+    pub coinbase_bytes: usize,
+    /// How many nonces a job of the `template` dialect has.
+    pub range: u64,
+    /// The parameters of the job that a new login gets. It is made when first needed.
+    pub job: Option<Value>,
+    pub is_listening: bool,
+    pub restores_sessions: bool,
+    /// It neither reads nor writes before this.
+    pub stalled_until: Instant,
+    /// It writes this much in a millisecond.
+    pub write_bytes: usize,
+    pub quirk: Quirk,
+
+    pub dials: Vec<(Instant, PoolSettings)>,
+    pub received: Vec<Value>,
+    pub shares: Vec<Share>,
+
+    dialect: Dialect,
+    random: fastrand::Rng,
+    connections: BTreeMap<usize, Connection>,
+    solved: HashSet<Vec<u8>>,
+}
+
+#[derive(Clone)]
+pub(super) struct MockPool {
+    pub host: String,
+    state: Arc<Mutex<State>>,
+}
+
+impl MockPool {
+    /// It speaks the dialect that fits the algorithm.
+    pub(super) fn new(name: &str, algorithm_name: &str) -> Self {
+        let algorithm = algorithm(algorithm_name);
+        let state = State {
+            dialect: Dialect::fitting(&algorithm),
+            algorithm,
+            difficulty: one_in(100),
+            extranonce2_size: 4,
+            version_mask: 0,
+            coinbase_bytes: 60,
+            range: 1 << 32,
+            job: None,
+            is_listening: true,
+            restores_sessions: false,
+            stalled_until: Instant::now(),
+            write_bytes: usize::MAX,
+            dials: Vec::new(),
+            received: Vec::new(),
+            shares: Vec::new(),
+            quirk: Box::new(|_, _| {}),
+            random: fastrand::Rng::new(),
+            connections: BTreeMap::new(),
+            solved: HashSet::new(),
+        };
+        Self { host: format!("{name}.test"), state: Arc::new(Mutex::new(state)) }
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    /// What a client needs to mine here.
+    pub(super) fn settings(&self) -> PoolSettings {
+        let url = format!("rig:{PASSWORD}@{}:3333", self.host).parse().unwrap();
+        PoolSettings::new(url, self.state().algorithm.clone())
+    }
+
+    /// Changes the answers to one method.
+    pub(super) fn on(
+        &self,
+        method: &'static str,
+        mut change: impl FnMut(&Value, &mut Vec<Value>) + Send + 'static,
+    ) {
+        self.state().quirk = Box::new(move |request, messages| {
+            if request["method"] == method {
+                change(request, messages);
+            }
+        });
+    }
+
+    pub(super) fn behave(&self) {
+        self.state().quirk = Box::new(|_, _| {});
+    }
+
+    pub(super) fn requests(&self, method: &str) -> Vec<Value> {
+        self.state().received.iter().filter(|line| line["method"] == method).cloned().collect()
+    }
+
+    pub(super) fn count(&self, verdict: Verdict) -> u64 {
+        self.state().shares.iter().filter(|share| share.verdict == verdict).count() as u64
+    }
+
+    pub(super) fn accepted_since(&self, moment: Instant) -> Vec<Share> {
+        let wanted = |share: &&Share| share.at > moment && share.verdict == Verdict::Accepted;
+        self.state().shares.iter().filter(wanted).cloned().collect()
+    }
+
+    /// The client's end of a new connection.
+    pub(super) fn connect(&self, settings: PoolSettings) -> Result<DuplexStream, String> {
+        let state = &mut *self.state();
+        state.dials.push((Instant::now(), settings));
+        if !state.is_listening {
+            return Err("connection refused".into());
+        }
+        let (theirs, ours) = tokio::io::duplex(PIPE_BYTES);
+        let (number, (outgoing, unwritten)) = (state.dials.len(), mpsc::unbounded_channel());
+        let connection = Connection {
+            outgoing,
+            task: tokio::spawn(self.clone().serve(number, ours, unwritten)).abort_handle(),
+            extranonce1: state.random.u32(..).to_be_bytes().to_vec(),
+            version_mask: 0,
+            is_authorized: false,
+            jobs: Vec::new(),
+        };
+        state.connections.insert(number, connection);
+        Ok(theirs)
+    }
+
+    async fn stall(&self) {
+        let until = self.state().stalled_until;
+        if until > Instant::now() {
+            sleep_until(until).await;
+        }
+    }
+
+    async fn serve(
+        self,
+        number: usize,
+        stream: DuplexStream,
+        mut unwritten: mpsc::UnboundedReceiver<Option<Vec<u8>>>,
+    ) {
+        let (reader, mut writer) = tokio::io::split(stream);
+        let reading = async {
+            let mut lines = BufReader::new(reader).lines();
+            while let Ok(Some(line)) = lines.next_line().await {
+                self.stall().await;
+                // Only the client's hanging up can cut a line short.
+                self.state().answer(number, serde_json::from_str(&line).ok()?);
+            }
+            Some(())
+        };
+        let writing = async {
+            while let Some(Some(bytes)) = unwritten.recv().await {
+                let write_bytes = self.state().write_bytes;
+                for piece in bytes.chunks(write_bytes) {
+                    self.stall().await;
+                    writer.write_all(piece).await.ok()?;
+                    if piece.len() == write_bytes {
+                        sleep(Duration::from_millis(1)).await;
+                    }
+                }
+            }
+            Some(())
+        };
+        tokio::select! { biased; _ = reading => {}, _ = writing => {} }
+        self.state().connections.remove(&number);
+    }
+
+    /// Ends every connection at once, even in the middle of a line.
+    pub(super) fn hang_up(&self) {
+        for connection in std::mem::take(&mut self.state().connections).into_values() {
+            connection.task.abort();
+        }
+    }
+
+    pub(super) fn kill(&self) {
+        self.state().is_listening = false;
+        self.hang_up();
+    }
+
+    pub(super) fn send_bytes(&self, bytes: &[u8]) {
+        for connection in self.state().connections.values() {
+            let _ = connection.outgoing.send(Some(bytes.to_vec()));
+        }
+    }
+
+    pub(super) fn send(&self, method: &str, params: Value) {
+        self.send_bytes(format!("{}\n", notification(method, params)).as_bytes());
+    }
+
+    pub(super) fn set_difficulty(&self, difficulty: f64) {
+        self.state().difficulty = difficulty;
+        self.send("mining.set_difficulty", json!([difficulty]));
+    }
+
+    pub(super) fn set_extranonce(&self, extranonce1: &[u8], size: usize) {
+        let state = &mut *self.state();
+        state.extranonce2_size = size;
+        for connection in state.connections.values_mut().filter(|it| it.is_authorized) {
+            connection.extranonce1 = extranonce1.to_vec();
+            let params = json!([hex::encode(extranonce1), size]);
+            connection.send(vec![notification("mining.set_extranonce", params)]);
+        }
+    }
+
+    /// Sends a job that nobody has seen, and returns its parameters.
+    pub(super) fn new_job(&self, clean: bool) -> Value {
+        let params = self.state().random_job(clean);
+        self.send_job(params.clone());
+        params
+    }
+
+    /// Sends the latest job again, after `edit`.
+    pub(super) fn repeat_job(&self, edit: impl FnOnce(&mut Value)) {
+        let mut params = self.state().job.clone().unwrap();
+        edit(&mut params);
+        self.send_job(params);
+    }
+
+    fn send_job(&self, params: Value) {
+        let state = &mut *self.state();
+        state.job = Some(params);
+        let listeners = state.connections.iter().filter(|(_, connection)| connection.is_authorized);
+        for number in listeners.map(|(&number, _)| number).collect::<Vec<_>>() {
+            let message = state.give_job(number);
+            state.connections[&number].send(vec![message]);
+        }
+    }
+}
+
+impl Connection {
+    /// In one write.
+    fn send(&self, messages: Vec<Value>) {
+        let lines = messages.iter().take_while(|&message| *message != HANG_UP);
+        let text: String = lines.map(|message| format!("{message}\n")).collect();
+        let _ = self.outgoing.send(Some(text.into_bytes()));
+        if messages.contains(&HANG_UP) {
+            let _ = self.outgoing.send(None);
+        }
+    }
+}
+
+impl State {
+    fn target(&self) -> Target {
+        Target::from_difficulty(self.difficulty).unwrap()
+    }
+
+    pub(super) fn random_job(&mut self, clean: bool) -> Value {
+        let mut random = self.random.fork();
+        let mut noise = |count| hex::encode((0..count).map(|_| random.u8(..)).collect::<Vec<u8>>());
+        let (version, time) = match self.dialect {
+            Dialect::Bitcoin => ("20000000", "6b2e53ce"),
+            Dialect::Sia => ("", "ce532e6b00000000"),
+            Dialect::Template => {
+                let (layout, rule) = (self.algorithm.layout(), self.algorithm.rule());
+                let first = self.random.u64(..=layout.max_nonce() - self.range);
+                // These pools mine `nano`, where high numbers win.
+                let target = (!self.target().0) >> (256 - 8 * rule.compare_bytes);
+                return json!([{
+                    "job_id": noise(4),
+                    "header": noise(layout.header_bytes),
+                    "target": format!("{target:x}"),
+                    "nonce_first": format!("{first:x}"),
+                    "nonce_last": format!("{:x}", first + self.range - 1),
+                    "clean": clean,
+                }]);
+            }
+        };
+        let (start, end, branch) =
+            (noise(40), noise(self.coinbase_bytes - 40), [noise(32), noise(32)]);
+        json!([noise(4), noise(32), start, end, branch, version, "1d00ffff", time, clean])
+    }
+
+    /// Notes that a connection has the latest job, and returns the message that says so.
+    fn give_job(&mut self, number: usize) -> Value {
+        let params = self.job.take().unwrap_or_else(|| self.random_job(true));
+        self.job = Some(params.clone());
+        let (method, target, clean) = match params[0]["target"].as_str() {
+            Some(target) => {
+                ("mining.template", Target::from_hex(target).unwrap(), &params[0]["clean"])
+            }
+            None => ("mining.notify", self.target(), &params[8]),
+        };
+        let connection = self.connections.get_mut(&number).unwrap();
+        connection.jobs.iter_mut().for_each(|job| job.is_void |= *clean == true);
+        connection.jobs.push(SentJob {
+            params: params.clone(),
+            extranonce1: connection.extranonce1.clone(),
+            extranonce2_size: self.extranonce2_size,
+            version_mask: connection.version_mask,
+            target,
+            algorithm: params[0]["algorithm"].as_str().map_or(self.algorithm.clone(), algorithm),
+            is_void: false,
+        });
+        notification(method, params)
+    }
+
+    fn answer(&mut self, number: usize, request: Value) {
+        let Some(connection) = self.connections.get_mut(&number) else { return };
+        let mut messages = match request["method"].as_str().unwrap_or_default() {
+            "mining.configure" if self.version_mask != 0 => {
+                connection.version_mask = self.version_mask;
+                let mask = format!("{:08x}", self.version_mask);
+                vec![reply(
+                    &request,
+                    json!({"version-rolling": true, "version-rolling.mask": mask}),
+                )]
+            }
+            "mining.subscribe" => {
+                if let Some(session) =
+                    request["params"][1].as_str().filter(|_| self.restores_sessions)
+                {
+                    connection.extranonce1 = hex::decode(session).unwrap();
+                }
+                let session = hex::encode(&connection.extranonce1);
+                let result = json!([[["mining.notify", session]], session, self.extranonce2_size]);
+                vec![reply(&request, result)]
+            }
+            "mining.authorize" => {
+                connection.is_authorized = true;
+                let difficulty = notification("mining.set_difficulty", json!([self.difficulty]));
+                vec![reply(&request, true.into()), difficulty, self.give_job(number)]
+            }
+            "mining.extranonce.subscribe" => vec![reply(&request, true.into())],
+            "mining.get_template" => {
+                self.job = Some(self.random_job(false));
+                vec![reply(&request, true.into()), self.give_job(number)]
+            }
+            "mining.submit" => vec![match self.judge(number, &request["params"]) {
+                Verdict::Accepted => reply(&request, true.into()),
+                Verdict::Stale => json!({"id": request["id"], "error": [21, "job not found"]}),
+                verdict => json!({"id": request["id"], "error": [20, format!("{verdict:?}")]}),
+            }],
+            _ => Vec::new(),
+        };
+        (self.quirk)(&request, &mut messages);
+        self.connections[&number].send(messages);
+        self.received.push(request);
+    }
+
+    /// A share that crossed a resent job on the wire is judged by the job that it was made for.
+    fn judge(&mut self, number: usize, params: &Value) -> Verdict {
+        let named =
+            self.connections[&number].jobs.iter().rev().filter(|job| *job.name() == params[1]);
+        let mut solved =
+            named.filter_map(|job| Some((job.solved_header(self.dialect, params)?, job.is_void)));
+        let (header, verdict) = match solved.next() {
+            None => (Vec::new(), Verdict::Invalid),
+            Some((header, _)) if !self.solved.insert(header.clone()) => {
+                (header, Verdict::Duplicate)
+            }
+            Some((header, true)) => (header, Verdict::Stale),
+            Some((header, false)) => (header, Verdict::Accepted),
+        };
+        self.shares.push(Share { at: Instant::now(), params: params.clone(), header, verdict });
+        verdict
+    }
+}

@@ -1,0 +1,191 @@
+//! An engine and a failover list, wired as the daemon wires them, and what must always hold of them.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::ready;
+use tempfile::NamedTempFile;
+use tokio::time::{Instant, sleep};
+use tracing::Dispatch;
+use tracing::subscriber::{DefaultGuard, NoSubscriber};
+
+use super::mock_pool::{MockPool, Verdict};
+use crate::device::Device;
+use crate::device::simulated::Simulated;
+use crate::engine::{Engine, WatchdogSettings};
+use crate::source::failover::Failover;
+use crate::source::settings::{FailoverSettings, PoolSettings};
+use crate::source::transport::{ByteStream, Dialler};
+use crate::source::upstream::{ShareCounts, UpstreamState};
+use crate::work::Catalog;
+
+/// Ten shares a second at a mock pool's first difficulty, with every nonce really hashed.
+pub(super) const SLOW: f64 = 1000.0;
+/// A GPU's speed. Only the first nonces of each launch are hashed.
+pub(super) const FAST: f64 = 12e9;
+
+pub(super) fn seconds(count: f64) -> Duration {
+    Duration::from_secs_f64(count)
+}
+
+pub(super) async fn pass(count: f64) {
+    sleep(seconds(count)).await;
+}
+
+/// Returns the time that it took.
+pub(super) async fn until(what: &str, mut holds: impl FnMut() -> bool) -> Duration {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < seconds(120.0), "gave up waiting for {what}");
+        pass(0.02).await;
+    }
+    began.elapsed()
+}
+
+pub(super) fn list(pools: impl IntoIterator<Item = PoolSettings>) -> FailoverSettings {
+    static CATALOG: LazyLock<Catalog> = LazyLock::new(Catalog::built_in);
+    FailoverSettings::new(pools.into_iter().collect(), CATALOG.clone())
+}
+
+/// Collects what this thread logs.
+pub(super) struct Log {
+    file: NamedTempFile,
+    _guard: DefaultGuard,
+}
+
+impl Log {
+    pub(super) fn capture() -> Self {
+        // With one subscriber in all, tracing lets another test's thread turn its lines off.
+        static SECOND: LazyLock<Dispatch> = LazyLock::new(|| Dispatch::new(NoSubscriber::new()));
+        LazyLock::force(&SECOND);
+        let file = NamedTempFile::new().unwrap();
+        let subscriber =
+            tracing_subscriber::fmt().with_ansi(false).with_writer(file.reopen().unwrap());
+        Self { file, _guard: tracing::subscriber::set_default(subscriber.finish()) }
+    }
+
+    pub(super) fn text(&self) -> String {
+        let mut text = String::new();
+        self.file.reopen().unwrap().read_to_string(&mut text).unwrap();
+        text
+    }
+
+    #[track_caller]
+    pub(super) fn assert_has(&self, words: &str) {
+        let text = self.text();
+        assert!(text.contains(words), "no {words:?} in:\n{text}");
+    }
+}
+
+pub(super) struct Rig {
+    pub engine: Engine,
+    pub failover: Failover,
+    pub devices: Vec<Arc<Simulated>>,
+    pools: Vec<MockPool>,
+}
+
+impl Rig {
+    /// One slow device, on these pools with the default settings.
+    pub(super) fn start(pools: &[&MockPool]) -> Self {
+        Self::with(pools, list(pools.iter().map(|pool| pool.settings())), &[SLOW])
+    }
+
+    /// One device on one pool, after `edit` has changed the default settings.
+    pub(super) fn tuned(pool: &MockPool, speed: f64, edit: impl FnOnce(&mut PoolSettings)) -> Self {
+        let mut settings = pool.settings();
+        edit(&mut settings);
+        Self::with(&[pool], list([settings]), &[speed])
+    }
+
+    /// A device for each speed. Nothing but `pools` can be reached.
+    pub(super) fn with(pools: &[&MockPool], settings: FailoverSettings, speeds: &[f64]) -> Self {
+        let network: Vec<MockPool> = pools.iter().copied().cloned().collect();
+        let dialler: Dialler = Arc::new(move |settings: PoolSettings| {
+            let pool = network.iter().find(|pool| pool.host == settings.url.host);
+            let stream = pool.expect("a host of the mock network").connect(settings);
+            ready(stream.map(|stream| Box::new(stream) as ByteStream)).boxed()
+        });
+        Self::over(dialler, pools, settings, speeds)
+    }
+
+    pub(super) fn over(
+        dialler: Dialler,
+        pools: &[&MockPool],
+        settings: FailoverSettings,
+        speeds: &[f64],
+    ) -> Self {
+        let devices: Vec<Arc<Simulated>> = speeds
+            .iter()
+            .enumerate()
+            .map(|(number, &speed)| Simulated::new(number, speed))
+            .collect();
+        let erased = devices.iter().map(|device| device.clone() as Arc<dyn Device>).collect();
+        let (engine, reports) = Engine::start(erased, WatchdogSettings::default());
+        let failover = Failover::start_with(dialler, settings, engine.clone(), reports);
+        Self { engine, failover, devices, pools: pools.iter().copied().cloned().collect() }
+    }
+
+    pub(super) fn states(&self) -> Vec<UpstreamState> {
+        self.failover.status().iter().map(|status| status.state).collect()
+    }
+
+    pub(super) fn hashes(&self) -> u64 {
+        self.engine.status().hashes()
+    }
+
+    /// Waits for the first entry to fail, and says why it did.
+    pub(super) async fn error(&self) -> String {
+        let error = || self.failover.status().remove(0).last_error;
+        until("an error", || error().is_some()).await;
+        error().unwrap()
+    }
+
+    /// Waits for this many more shares to be accepted.
+    pub(super) async fn mine(&self, shares: u64) -> Duration {
+        let goal = self.failover.totals().accepted + shares;
+        until("accepted shares", || self.failover.totals().accepted >= goal).await
+    }
+
+    /// Shuts down as the daemon does, and checks what has to hold whatever happened before.
+    pub(super) async fn finish(self) -> ShareCounts {
+        self.engine.stop().await;
+        self.failover.finish().await;
+        let totals = self.failover.totals();
+        let hits: u64 = self.engine.status().devices.iter().map(|device| device.hits).sum();
+        let ShareCounts { accepted, rejected, stale, unanswered, dropped, .. } = totals;
+        assert_eq!(accepted + rejected + stale + unanswered + dropped, hits, "{totals:?}");
+        let judged = |verdict| self.pools.iter().map(|pool| pool.count(verdict)).sum::<u64>();
+        assert_eq!(
+            (judged(Verdict::Invalid), judged(Verdict::Duplicate)),
+            (0, 0),
+            "invalid, repeated"
+        );
+        let credited = judged(Verdict::Accepted);
+        assert!(
+            (accepted..=accepted + rejected + unanswered).contains(&credited),
+            "{credited}, {totals:?}"
+        );
+        self.assert_no_nonce_was_searched_twice();
+        totals
+    }
+
+    /// The runs of nonce indices that were searched of each header, in order.
+    pub(super) fn searched(&self) -> BTreeMap<Arc<[u8]>, Vec<(u64, u32)>> {
+        let mut searched: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for record in self.devices.iter().flat_map(|device| device.records()) {
+            searched.entry(record.header).or_default().push((record.first_index, record.count));
+        }
+        searched.values_mut().for_each(|runs| runs.sort_unstable());
+        searched
+    }
+
+    fn assert_no_nonce_was_searched_twice(&self) {
+        for (header, runs) in self.searched() {
+            let overlap = runs.windows(2).find(|pair| pair[1].0 - pair[0].0 < pair[0].1.into());
+            assert_eq!(overlap, None, "searched twice in {}", hex::encode(&header));
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Choosing among pools, and reloading the list.
+
+use serde_json::json;
+use tokio::time::{Instant, timeout};
+
+use crate::simulation::mock_pool::{MockPool, Verdict, reply};
+use crate::simulation::rig::{Log, Rig, SLOW, list, pass, seconds, until};
+use crate::source::settings::{FailoverSettings, PoolSettings};
+use crate::source::upstream::UpstreamState::{Down, Mining, Standby};
+
+fn two_pools() -> (MockPool, MockPool) {
+    (MockPool::new("first", "sha256d"), MockPool::new("backup", "blake2b"))
+}
+
+fn refuse_logins(pool: &MockPool) {
+    pool.on("mining.authorize", |request, messages| messages[0] = reply(request, false.into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_killed_pool_gives_way_at_once_and_is_taken_back_after_the_hold_time() {
+    let (first, backup) = two_pools();
+    let rig = Rig::start(&[&first, &backup]);
+    rig.mine(5).await;
+    assert_eq!((rig.states(), backup.count(Verdict::Accepted)), (vec![Mining, Standby], 0));
+
+    first.kill();
+    assert!(until("the backup", || backup.count(Verdict::Accepted) > 0).await < seconds(2.0));
+    pass(30.0).await;
+    assert_eq!(rig.states(), [Down, Mining]);
+
+    first.state().is_listening = true;
+    until("the first pool", || rig.states()[0] == Standby).await;
+    pass(9.0).await;
+    first.hang_up();
+    pass(0.1).await;
+    until("the first pool again", || rig.states()[0] == Standby).await;
+    let held = until("the return", || rig.states() == [Mining, Standby]).await;
+    assert!((9.9..10.1).contains(&held.as_secs_f64()), "{held:?}");
+    let returned = Instant::now();
+    rig.mine(5).await;
+    assert!(!first.accepted_since(returned).is_empty());
+    rig.finish().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_pool_gives_way_within_either_timeout() {
+    for (silence, reply, named) in [(3.0, 30.0, "silence_timeout"), (300.0, 3.0, "reply_timeout")] {
+        let (first, backup) = two_pools();
+        let (silence_timeout, reply_timeout) = (seconds(silence), seconds(reply));
+        let impatient = PoolSettings { silence_timeout, reply_timeout, ..first.settings() };
+        first.state().difficulty /= 20.0;
+        let rig = Rig::with(&[&first, &backup], list([impatient, backup.settings()]), &[SLOW]);
+        rig.mine(5).await;
+        first.state().stalled_until = Instant::now() + seconds(1000.0);
+        assert!(until("the backup", || rig.states() == [Down, Mining]).await < seconds(3.1));
+        assert!(rig.error().await.contains(named));
+        rig.mine(5).await;
+        assert!(rig.finish().await.unanswered > 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_that_sends_jobs_but_refuses_the_login_is_not_alive() {
+    let (first, backup) = two_pools();
+    first.on("mining.authorize", |request, messages| {
+        messages.remove(0);
+        messages.push(reply(request, false.into()));
+    });
+    let rig = Rig::start(&[&first, &backup]);
+    pass(30.0).await;
+    assert_eq!(rig.states(), [Down, Mining]);
+    assert!(first.state().shares.is_empty() && first.state().dials.len() > 3);
+    assert!(rig.finish().await.accepted > 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_login_is_retried_and_shows_as_down_meanwhile() {
+    let pool = MockPool::new("pool", "sha256d");
+    refuse_logins(&pool);
+    let rig = Rig::start(&[&pool]);
+    assert!(rig.error().await.contains("check the user and password"));
+    assert_eq!((rig.states(), rig.hashes()), (vec![Down], 0));
+    pool.behave();
+    assert!(until("the retry", || rig.states() == [Mining]).await < seconds(1.0));
+    rig.mine(3).await;
+    rig.finish().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn refused_logins_reach_the_retry_limit_or_else_back_off() {
+    let pool = MockPool::new("pool", "sha256d");
+    refuse_logins(&pool);
+    let limited = FailoverSettings { retry_limit: Some(1), ..list([pool.settings()]) };
+    let rig = Rig::with(&[&pool], limited, &[SLOW]);
+    let reason = timeout(seconds(5.0), rig.failover.gave_up()).await.unwrap();
+    assert!(
+        reason.contains("retry limit of 1") && reason.contains("refused the login"),
+        "{reason}"
+    );
+    assert_eq!(pool.state().dials.len(), 2);
+    pass(300.0).await;
+    assert!((10..30).contains(&pool.state().dials.len()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_retry_limit_is_not_reached_while_any_pool_works() {
+    let (first, backup) = two_pools();
+    first.kill();
+    let settings =
+        FailoverSettings { retry_limit: Some(0), ..list([first.settings(), backup.settings()]) };
+    let rig = Rig::with(&[&first, &backup], settings, &[SLOW]);
+    assert!(timeout(seconds(10.0), rig.failover.gave_up()).await.is_err());
+    backup.kill();
+    assert!(timeout(seconds(1.0), rig.failover.gave_up()).await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_that_rejects_nearly_everything_is_left_if_there_is_another() {
+    let (log, (first, backup)) = (Log::capture(), two_pools());
+    let mut shares = 0;
+    first.on("mining.submit", move |request, messages| {
+        shares += 1;
+        if shares % 25 != 0 {
+            *messages = vec![json!({"id": request["id"], "error": [23, "low difficulty"]})];
+        }
+    });
+    let rig = Rig::start(&[&first, &backup]);
+    assert!(until("the backup", || rig.states() == [Standby, Mining]).await < seconds(10.0));
+    log.assert_has("rejects nearly every share");
+    pass(30.0).await;
+    assert_eq!(rig.states(), [Standby, Mining]);
+    backup.kill();
+    pass(0.1).await;
+    assert_eq!(rig.states(), [Mining, Down]);
+    rig.finish().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reload_keeps_unchanged_connections_and_every_count() {
+    let (first, backup) = two_pools();
+    first.state().difficulty /= 20.0;
+    let rig = Rig::start(&[&first, &backup]);
+    rig.mine(100).await;
+    rig.failover.reload(list([backup.settings(), first.settings()]));
+    pass(2.0).await;
+    assert_eq!(rig.states(), [Mining, Standby]);
+    assert!(backup.count(Verdict::Accepted) > 0 && rig.failover.status()[1].shares.accepted >= 100);
+
+    rig.failover.reload(list([first.settings()]));
+    rig.mine(100).await;
+    assert_eq!((first.state().dials.len(), backup.state().dials.len()), (1, 1));
+
+    rig.failover.reload(list([PoolSettings { user: "other".into(), ..first.settings() }]));
+    rig.mine(100).await;
+    assert_eq!(first.state().shares.last().unwrap().params[0], "other");
+    let totals = rig.finish().await;
+    assert_eq!(totals.accepted, first.count(Verdict::Accepted) + backup.count(Verdict::Accepted));
+    assert_eq!((totals.unanswered, totals.dropped), (0, 0));
+}

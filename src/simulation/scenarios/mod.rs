@@ -1,0 +1,8 @@
+//! One test for each way in which a pool has tripped up a miner.
+
+mod accounting;
+mod dialects;
+mod failover;
+mod jobs;
+mod sessions;
+mod transports;
