@@ -50,7 +50,7 @@ async fn a_silent_pool_gives_way_within_either_timeout() {
         let impatient = PoolSettings { silence_timeout, reply_timeout, ..first.settings() };
         first.state().difficulty /= 20.0;
         let rig = Rig::with(&[&first, &backup], list([impatient, backup.settings()]), &[SLOW]);
-        rig.mine(5).await;
+        rig.mine(200).await;
         first.state().stalled_until = Instant::now() + seconds(1000.0);
         assert!(until("the backup", || rig.states() == [Down, Mining]).await < seconds(3.1));
         assert!(rig.error().await.contains(named));

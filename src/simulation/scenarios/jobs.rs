@@ -1,7 +1,5 @@
 //! Difficulty, repeated jobs, and nonce spaces that run out.
 
-use std::collections::BTreeSet;
-
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -17,14 +15,24 @@ fn pool() -> MockPool {
     MockPool::new("pool", "sha256d")
 }
 
-/// A pool at which a simulated GPU finds five shares a second.
-fn scarce_pool(extranonce2_size: usize, version_mask: u32) -> MockPool {
+/// Its difficulty is one at which launches are full-sized, and so a simulated GPU finds no share.
+fn gpu_pool(extranonce2_size: usize, version_mask: u32) -> MockPool {
     let pool = pool();
     let mut state = pool.state();
-    (state.extranonce2_size, state.version_mask) = (extranonce2_size, version_mask);
-    state.difficulty = one_in(5000);
+    (state.extranonce2_size, state.version_mask, state.difficulty) =
+        (extranonce2_size, version_mask, 1.0);
     drop(state);
     pool
+}
+
+/// Lowers the difficulty, to get shares from wherever the search has come to.
+async fn sample(pool: &MockPool, rig: &Rig) -> Share {
+    pool.set_difficulty(one_in(500));
+    pool.repeat_job(|_| {});
+    rig.mine(1).await;
+    pool.set_difficulty(1.0);
+    pool.repeat_job(|_| {});
+    pool.state().shares.last().unwrap().clone()
 }
 
 fn all_meet(shares: &[Share], difficulty: f64) -> bool {
@@ -169,8 +177,8 @@ async fn a_job_that_comes_back_after_many_others_repeats_no_work() {
 #[tokio::test(start_paused = true)]
 async fn a_space_with_nothing_to_roll_is_searched_once_and_then_reported() {
     for (extranonce2_size, templates) in [(0, 1), (1, 256)] {
-        let (log, pool) = (Log::capture(), scarce_pool(extranonce2_size, 0));
-        let rig = Rig::tuned(&pool, 10.0 * FAST, |settings| settings.time_rolling = seconds(0.0));
+        let (log, pool) = (Log::capture(), gpu_pool(extranonce2_size, 0));
+        let rig = Rig::tuned(&pool, 9.0 * FAST, |settings| settings.time_rolling = seconds(0.0));
         until_idle(&rig).await;
         pool.repeat_job(|_| {});
         pass(5.0).await;
@@ -185,7 +193,7 @@ async fn a_space_with_nothing_to_roll_is_searched_once_and_then_reported() {
 
 #[tokio::test(start_paused = true)]
 async fn version_bits_roll_and_then_time() {
-    let pool = scarce_pool(0, 0x8000_6000);
+    let pool = gpu_pool(0, 0x8000_6000);
     let rig = Rig::tuned(&pool, FAST, |settings| settings.time_rolling = seconds(2.0));
     until_idle(&rig).await;
     let mut variants: Vec<(u8, u8)> = rig.devices[0]
@@ -196,32 +204,34 @@ async fn version_bits_roll_and_then_time() {
     variants.dedup();
     let wanted = [0xce, 0xcf, 0xd0].map(|time| [0, 0x20, 0x40, 0x60].map(|bits| (time, bits)));
     assert_eq!(variants, wanted.concat());
-    assert!(pool.state().shares.iter().all(|share| share.params[5].is_string()));
-    assert!(rig.finish().await.accepted > 5);
+    rig.finish().await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_new_mask_or_a_later_time_carries_on_after_what_was_rolled() {
-    let pool = scarce_pool(0, 0x0000_e000);
+    let pool = gpu_pool(0, 0x0000_e000);
     let rig = Rig::tuned(&pool, FAST, |_| {});
-    pass(1.0).await;
+    let variant = |share: Share| [share.params[3].clone(), share.params[5].clone()];
+    until("the third version", || rig.searched().len() == 3).await;
+    assert_eq!(variant(sample(&pool, &rig).await), ["6b2e53ce", "00004000"]);
     pool.send("mining.set_version_mask", json!(["0000a000"]));
-    let narrowed = Instant::now();
-    pass(4.0).await;
+    assert_eq!(variant(sample(&pool, &rig).await), ["6b2e53ce", "00008000"]);
+    until("the next second", || rig.searched().len() == 6).await;
+    assert_eq!(variant(sample(&pool, &rig).await), ["6b2e53cf", "00000000"]);
     pool.repeat_job(|job| job[7] = "6b2e53cf".into());
-    rig.mine(10).await;
-    assert!(pool.accepted_since(narrowed).iter().all(|share| share.header[1] & 0x40 == 0));
+    assert_eq!(variant(sample(&pool, &rig).await), ["6b2e53cf", "00002000"]);
     rig.finish().await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_version_with_bits_inside_the_mask_is_left_alone() {
-    let pool = scarce_pool(0, 0x1fff_e000);
+    let pool = gpu_pool(0, 0x1fff_e000);
     let mut job = pool.state().random_job(true);
     job[5] = "402000".into();
     pool.state().job = Some(job);
     let rig = Rig::tuned(&pool, FAST, |_| {});
-    rig.mine(10).await;
+    pass(1.0).await;
+    assert_eq!(sample(&pool, &rig).await.params.get(5), None);
     assert!(rig.searched().keys().all(|header| header[..4] == [0, 0x20, 0x40, 0]));
     rig.finish().await;
 }
@@ -229,13 +239,10 @@ async fn a_version_with_bits_inside_the_mask_is_left_alone() {
 #[tokio::test(start_paused = true)]
 async fn extranonce2_has_exactly_the_announced_width() {
     for size in [2, 3, 8, 12] {
-        let pool = scarce_pool(size, 0);
+        let pool = gpu_pool(size, 0);
         let rig = Rig::tuned(&pool, FAST, |_| {});
-        rig.mine(20).await;
-        let shares = pool.state().shares.clone();
-        let used: BTreeSet<&str> =
-            shares.iter().filter_map(|share| share.params[2].as_str()).collect();
-        assert!(used.len() > 1 && used.iter().all(|digits| digits.len() == 2 * size));
+        until("the second template", || rig.searched().len() == 2).await;
+        assert_eq!(sample(&pool, &rig).await.params[2], format!("{:0<1$}", "01", 2 * size));
         rig.finish().await;
     }
 }
@@ -252,21 +259,20 @@ async fn a_large_coinbase_in_small_pieces_is_hashed_whole() {
 
 #[tokio::test(start_paused = true)]
 async fn sixteen_fast_gpus_are_kept_fed_on_large_coinbases() {
-    let pool = scarce_pool(4, 0);
+    let pool = gpu_pool(4, 0);
     pool.state().coinbase_bytes = 60_000;
-    pool.state().difficulty = one_in(50_000);
     let rig = Rig::with(&[&pool], list([pool.settings()]), &[FAST; 16]);
     pass(0.5).await;
     let before = rig.engine.status().devices;
     for _ in 0..2 {
         pool.new_job(true);
-        pass(1.0).await;
+        pass(0.5).await;
     }
     for (device, before) in rig.engine.status().devices.iter().zip(before) {
-        let rate = (device.hashes - before.hashes) as f64 / 2.0;
+        let rate = (device.hashes - before.hashes) as f64;
         assert!(rate > 0.97 * FAST, "{} got {rate:e}", device.info.id);
     }
-    assert!(rig.searched().len() > 100);
+    assert!(rig.searched().len() > 50);
     rig.finish().await;
 }
 

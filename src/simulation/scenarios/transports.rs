@@ -44,6 +44,7 @@ impl Certificate {
         let (file, fingerprint) = (NamedTempFile::new().unwrap(), Sha256::digest(&shown).into());
         std::fs::write(&file, format!("\u{feff}{}", root.pem().replace('\n', "\r\n"))).unwrap();
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
+        #[expect(deprecated, reason = "ring is the only provider that is built")]
         let config =
             ServerConfig::builder().with_no_client_auth().with_single_cert(vec![shown], key);
         Self { acceptor: Arc::new(config.unwrap()).into(), authority: file, fingerprint }

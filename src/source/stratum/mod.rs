@@ -12,6 +12,8 @@ mod route;
 mod session;
 mod spaces;
 mod supply;
+#[cfg(test)]
+mod tests;
 
 use std::future::pending;
 use std::pin::pin;

@@ -1,0 +1,209 @@
+//! The session alone: against captured traffic, and against damaged input.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::message::{Message, approval};
+use super::session::{Action, Session};
+use super::{Spaces, fuzz};
+use crate::engine::Report;
+use crate::source::settings::{CoinbaseHash, Dialect, PoolSettings};
+use crate::source::upstream::Outcome;
+use crate::work::{Catalog, Hit, Job, algorithm};
+
+/// A session that is played the pool's side of a conversation.
+struct Replay {
+    session: Session,
+    now: Instant,
+    /// The latest request of each method.
+    requests: HashMap<String, Value>,
+    offered: Vec<Arc<Job>>,
+    outcomes: Vec<Outcome>,
+}
+
+impl Replay {
+    fn new(algorithm_name: &str, coinbase_hash: CoinbaseHash) -> Self {
+        let pool =
+            PoolSettings::new("w1:x@pool.example:1".parse().unwrap(), algorithm(algorithm_name));
+        let (pool, now) = (PoolSettings { coinbase_hash, ..pool }, Instant::now());
+        let mut session = Session::new(Arc::new(pool), Spaces::default(), now);
+        session.connected(now);
+        let mut replay = Self {
+            session,
+            now,
+            requests: HashMap::new(),
+            offered: Vec::new(),
+            outcomes: Vec::new(),
+        };
+        replay.settle();
+        replay
+    }
+
+    fn settle(&mut self) {
+        self.session.tick(self.now).unwrap();
+        for action in self.session.take_actions() {
+            match action {
+                Action::Send(line) | Action::SendSecret { line, .. } => {
+                    let request: Value = serde_json::from_str(&line).unwrap();
+                    self.requests.insert(request["method"].as_str().unwrap().into(), request);
+                }
+                Action::Offer(job, _) => self.offered.push(job),
+                Action::Count { outcome, .. } => self.outcomes.push(outcome),
+                Action::Rejecting => panic!("no pool here rejects that much"),
+            }
+        }
+    }
+
+    fn receive(&mut self, message: &Value) {
+        self.session.receive(&message.to_string(), &Catalog::built_in(), self.now).unwrap();
+        self.settle();
+    }
+
+    /// Gives `reply` the id of the session's own request. Returns that request's parameters.
+    fn answer(&mut self, method: &str, mut reply: Value) -> Option<Value> {
+        let request = self.requests.remove(method)?;
+        reply["id"] = request["id"].clone();
+        self.receive(&reply);
+        Some(request["params"].clone())
+    }
+
+    /// Reports the captured share's nonce, if it is a hit. `headers` are those of the job's templates.
+    fn find(&mut self, job: &Arc<Job>, headers: &[Vec<u8>], share: &Value) {
+        let word = |index: usize| u32::from_str_radix(share[index].as_str().unwrap(), 16).unwrap();
+        let (template, nonce) = (u64::from(word(2).swap_bytes()), u64::from(word(4)));
+        let mut header = headers[template as usize].clone();
+        job.algorithm().layout().place_nonce(&mut header, nonce);
+        let digest = job.algorithm().digest(&header);
+        if job.target.is_met_by(job.algorithm().rule(), &digest) {
+            let hit = Hit { job: job.clone(), template, nonce, header, digest };
+            self.session.report(Report::Hit(hit), self.now);
+            self.settle();
+        }
+    }
+}
+
+fn first_headers(job: &Job) -> Vec<Vec<u8>> {
+    let leases: Vec<_> = (0..3).filter_map(|_| job.space.lease(u32::MAX)).collect();
+    let mut headers: Vec<Vec<u8>> = leases.iter().map(|lease| lease.header.to_vec()).collect();
+    headers.dedup();
+    headers
+}
+
+/// The session has to send exactly those of the captured shares that the pool accepted. Returns
+/// their number, and the reasons for the others.
+fn replay(file: &str, algorithm_name: &str) -> (usize, Vec<String>) {
+    let shared = std::env::var_os("HASHLOOM_SHARED").expect("HASHLOOM_SHARED is set");
+    let text = std::fs::read_to_string(Path::new(&shared).join("transcripts").join(file)).unwrap();
+    let mut replay = Replay::new(algorithm_name, CoinbaseHash::Sha256d);
+    let (mut jobs, mut asked, mut reasons) = (HashMap::new(), Value::Null, Vec::new());
+    let (mut names, mut accepted) = (Vec::new(), 0);
+    for record in text.lines().map(|record| serde_json::from_str::<Value>(record).unwrap()) {
+        let line = record["line"].as_str().unwrap();
+        let message: Value = serde_json::from_str(line).unwrap();
+        if record["dir"] == "c2s" {
+            asked = message;
+            if let Some((job, headers)) =
+                asked["params"][1].as_str().and_then(|name| jobs.get(name))
+            {
+                replay.find(job, Vec::as_slice(headers), &asked["params"]);
+            }
+        } else if let Some(Message::Reply { result, .. }) = Message::parse(line) {
+            let sent = replay.answer(asked["method"].as_str().unwrap(), message);
+            match approval(result) {
+                _ if asked["method"] != "mining.submit" => assert!(sent.is_some()),
+                Ok(()) => {
+                    assert_eq!(sent.as_ref(), Some(&asked["params"]));
+                    accepted += 1;
+                }
+                Err(refusal) => {
+                    assert_eq!(sent, None);
+                    reasons.push(refusal.reason());
+                }
+            }
+        } else {
+            names.extend(message["params"][0].as_str().map(str::to_owned));
+            replay.receive(&message);
+        }
+        for job in replay.offered.drain(..) {
+            jobs.insert(names.remove(0), (job.clone(), first_headers(&job)));
+        }
+    }
+    assert_eq!(replay.outcomes.iter().filter(|&it| *it == Outcome::Accepted).count(), accepted);
+    (accepted, reasons)
+}
+
+#[test]
+#[ignore = "needs HASHLOOM_SHARED"]
+fn captured_sessions_yield_the_same_shares() {
+    for (file, algorithm) in [
+        ("nomp-bcoin-sha256d-cpuminer.jsonl", "sha256d"),
+        ("nomp-bcoin-luffa-cpuminer-multi.jsonl", "luffa"),
+        ("nomp-bcoin-blake2b-cpuminer-multi.jsonl", "blake2b"),
+    ] {
+        let (accepted, reasons) = replay(file, algorithm);
+        assert!(accepted >= 7 && reasons.is_empty(), "{file}: {accepted}, {reasons:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs HASHLOOM_SHARED"]
+fn none_of_the_captured_bad_shares_would_be_sent() {
+    let (accepted, reasons) = replay("nomp-bcoin-sha256d-errors-probe.jsonl", "sha256d");
+    assert_eq!((accepted, reasons.len(), reasons[0].as_str()), (1, 4, "duplicate share"));
+}
+
+fn notify(time: &str) -> Value {
+    let (previous, entry) = ("11".repeat(32), "22".repeat(32));
+    let params = json!(["j", previous, "01", "02", [entry], "20000000", "1d00ffff", time, true]);
+    json!({"method": "mining.notify", "params": params})
+}
+
+#[test]
+fn a_single_coinbase_hash_still_joins_the_branch_with_two() {
+    let mut replay = Replay::new("sha256d", CoinbaseHash::Sha256);
+    replay.answer("mining.subscribe", json!({"result": [[], "aa", 1]}));
+    replay.answer("mining.authorize", json!({"result": true}));
+    replay.receive(&notify("6b2e53ce"));
+    let leaf = algorithm("sha256").chain().digest(&[0x01, 0xaa, 0x00, 0x02]).unwrap();
+    let root = algorithm("sha256d").chain().digest(&[leaf, vec![0x22; 32]].concat()).unwrap();
+    assert_eq!(first_headers(&replay.offered[0])[0][36..68], root);
+}
+
+#[test]
+fn damaged_conversations_cause_no_panic() {
+    let template = json!({"method": "mining.template", "params": [{
+        "job_id": "j", "header": "00".repeat(80), "target": "ff", "nonce_first": "0", "nonce_last": "9", "clean": true,
+    }]});
+    let mut random = fastrand::Rng::with_seed(1);
+    for (dialect, first_id, job) in [
+        (Dialect::Bitcoin, 2, notify("fffffffe")),
+        (Dialect::Sia, 1, notify("ce532e6b00000000")),
+        (Dialect::Template, 1, template),
+    ] {
+        let conversation = [
+            json!({"id": first_id - 1, "result": {"version-rolling": true, "version-rolling.mask": "1fffe000"}}),
+            json!({"id": first_id, "result": [[["mining.notify", "s"]], "aa", 1]}),
+            json!({"id": first_id + 1, "result": true}),
+            json!({"method": "mining.set_difficulty", "params": [1e-3]}),
+            job.clone(),
+            json!({"method": "mining.set_extranonce", "params": ["bb", 0]}),
+            job,
+            json!({"id": 5, "error": [23, "low 0.1"]}),
+            json!({"method": "client.reconnect", "params": ["", "1", 2]}),
+        ];
+        let whole = conversation.map(|message| message.to_string()).join("\n").into_bytes();
+        assert!(fuzz::session(dialect, &whole).iter().any(|line| line.contains("mining.submit")));
+        for _ in 0..500 {
+            let mut damaged = whole.clone();
+            for _ in 0..random.usize(1..4) {
+                damaged[random.usize(..whole.len())] =
+                    random.choice(*b"09f-e.\",[]{ \xff").unwrap();
+            }
+            fuzz::session(dialect, &damaged);
+        }
+    }
+}
