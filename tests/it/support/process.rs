@@ -33,6 +33,7 @@ enum Stream {
 /// What a process holds, as Linux reports it.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Usage {
+    /// Without mapped files, whose pages come and go and could hide a leak.
     pub resident_kib: u64,
     pub threads: u64,
     pub descriptors: usize,
@@ -121,7 +122,7 @@ impl Process {
             line.split_whitespace().next().unwrap().parse().unwrap()
         };
         Usage {
-            resident_kib: number("VmRSS:"),
+            resident_kib: number("RssAnon:"),
             threads: number("Threads:"),
             descriptors: std::fs::read_dir(format!("{folder}/fd")).unwrap().count(),
         }
