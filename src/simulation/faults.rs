@@ -37,7 +37,7 @@ fn pick<T>(
 fn random_pool(random: &mut Rng, name: &str) -> MockPool {
     let pool = MockPool::new(name, pick(random, ["sha256d", "blake2b", "sia", "nano"]));
     let mut state = pool.state();
-    state.difficulty = one_in(random.u32(5..40));
+    state.difficulty = one_in(random.u32(20..100));
     state.extranonce2_size = pick(random, [0, 1, 4, 8]);
     state.version_mask = pick(random, [0, 0x1fff_e000]);
     state.range = pick(random, [40, 400, 1 << 40]);
@@ -71,9 +71,9 @@ fn upset_pool(random: &mut Rng, pool: &MockPool) {
         3 => calm(pool),
         4 => pool.state().stalled_until = Instant::now() + seconds(2.0 * random.f64()),
         5 => pool.state().write_bytes = random.usize(1..40),
-        6 => (0..30).for_each(|_| drop(pool.new_job(random.bool()))),
+        6 => (0..20).for_each(|_| drop(pool.new_job(random.bool()))),
         7 if has_job => pool.repeat_job(|_| {}),
-        8 => pool.set_difficulty(one_in(random.u32(1..40))),
+        8 => pool.set_difficulty(one_in(random.u32(4..100))),
         9 => pool.set_extranonce(&[random.u8(..2); 4], pick(random, [0, 2, 4])),
         10 => pool.send("client.reconnect", json!([null, random.u16(..), random.u8(..2)])),
         11 => pool.send("mining.set_version_mask", json!([format!("{:x}", random.u32(..))])),

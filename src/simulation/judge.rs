@@ -6,7 +6,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::source::settings::Dialect;
-use crate::work::{Algorithm, Target, algorithm};
+use crate::work::{Algorithm, Target};
 
 /// The most that pools let a header's time run past the job's.
 const TIME_WINDOW: u32 = 7000;
@@ -89,8 +89,7 @@ impl SentJob {
     }
 
     fn sia_header(&self, submit: &Value) -> Option<Vec<u8>> {
-        let blake2b = algorithm("sia");
-        let hash = |parts: [Vec<u8>; 3]| blake2b.chain().digest(&parts.concat()).unwrap();
+        let hash = |parts: [Vec<u8>; 3]| self.algorithm.chain().digest(&parts.concat()).unwrap();
         let leaf = hash([vec![0], self.coinbase(submit)?, Vec::new()]);
         let root = self.branch().fold(leaf, |root, entry| hash([vec![1], entry, root]));
         let nonce: [u8; 8] = bytes(&submit[4])?.try_into().ok()?;

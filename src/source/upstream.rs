@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use serde::Serialize;
+use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 use tracing::info;
 
@@ -159,9 +160,14 @@ impl Link {
 
     /// Logs a message under `-P`. `arrow` is `>` for one sent and `<` for one received.
     pub(super) fn log_wire(&self, pool: &PoolSettings, arrow: char, message: &str) {
-        if self.list.borrow().log_wire {
-            info!(target: "wire", "{} {arrow} {}", pool.url, printable(pool, message, MAX_WIRE_CHARS));
+        if !self.list.borrow().log_wire {
+            return;
         }
+        // A server may repeat the password with any of JSON's escapes in it.
+        let plain = serde_json::from_str(message).map(|message: Value| message.to_string());
+        let telling = plain.ok().filter(|plain| hide_password(pool, plain) != *plain);
+        let shown = printable(pool, telling.as_deref().unwrap_or(message), MAX_WIRE_CHARS);
+        info!(target: "wire", "{} {arrow} {shown}", pool.url);
     }
 }
 
@@ -171,15 +177,18 @@ pub(super) fn quote(pool: &PoolSettings, text: &str) -> String {
     printable(pool, text, MAX_QUOTED_CHARS)
 }
 
-fn printable(pool: &PoolSettings, text: &str, most_chars: usize) -> String {
+fn hide_password(pool: &PoolSettings, text: &str) -> String {
     let password = pool.password.0.expose_secret();
-    let mut text = text.to_owned();
-    if password.len() >= SHORTEST_SECRET {
-        let in_json = serde_json::Value::from(password).to_string();
-        text = text.replace(&in_json[1..in_json.len() - 1], HIDDEN).replace(password, HIDDEN);
+    if password.len() < SHORTEST_SECRET {
+        return text.to_owned();
     }
+    let in_json = Value::from(password).to_string();
+    text.replace(&in_json[1..in_json.len() - 1], HIDDEN).replace(password, HIDDEN)
+}
+
+fn printable(pool: &PoolSettings, text: &str, most_chars: usize) -> String {
     let mut shown = String::new();
-    for (position, character) in text.chars().enumerate() {
+    for (position, character) in hide_password(pool, text).chars().enumerate() {
         match character {
             _ if position == most_chars => return shown + "...",
             '"' | '\'' | '\\' => shown.push(character),

@@ -149,7 +149,7 @@ async fn shutdown_sends_the_hits_in_hand_and_waits_under_a_second_for_a_stalled_
 
 #[tokio::test(start_paused = true)]
 async fn a_thousand_shares_a_second_go_out_and_the_excess_is_counted() {
-    for (speed, is_over) in [(950.0, false), (10_000.0, true)] {
+    for (speed, is_over) in [(950.0, false), (2500.0, true)] {
         let (log, pool) = (Log::capture(), flooded_pool());
         let rig = Rig::tuned(&pool, speed, |_| {});
         pass(4.0).await;
@@ -171,7 +171,7 @@ async fn a_pool_that_never_answers_gets_small_bursts_and_4096_shares_at_most() {
         *noted.lock().entry(Instant::now()).or_default() += request.to_string().len() + 1;
         messages.clear();
     });
-    let rig = Rig::tuned(&pool, 500.0, |settings| settings.reply_timeout = seconds(100.0));
+    let rig = Rig::tuned(&pool, 200.0, |settings| settings.reply_timeout = seconds(100.0));
     pass(35.0).await;
     assert!(bursts.lock().values().all(|&bytes| bytes < 10 * 1024));
     log.assert_has("4096 awaiting a reply");

@@ -326,11 +326,14 @@ async fn a_clean_job_twice_a_second_leaves_few_shares_stale() {
 #[tokio::test(start_paused = true)]
 async fn mining_goes_on_through_a_flood_of_jobs() {
     let pool = pool();
+    pool.state().difficulty = one_in(2);
     let rig = Rig::start(&[&pool]);
-    for _ in 0..100 {
-        (0..20).for_each(|_| drop(pool.new_job(false)));
-        pass(0.03).await;
+    rig.mine(400).await;
+    for _ in 0..5 {
+        (0..300).for_each(|_| drop(pool.new_job(false)));
+        pass(0.015).await;
     }
-    assert!(rig.failover.totals().accepted > 10 && pool.state().dials.len() == 1);
-    rig.finish().await;
+    let totals = rig.finish().await;
+    assert!(pool.accepted_since(Instant::now() - seconds(0.1)).len() > 10, "{totals:?}");
+    assert_eq!((totals.stale, pool.state().dials.len()), (0, 1));
 }

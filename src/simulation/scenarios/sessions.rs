@@ -135,6 +135,12 @@ async fn no_log_shows_the_password_even_if_the_pool_repeats_it() {
     let rig = Rig::with(&[&pool, &terse], settings, &[SLOW]);
     assert!(rig.error().await.contains("bad password [hidden]"));
     rig.mine(1).await;
+    pool.behave();
+    until("the login", || rig.failover.status()[0].last_error.is_none()).await;
+    pool.send_bytes(br#"{"method":"client.show_message","params":["hunter\u00222"]}"#);
+    pool.send_bytes(b"\n");
+    pass(0.1).await;
+    log.assert_has("says: [hidden]");
     log.assert_has(r#""method":"mining.authorize","params":["rig","[hidden]"]"#);
     log.assert_has(r#"terse.test:3333 < {"#);
     assert!(!log.text().contains("hunter") && !log.text().contains("q7"));

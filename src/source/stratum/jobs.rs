@@ -15,7 +15,7 @@ use crate::source::settings::{Dialect, DifficultyPolicy, PoolSettings};
 use crate::source::upstream::Outcome;
 use crate::work::{Hit, Job, JobId, Target};
 
-/// Jobs this far back count as void, even if no clean job has come since.
+/// Jobs this far back count as void once no launch is on them, even with no clean job since.
 const MAX_VALID_JOBS: usize = 256;
 
 /// Equal for jobs with the same bytes, whatever their ids.
@@ -23,6 +23,8 @@ type Identity = (Fingerprint, u32);
 
 /// A job for which the pool takes shares.
 struct Valid {
+    /// The engine's job for it, as last issued.
+    job: Weak<Job>,
     name: Value,
     identity: Identity,
     target: Target,
@@ -114,11 +116,13 @@ impl Jobs {
         // A reused id replaces its job, except that one id may cover several nonce ranges.
         self.valid
             .retain(|job| !clean && (job.name != name || (queues && job.identity != identity)));
-        if self.valid.len() == MAX_VALID_JOBS {
-            self.valid.pop_front();
+        if self.valid.len() >= MAX_VALID_JOBS
+            && let Some(oldest) = self.valid.iter().position(|valid| valid.job.strong_count() == 0)
+        {
+            self.valid.remove(oldest);
         }
-        self.valid.push_back(Valid { name, identity, target });
         let job = self.issue(&blueprint, target, now);
+        self.valid.push_back(Valid { job: Arc::downgrade(&job), name, identity, target });
         self.newest = Some(blueprint);
         (job, switch)
     }
@@ -145,7 +149,9 @@ impl Jobs {
 
     fn reissue(&mut self, now: Instant) -> Option<Arc<Job>> {
         let (blueprint, target) = (self.newest.clone()?, self.valid.back()?.target);
-        Some(self.issue(&blueprint, target, now))
+        let job = self.issue(&blueprint, target, now);
+        self.valid.back_mut()?.job = Arc::downgrade(&job);
+        Some(job)
     }
 
     fn issue(&mut self, blueprint: &Arc<Blueprint>, target: Target, arrived: Instant) -> Arc<Job> {

@@ -6,7 +6,7 @@ use hashloom_kernels::Chain;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::message::{MAX_NAME_BYTES, hex_bytes, hex_number, is_name};
+use super::message::{MAX_NAME_BYTES, hex_bytes, hex_number, is_name, whole_number};
 use super::rolling::{Rolling, Variant};
 use crate::source::settings::{CoinbaseHash, Dialect, PoolSettings};
 use crate::work::{Algorithm, Catalog, IndexRange, Target};
@@ -31,7 +31,7 @@ impl Extranonce {
     pub(super) fn parse(values: &[Value]) -> Result<Self, String> {
         let first = values.first().and_then(hex_bytes);
         let first = first.filter(|bytes| bytes.len() <= MAX_EXTRANONCE_BYTES);
-        let size = values.get(1).and_then(Value::as_u64);
+        let size = values.get(1).and_then(whole_number);
         match (first, size.filter(|&size| size <= MAX_EXTRANONCE_BYTES as u64)) {
             (Some(first), Some(size)) => Ok(Self { first, second_bytes: size as usize }),
             (None, _) => {

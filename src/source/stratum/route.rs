@@ -12,8 +12,6 @@ use crate::source::url::host_name;
 const LONGEST_REDIRECT_WAIT: Duration = Duration::from_secs(30);
 /// More redirects in a row than this are a loop.
 const MAX_HOPS: u32 = 5;
-/// A session that has had work for this long was a success, unlike a mere connection or login.
-const STEADY: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Redirect {
@@ -69,10 +67,9 @@ impl Route {
         Self { home: pool.url.clone(), next: pool.clone(), backoff: Backoff::default(), hops: 0 }
     }
 
-    /// Takes the end of a connection that had work for `worked`. Returns how long to wait, and
-    /// the failure unless a redirect is being followed.
-    pub(super) fn after(&mut self, ending: Ending, worked: Duration) -> (Duration, Option<String>) {
-        if worked >= STEADY {
+    /// Returns how long to wait, and the failure unless a redirect is being followed.
+    pub(super) fn after(&mut self, ending: Ending, had_worked: bool) -> (Duration, Option<String>) {
+        if had_worked {
             self.backoff.reset();
             self.hops = 0;
         }

@@ -26,6 +26,9 @@ use crate::source::settings::{Dialect, PoolSettings};
 use crate::source::upstream::{Outcome, quote};
 use crate::work::{Catalog, Job, Target};
 
+/// A connection that holds a job for this long has worked, even if no share was found.
+const STEADY: Duration = Duration::from_secs(2);
+
 #[derive(Debug)]
 pub(super) enum Action {
     Send(String),
@@ -150,13 +153,13 @@ impl Session {
         self.begin_login(now);
     }
 
-    /// Returns how long the connection had work.
-    pub(super) fn disconnected(&mut self, now: Instant) -> Duration {
+    /// Returns whether the connection had worked, which takes more than a login and a job.
+    pub(super) fn disconnected(&mut self, now: Instant) -> bool {
         self.recollect_ending(now);
         self.give_up_on_replies();
         self.jobs.forget_connection();
         let ended = std::mem::replace(&mut self.connection, Connection::new(&self.pool, now));
-        ended.alive_since.map_or(Duration::ZERO, |since| now - since)
+        ended.verdicts.any_accepted || ended.alive_since.is_some_and(|since| now - since >= STEADY)
     }
 
     pub(super) fn receive(

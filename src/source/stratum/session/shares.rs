@@ -23,6 +23,7 @@ const REJECTED_TOO_LONG: Duration = Duration::from_secs(120);
 
 /// How the pool has been treating this connection's shares.
 pub(super) struct Verdicts {
+    pub any_accepted: bool,
     last_reply: Instant,
     /// When the first of `judged` came.
     window_began: Instant,
@@ -33,13 +34,21 @@ pub(super) struct Verdicts {
 
 impl Verdicts {
     pub(super) fn new(now: Instant) -> Self {
-        Self { last_reply: now, window_began: now, judged: 0, accepted: 0, rejecting_since: None }
+        Self {
+            any_accepted: false,
+            last_reply: now,
+            window_began: now,
+            judged: 0,
+            accepted: 0,
+            rejecting_since: None,
+        }
     }
 
     fn note(&mut self, accepted: bool, now: Instant) {
         if self.judged == 0 {
             self.window_began = now;
         }
+        self.any_accepted |= accepted;
         self.judged += 1;
         self.accepted += u32::from(accepted);
     }
