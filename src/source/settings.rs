@@ -9,7 +9,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
 use super::url::{BAD_PORT, host_name};
-pub(crate) use super::url::{Proxy, Scheme, Url};
+pub(crate) use super::url::{Proxy, Url};
 use super::{solo, transport};
 use crate::work::{Algorithm, Catalog};
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::simulation::mock_pool::{HANG_UP, MockPool, PASSWORD, notification, one_in, reply};
 use crate::simulation::rig::{Log, Rig, SLOW, list, pass, seconds, until};
-use crate::source::settings::{FailoverSettings, PoolSettings, Scheme};
+use crate::source::settings::{FailoverSettings, PoolSettings};
 use crate::source::upstream::UpstreamState::Mining;
 
 fn pool() -> MockPool {
@@ -171,7 +171,7 @@ async fn a_redirect_to_another_host_is_followed_only_if_the_operator_listed_it()
 async fn a_redirect_on_the_same_host_is_followed_with_tls_and_a_bounded_wait() {
     let pool = pool();
     let mut settings = FailoverSettings { retry_limit: Some(0), ..list([pool.settings()]) };
-    settings.pools[0].url.scheme = Scheme::Tls;
+    settings.pools[0].url = "stratum+ssl://pool.test:3333".parse().unwrap();
     let rig = Rig::with(&[&pool], settings, &[SLOW]);
     for (params, port, wait) in [
         (json!(["POOL.test", 4444, 2]), 4444, 2.0),
@@ -184,7 +184,7 @@ async fn a_redirect_on_the_same_host_is_followed_with_tls_and_a_bounded_wait() {
         pool.send("client.reconnect", params);
         let waited = until("the redirect", || pool.state().dials.len() > dials).await;
         let url = pool.state().dials[dials].1.url.clone();
-        assert_eq!((url.scheme, url.port), (Scheme::Tls, port));
+        assert_eq!(url.to_string(), format!("stratum+ssl://pool.test:{port}"));
         assert!((wait..wait + 0.1).contains(&waited.as_secs_f64()), "{waited:?}");
     }
     rig.mine(10).await;
