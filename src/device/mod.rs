@@ -4,6 +4,8 @@ mod cpu;
 #[allow(unsafe_code)]
 mod cuda;
 #[allow(unsafe_code)]
+pub(crate) mod exit;
+#[allow(unsafe_code)]
 mod opencl;
 pub(crate) mod profile;
 mod queues;

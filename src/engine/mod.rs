@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 use self::dispatcher::Dispatcher;
 use self::status::Gauges;
-pub(crate) use self::status::{DeviceState, DeviceStatus, EngineStatus, SwitchDelay};
+pub(crate) use self::status::{DeviceState, DeviceStatus, EngineStatus, Odometer, SwitchDelay};
 use self::worker::Worker;
 use crate::device::Device;
 use crate::work::{Algorithm, Hit, Job, JobId};
@@ -125,6 +125,11 @@ impl Engine {
 
     pub(crate) fn status(&self) -> EngineStatus {
         self.gauges.snapshot(self.dispatcher.current_algorithm())
+    }
+
+    /// For measuring a rate more finely than [`Self::status`] does.
+    pub(crate) fn odometers(&self) -> Vec<Odometer> {
+        self.gauges.odometers()
     }
 
     /// Resolves, with the reason, when only a new process can go on.

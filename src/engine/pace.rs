@@ -8,6 +8,8 @@ use crate::device::MAX_CANDIDATES;
 const FIRST_LAUNCH: f64 = 256.0;
 /// Leaves a kernel's 32-bit offsets room to run past the end of a launch.
 const MAX_LAUNCH: u32 = 1 << 31;
+/// Long enough, on the fastest card, to cover the time that the host takes to queue the next.
+const MIN_SPRINT: u32 = 1 << 23;
 /// How quickly old launches stop counting towards the size of the next.
 const MEMORY_SECONDS: f64 = 0.3;
 /// A card is judged over this much working time, so that a hiccup is no fault.
@@ -61,6 +63,17 @@ impl Pace {
         (nonces_per_candidate * MAX_CANDIDATES as u64 / 4).min(self.ceiling.into()) as u32
     }
 
+    /// For a search that ends at its first hit. The blocks left over then have to be skipped one
+    /// by one, which is quick only if a launch is small beside the whole search.
+    pub(super) fn sprint_size(rank_limit: u32) -> u32 {
+        (u32::MAX / 8 / rank_limit.saturating_add(1)).max(MIN_SPRINT)
+    }
+
+    /// Whether a launch that was cut down for some reason still says something about the speed.
+    pub(super) fn is_telling(&self, took: Duration) -> bool {
+        took.as_secs_f64() >= self.launch_seconds / 8.0
+    }
+
     pub(super) fn note_crowding(&mut self, size: u32, overflowed: bool) {
         self.ceiling = if overflowed {
             (size / 4).max(1)
@@ -69,7 +82,7 @@ impl Pace {
         };
     }
 
-    /// Counts a full-sized launch that ran to its end. At the close of each window, returns the
+    /// Counts a launch that ran to its end. At the close of each window, returns the
     /// window's rate as a fraction of the best.
     pub(super) fn record(&mut self, hashes: u32, took: Duration) -> Option<f64> {
         let (hashes, seconds) = (f64::from(hashes), took.as_secs_f64());

@@ -95,12 +95,20 @@ impl EngineStatus {
     }
 }
 
+/// A device's count of hashes, and when it last rose.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Odometer {
+    pub hashes: u64,
+    pub at: Instant,
+}
+
 struct DeviceGauge {
     status: DeviceStatus,
     /// Earlier values of `status.hashes`.
     history: VecDeque<(Instant, u64)>,
     /// The speed while working, as opposed to the rate on the wall clock.
     speed: f64,
+    counted_at: Instant,
 }
 
 impl DeviceGauge {
@@ -138,7 +146,12 @@ impl Gauges {
                 faults: 0,
                 last_fault: None,
             };
-            Mutex::new(DeviceGauge { status, history: VecDeque::new(), speed: 0.0 })
+            Mutex::new(DeviceGauge {
+                status,
+                history: VecDeque::new(),
+                speed: 0.0,
+                counted_at: Instant::now(),
+            })
         };
         Self { devices: infos.map(gauge).collect(), switches: Mutex::default() }
     }
@@ -159,6 +172,7 @@ impl Gauges {
         gauge.status.hashes = gauge.status.hashes.wrapping_add(hashes.into());
         gauge.status.hits += hits as u64;
         gauge.speed = speed;
+        gauge.counted_at = now;
         if gauge.history.back().is_none_or(|(at, _)| now - *at >= RATE_SAMPLE_GAP) {
             gauge.history.retain(|(at, _)| now - *at <= RATE_WINDOW);
             gauge.history.push_back((now, gauge.status.hashes));
@@ -171,6 +185,12 @@ impl Gauges {
             switches.pop_front();
         }
         switches.push_back(delay);
+    }
+
+    pub(super) fn odometers(&self) -> Vec<Odometer> {
+        let read =
+            |gauge: &DeviceGauge| Odometer { hashes: gauge.status.hashes, at: gauge.counted_at };
+        self.devices.iter().map(|gauge| read(&gauge.lock())).collect()
     }
 
     pub(super) fn total_speed(&self) -> f64 {

@@ -219,7 +219,10 @@ impl Worker {
         let Prepared { kernel, pace, algorithm } = &self.kernels[0];
         let rank_limit = job.target.rank(algorithm.rule());
         let full_size = pace.full_size();
-        let Some(lease) = job.space.lease(full_size.min(pace.uncrowded_size(rank_limit))) else {
+        let sprint_size =
+            if job.first_hit_wins { Pace::sprint_size(rank_limit) } else { full_size };
+        let size = full_size.min(sprint_size).min(pace.uncrowded_size(rank_limit));
+        let Some(lease) = job.space.lease(size) else {
             return;
         };
         let result = kernel.search(Launch {
@@ -246,8 +249,11 @@ impl Worker {
         let complete = searched.count == lease.count;
         let pace = &mut self.kernels[0].pace;
         pace.note_crowding(lease.count, searched.overflowed);
-        let relative_rate =
-            if complete && full_sized { pace.record(lease.count, took) } else { None };
+        let relative_rate = if complete && (full_sized || pace.is_telling(took)) {
+            pace.record(lease.count, took)
+        } else {
+            None
+        };
         self.gauges.count_launch(self.number, searched.count, hits.len(), pace.hashes_per_second());
         self.last_progress += took;
         // Hits go first, so that whoever sees these nonces as searched has their hits.

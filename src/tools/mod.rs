@@ -1,8 +1,22 @@
 //! The commands that use the kernels directly, with no work source.
 
+mod bench;
+mod cases;
+mod emit;
+mod hash;
+mod measure;
+mod search;
+mod selftest;
+mod tune;
+
+use std::fmt::Display;
+use std::io::{self, Write};
 use std::sync::Arc;
 
-use crate::device::DeviceSettings;
+use tokio::task::spawn_blocking;
+
+use crate::daemon::until_stopped;
+use crate::device::{self, Device, DeviceSettings};
 use crate::failure::Failure;
 use crate::work::{Algorithm, Catalog};
 
@@ -16,16 +30,86 @@ pub(crate) struct Context {
     pub devices: DeviceSettings,
 }
 
+impl Context {
+    fn one_algorithm(&self) -> Result<Arc<Algorithm>, Failure> {
+        Ok(self.algorithm.clone().map_or_else(|| self.catalog.resolve(Catalog::DEFAULT), Ok)?)
+    }
+
+    /// The one that `-a` names, or else all that have names.
+    fn algorithms(&self) -> Vec<Arc<Algorithm>> {
+        match &self.algorithm {
+            Some(algorithm) if self.algorithm_from_flag => vec![algorithm.clone()],
+            _ => self.catalog.iter().cloned().collect(),
+        }
+    }
+
+    fn open_devices(&self) -> Result<Vec<Arc<dyn Device>>, Failure> {
+        Ok(device::open(&self.devices)?)
+    }
+}
+
 #[derive(clap::Subcommand)]
 pub(crate) enum Tool {
+    /// Search one header for nonces that meet a target
+    Search(search::Arguments),
+    /// Print the digests of files, or of lines of hex
+    Hash(hash::Arguments),
+    /// Measure the sustained hash rate of one algorithm, or of all
+    Bench(bench::Arguments),
+    /// Print an algorithm's search kernel
+    Emit(emit::Arguments),
     /// List the devices that can search
     Devices,
+    /// Check each device against the host
+    Selftest,
+    /// Find each GPU's best kernel shape, and keep it in the cache
+    Tune(tune::Arguments),
 }
 
 impl Tool {
-    /// Blocks, and starts its own runtime.
+    /// Blocks until the tool is done or a signal stops it.
     pub(crate) fn run(self, context: Context) -> Result<(), Failure> {
-        crate::device::open(&context.devices)?;
-        Ok(())
+        let run = move || match self {
+            Self::Search(arguments) => search::run(arguments, &context),
+            Self::Hash(arguments) => hash::run(&arguments, &context),
+            Self::Bench(arguments) => bench::run(&arguments, &context),
+            Self::Emit(arguments) => emit::run(&arguments, &context),
+            Self::Devices => list_devices(&context),
+            Self::Selftest => selftest::run(&context),
+            Self::Tune(arguments) => tune::run(&arguments, &context),
+        };
+        until_stopped(async {
+            spawn_blocking(run)
+                .await
+                .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+        })
     }
+}
+
+fn list_devices(context: &Context) -> Result<(), Failure> {
+    let devices = device::list(&context.devices)?;
+    let widest = devices.iter().map(|(info, _)| info.name.len()).max().unwrap_or(0).max(4);
+    print(format_args!(
+        "{:9} {:4} {:widest$}  {:12}  {:36}  DRIVER",
+        "DEVICE", "USED", "NAME", "PCI", "UUID"
+    ))?;
+    for (info, used) in devices {
+        let (pci, uuid) = (info.pci.as_deref().unwrap_or("-"), info.uuid.as_deref().unwrap_or("-"));
+        let used = if used { "yes" } else { "no" };
+        print(format_args!(
+            "{:9} {used:4} {:widest$}  {pci:12}  {uuid:36}  {}",
+            info.id, info.name, info.driver
+        ))?;
+    }
+    Ok(())
+}
+
+/// One line of results.
+fn print(line: impl Display) -> Result<(), Failure> {
+    writeln!(io::stdout(), "{line}").map_err(Failure::Output)
+}
+
+fn parse_seconds(text: &str) -> Result<f64, &'static str> {
+    let seconds = text.trim().parse().ok().filter(|seconds| (0.01..=86_400.0).contains(seconds));
+    seconds.ok_or("expected a number of seconds from 0.01 to 86400")
 }

@@ -1,0 +1,177 @@
+//! The library's interface: digest, batch hash and search.
+
+use std::sync::Arc;
+
+use hashloom_kernels::Chain;
+
+use crate::device::{self, Device, DeviceSettings};
+use crate::direct::{self, BatchHash, Query};
+use crate::failure::Failure;
+use crate::work::{self, AlgorithmSpec, Catalog, Target};
+
+/// Why a call failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An argument is wrong. The message names the cause.
+    #[error("{0}")]
+    Input(String),
+    /// A device is missing its driver, or has failed.
+    #[error("{0}")]
+    Device(String),
+}
+
+impl Error {
+    fn input(error: impl ToString) -> Self {
+        Self::Input(error.to_string())
+    }
+
+    fn from_failure(failure: Failure) -> Self {
+        match failure {
+            Failure::Usage(message) => Self::Input(message),
+            other => Self::Device(other.to_string()),
+        }
+    }
+}
+
+/// Hashes one message on the CPU. `chain` is stage names joined by `+`.
+///
+/// ```
+/// let digest = hashloom::digest("sha256", b"abc")?;
+/// assert_eq!(digest[..4], [0xba, 0x78, 0x16, 0xbf]);
+/// # Ok::<(), hashloom::Error>(())
+/// ```
+pub fn digest(chain: &str, message: &[u8]) -> Result<Vec<u8>, Error> {
+    chain.parse::<Chain>().and_then(|chain| chain.digest(message)).map_err(Error::input)
+}
+
+/// A chain, a header layout, and a rule for comparing the digest with a target.
+#[derive(Debug, Clone)]
+pub struct Algorithm(Arc<work::Algorithm>);
+
+impl Algorithm {
+    /// A built-in name such as `sha256d`, or a bare chain, which gets the 80-byte layout.
+    pub fn named(name: &str) -> Result<Self, Error> {
+        Catalog::built_in().resolve(name).map(Self).map_err(Error::input)
+    }
+
+    /// The keys of an `[algorithms.NAME]` table in the config file.
+    ///
+    /// ```
+    /// hashloom::Algorithm::from_toml("chain = 'blake2b-256'\nheader_bytes = 48\nnonce_bytes = 8")?;
+    /// # Ok::<(), hashloom::Error>(())
+    /// ```
+    pub fn from_toml(keys: &str) -> Result<Self, Error> {
+        // The error's own text would quote the line, which may hold a key.
+        let spec: AlgorithmSpec =
+            toml::from_str(keys).map_err(|error| Error::input(error.message()))?;
+        work::Algorithm::new("the algorithm", &spec)
+            .map(|algorithm| Self(Arc::new(algorithm)))
+            .map_err(Error::input)
+    }
+}
+
+/// What to search for.
+#[derive(Clone)]
+pub struct Search(Query);
+
+impl Search {
+    /// Every nonce of `header`, against `target`: a big-endian number in hex.
+    pub fn new(algorithm: &Algorithm, header: &[u8], target: &str) -> Result<Self, Error> {
+        let target =
+            Target::from_hex(target).ok_or(Error::input("a target is 1 to 64 hex digits"))?;
+        Ok(Self(Query::new(algorithm.0.clone(), header.to_vec(), target)))
+    }
+
+    /// Begins at this nonce, rounded up to the algorithm's step.
+    #[must_use]
+    pub fn start(self, nonce: u64) -> Self {
+        Self(Query { start: nonce, ..self.0 })
+    }
+
+    /// Tries at most this many nonces.
+    #[must_use]
+    pub fn count(self, nonces: u64) -> Self {
+        Self(Query { count: Some(nonces.into()), ..self.0 })
+    }
+}
+
+/// A nonce that meets the target, confirmed on the host.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Hit {
+    /// The nonce's value.
+    pub nonce: u64,
+    /// The header with the nonce in place.
+    pub header: Vec<u8>,
+    /// The chain's whole output.
+    pub digest: Vec<u8>,
+}
+
+/// Open devices. Each call blocks, and compiles its kernel, which takes a GPU about a second.
+pub struct Devices(Vec<Arc<dyn Device>>);
+
+impl Devices {
+    /// `list` is as for `-d`, such as `cpu` or `cuda:0,cuda:1`. An empty one means every GPU, or
+    /// the CPU if there is none.
+    pub fn open(list: &str) -> Result<Self, Error> {
+        let selectors = list
+            .split_terminator(',')
+            .map(str::parse)
+            .collect::<Result<_, _>>()
+            .map_err(Error::Input)?;
+        device::open(&DeviceSettings { selectors, threads: None })
+            .map(Self)
+            .map_err(|error| Error::from_failure(error.into()))
+    }
+
+    /// The digest of each message, in order. The lengths may differ.
+    ///
+    /// ```
+    /// let digests = hashloom::Devices::open("cpu")?.hash_batch("luffa-256+sha256", &["a", "bc"])?;
+    /// assert_eq!(digests[1], hashloom::digest("luffa-256+sha256", b"bc")?);
+    /// # Ok::<(), hashloom::Error>(())
+    /// ```
+    pub fn hash_batch(
+        &mut self,
+        chain: &str,
+        messages: &[impl AsRef<[u8]>],
+    ) -> Result<Vec<Vec<u8>>, Error> {
+        let chain: Chain = chain.parse().map_err(Error::input)?;
+        let digests = BatchHash::new(&chain, self.0.iter().map(Arc::as_ref))
+            .and_then(|mut batch| batch.digests(messages));
+        Ok(digests
+            .map_err(Error::from_failure)?
+            .chunks(chain.digest_bytes())
+            .map(Vec::from)
+            .collect())
+    }
+
+    /// The lowest hit, if the range holds one.
+    ///
+    /// ```
+    /// use hashloom::{Algorithm, Devices, Search};
+    ///
+    /// let search = Search::new(&Algorithm::named("nano")?, &[7; 40], "ff00000000000000")?;
+    /// let hit = Devices::open("cpu")?.search(&search)?.expect("one nonce in 256 is a hit");
+    /// assert_eq!(hit.digest[7], 0xff);
+    /// # Ok::<(), hashloom::Error>(())
+    /// ```
+    pub fn search(&mut self, search: &Search) -> Result<Option<Hit>, Error> {
+        Ok(self.run(&search.0)?.pop())
+    }
+
+    /// Every hit in the range, lowest first.
+    pub fn search_all(&mut self, search: &Search) -> Result<Vec<Hit>, Error> {
+        self.run(&Query { all: true, ..search.0.clone() })
+    }
+
+    fn run(&self, query: &Query) -> Result<Vec<Hit>, Error> {
+        let hits = direct::block_on(direct::collect(self.0.clone(), query))
+            .map_err(Error::from_failure)?;
+        Ok(hits
+            .into_iter()
+            .map(|work::Hit { nonce, header, digest, .. }| Hit { nonce, header, digest })
+            .collect())
+    }
+}

@@ -1,0 +1,221 @@
+//! `hashloom hash`.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use hashloom_kernels::{Chain, Hasher};
+
+use super::Context;
+use crate::device::MAX_BATCH_MESSAGE_BYTES;
+use crate::direct::BatchHash;
+use crate::failure::Failure;
+
+/// Messages gathered before they are hashed, and the most bytes in them.
+const BATCH_MESSAGES: usize = 1 << 18;
+const BATCH_INPUT_BYTES: usize = 64 << 20;
+/// The host hashes fewer than this in the time that a GPU's driver takes to start.
+const WORTH_A_GPU: usize = 1 << 16;
+/// Digits decoded at a time from a line too long for a batch.
+const HEX_PIECE: usize = 2 * MAX_BATCH_MESSAGE_BYTES + 16;
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// Stages joined by +, or an algorithm's name [default: the chain of -a]
+    #[arg(long)]
+    chain: Option<String>,
+    /// Read one message in hex from each line, and print one digest on each line
+    #[arg(long)]
+    hex: bool,
+    /// Files to read; - is standard input
+    #[arg(value_name = "FILE", default_value = "-")]
+    files: Vec<PathBuf>,
+}
+
+pub(super) fn run(arguments: &Arguments, context: &Context) -> Result<(), Failure> {
+    let chain = match (&arguments.chain, &context.algorithm) {
+        (Some(text), _) => match context.catalog.named(text) {
+            Some(algorithm) => algorithm.chain().clone(),
+            None => text.parse().map_err(|error| Failure::Usage(format!("--chain: {error}")))?,
+        },
+        (None, Some(algorithm)) => algorithm.chain().clone(),
+        (None, None) => {
+            return Err(Failure::Usage("say what to hash with, as in --chain sha256".into()));
+        }
+    };
+    let mut output = Output {
+        context,
+        chain: &chain,
+        batch: None,
+        messages: Vec::new(),
+        names: Vec::new(),
+        bytes: 0,
+    };
+    if !context.devices.selectors.is_empty() {
+        output.open_devices()?;
+    }
+    // As with sha256sum, one bad file does not stop the others.
+    let mut problems = Vec::new();
+    for path in &arguments.files {
+        let hashed = if arguments.hex {
+            hash_lines(path, &mut output)
+        } else {
+            hash_file(path, &mut output)
+        };
+        match hashed {
+            Err(Failure::Usage(problem)) => problems.push(format!("{}: {problem}", path.display())),
+            other => other?,
+        }
+        // Digests of lines have no names, so a gap would misplace all that follow.
+        if arguments.hex && !problems.is_empty() {
+            break;
+        }
+    }
+    output.flush()?;
+    if problems.is_empty() { Ok(()) } else { Err(Failure::Usage(problems.join("\n"))) }
+}
+
+fn unusable(error: impl ToString) -> Failure {
+    Failure::Usage(error.to_string())
+}
+
+fn open(path: &Path) -> Result<impl BufRead, Failure> {
+    let reader: Box<dyn Read> = if path == "-" {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path).map_err(unusable)?)
+    };
+    Ok(BufReader::with_capacity(1 << 16, reader))
+}
+
+fn hash_file(path: &Path, output: &mut Output) -> Result<(), Failure> {
+    let (mut file, mut start) = (open(path)?, Vec::new());
+    file.by_ref()
+        .take(MAX_BATCH_MESSAGE_BYTES as u64 + 1)
+        .read_to_end(&mut start)
+        .map_err(unusable)?;
+    if start.len() <= MAX_BATCH_MESSAGE_BYTES {
+        return output.queue(start, Some(path));
+    }
+    let mut hasher = Hasher::new(output.chain);
+    io::copy(&mut start.chain(file), &mut hasher).map_err(unusable)?;
+    output.print_streamed(hasher, Some(path))
+}
+
+fn hash_lines(path: &Path, output: &mut Output) -> Result<(), Failure> {
+    let mut file = open(path)?;
+    if file.fill_buf().map_err(unusable)?.starts_with("\u{feff}".as_bytes()) {
+        file.consume(3);
+    }
+    for number in 1u64.. {
+        if file.fill_buf().map_err(unusable)?.is_empty() {
+            break;
+        }
+        hash_line(&mut file, output).map_err(|failure| match failure {
+            Failure::Usage(problem) => Failure::Usage(format!("line {number}: {problem}")),
+            other => other,
+        })?;
+    }
+    Ok(())
+}
+
+/// Reads a piece at a time, so that a line of any length takes little memory.
+fn hash_line(file: &mut impl BufRead, output: &mut Output) -> Result<(), Failure> {
+    let (mut digits, mut streamed) = (Vec::new(), None);
+    loop {
+        let read = file
+            .by_ref()
+            .take(HEX_PIECE as u64)
+            .read_until(b'\n', &mut digits)
+            .map_err(unusable)?;
+        let ended = read < HEX_PIECE || digits.ends_with(b"\n");
+        digits.retain(|&digit| !matches!(digit, b' ' | b'\t' | b'\n'));
+        // A lone CR could be an old line end, so it is let through only where a line ends.
+        if ended && digits.ends_with(b"\r") {
+            digits.pop();
+        }
+        let whole = if ended { digits.len() } else { digits.len().saturating_sub(1) / 2 * 2 };
+        let bytes =
+            hex::decode(&digits[..whole]).map_err(|error| unusable(format!("not hex: {error}")))?;
+        digits.drain(..whole);
+        if ended && streamed.is_none() {
+            return output.queue(bytes, None);
+        }
+        streamed
+            .get_or_insert_with(|| Hasher::new(output.chain))
+            .write_all(&bytes)
+            .map_err(unusable)?;
+        if let Some(hasher) = streamed.take_if(|_| ended) {
+            return output.print_streamed(hasher, None);
+        }
+    }
+}
+
+/// Gathers short messages into batches, and prints every digest in the order of its input.
+struct Output<'a> {
+    context: &'a Context,
+    chain: &'a Chain,
+    batch: Option<BatchHash>,
+    messages: Vec<Vec<u8>>,
+    names: Vec<Option<PathBuf>>,
+    bytes: usize,
+}
+
+impl Output<'_> {
+    fn open_devices(&mut self) -> Result<(), Failure> {
+        self.batch =
+            Some(BatchHash::new(self.chain, self.context.open_devices()?.iter().map(Arc::as_ref))?);
+        Ok(())
+    }
+
+    fn queue(&mut self, message: Vec<u8>, name: Option<&Path>) -> Result<(), Failure> {
+        self.chain.check_input(message.len() as u64).map_err(unusable)?;
+        self.bytes += message.len();
+        self.messages.push(message);
+        self.names.push(name.map(Path::to_owned));
+        if self.messages.len() >= BATCH_MESSAGES || self.bytes >= BATCH_INPUT_BYTES {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    fn print_streamed(&mut self, hasher: Hasher, name: Option<&Path>) -> Result<(), Failure> {
+        self.flush()?;
+        write_line(&mut io::stdout(), &hasher.finish().map_err(unusable)?, name)
+            .map_err(Failure::Output)
+    }
+
+    fn flush(&mut self) -> Result<(), Failure> {
+        if self.batch.is_none()
+            && (self.messages.len() >= WORTH_A_GPU || self.bytes >= BATCH_INPUT_BYTES)
+        {
+            self.open_devices()?;
+        }
+        let digests = match &mut self.batch {
+            Some(batch) => batch.digests(&self.messages)?,
+            None => BatchHash::new(self.chain, [])?.digests(&self.messages)?,
+        };
+        let mut out = BufWriter::new(io::stdout().lock());
+        for (digest, name) in digests.chunks(self.chain.digest_bytes()).zip(self.names.drain(..)) {
+            write_line(&mut out, digest, name.as_deref()).map_err(Failure::Output)?;
+        }
+        self.messages.clear();
+        self.bytes = 0;
+        out.flush().map_err(Failure::Output)
+    }
+}
+
+/// As `sha256sum` does, a name with a backslash or line end is escaped, and its line marked.
+fn write_line(out: &mut impl Write, digest: &[u8], name: Option<&Path>) -> io::Result<()> {
+    let Some(name) = name.map(|name| name.as_os_str().as_encoded_bytes()) else {
+        return writeln!(out, "{}", hex::encode(digest));
+    };
+    let escape = |byte: &u8| {
+        if b"\\\n\r".contains(byte) { byte.escape_ascii().collect() } else { vec![*byte] }
+    };
+    let escaped: Vec<u8> = name.iter().flat_map(escape).collect();
+    write!(out, "{}{}  ", if escaped == name { "" } else { "\\" }, hex::encode(digest))?;
+    out.write_all(&escaped)?;
+    writeln!(out)
+}

@@ -1,0 +1,163 @@
+//! The sustained rate of some devices, through the daemon's own engine.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hashloom_kernels::Accept;
+use serde::Serialize;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::device::Device;
+use crate::device::sensors::Sensors;
+use crate::direct::block_on;
+use crate::engine::{DeviceState, Engine, Odometer, Switch, WatchdogSettings};
+use crate::failure::Failure;
+use crate::work::{Algorithm, IndexRange, Job, Space, Target};
+
+/// Launch sizes and clocks have settled by then.
+const WARM_UP: Duration = Duration::from_millis(300);
+/// The spread is taken over this many equal parts of the run.
+const PARTS: u32 = 5;
+
+#[derive(Debug, Clone, Copy, Serialize)]
+pub(super) struct Measurement {
+    pub hashes_per_second: f64,
+    /// The fastest part's rate less the slowest's, as a fraction of the whole run's.
+    pub spread: f64,
+    pub seconds: f64,
+    /// Only if every device reports its energy.
+    pub watts: Option<f64>,
+    pub hashes_per_joule: Option<f64>,
+}
+
+pub(super) fn measure(
+    devices: &[Arc<dyn Device>],
+    sensors: &Sensors,
+    algorithm: &Arc<Algorithm>,
+    seconds: f64,
+) -> Result<Measurement, Failure> {
+    block_on(async {
+        let (engine, mut reports) = Engine::start(devices.to_vec(), WatchdogSettings::default());
+        // A chain with few distinct digests has hits even at this target.
+        tokio::spawn(async move { while reports.recv().await.is_some() {} });
+        engine.publish(Arc::new(endless_job(algorithm)), Switch::Interrupt);
+        let measured = watch(&engine, || energy(devices, sensors), seconds).await;
+        engine.stop().await;
+        measured
+    })
+}
+
+/// Random headers, since zeros draw less power, and a target that next to nothing meets.
+fn endless_job(algorithm: &Arc<Algorithm>) -> Job {
+    let (layout, rule) = (*algorithm.layout(), algorithm.rule());
+    let header = move |number: u64| {
+        let mut header = vec![0; layout.header_bytes];
+        fastrand::Rng::with_seed(number).fill(&mut header);
+        header
+    };
+    let target = match rule.accept {
+        Accept::AtMost => Target(Default::default()),
+        Accept::AtLeast => Target::MAX.top_bytes(rule),
+    };
+    Job::new(Space::new(algorithm.clone(), u64::MAX, IndexRange::full(&layout), header), target)
+}
+
+/// The joules that the cards have used, each card counted once.
+fn energy(devices: &[Arc<dyn Device>], sensors: &Sensors) -> Option<f64> {
+    let is_first = |&(number, device): &(usize, &Arc<dyn Device>)| {
+        devices[..number].iter().all(|earlier| earlier.info().pci != device.info().pci)
+    };
+    devices
+        .iter()
+        .enumerate()
+        .filter(is_first)
+        .map(|(_, device)| sensors.read(device.info())?.energy_joules)
+        .sum()
+}
+
+async fn watch(
+    engine: &Engine,
+    energy: impl Fn() -> Option<f64>,
+    seconds: f64,
+) -> Result<Measurement, Failure> {
+    let check = || {
+        let status = engine.status();
+        match status
+            .devices
+            .iter()
+            .find_map(|device| Some((&device.info.id, device.last_fault.as_ref()?)))
+        {
+            Some((id, fault)) => Err(Failure::Device(format!("{id}: {fault}"))),
+            None => Ok(status
+                .devices
+                .iter()
+                .all(|device| device.state == DeviceState::Searching && device.hashes > 0)),
+        }
+    };
+    while !check()? {
+        sleep(Duration::from_millis(10)).await;
+    }
+    sleep(WARM_UP).await;
+    let (energy_before, began) = (energy(), Instant::now());
+    let mut readings = vec![engine.odometers()];
+    for part in 1..=PARTS {
+        sleep_until(began + Duration::from_secs_f64(seconds) * part / PARTS).await;
+        // A rate needs a launch to have ended in between.
+        while engine
+            .odometers()
+            .iter()
+            .zip(&readings[part as usize - 1])
+            .any(|(now, then)| now.at == then.at)
+        {
+            check()?;
+            sleep(Duration::from_millis(1)).await;
+        }
+        readings.push(engine.odometers());
+    }
+    let (seconds, joules) = (
+        began.elapsed().as_secs_f64(),
+        energy().zip(energy_before).map(|(after, before)| after - before),
+    );
+    check()?;
+    let hashes_per_second = rate_between(&readings[0], &readings[PARTS as usize]);
+    let parts = readings.windows(2).map(|pair| rate_between(&pair[0], &pair[1]));
+    let spread = (parts.clone().fold(0.0, f64::max) - parts.fold(f64::INFINITY, f64::min))
+        / hashes_per_second;
+    let watts = joules.filter(|&joules| joules > 0.0).map(|joules| joules / seconds);
+    Ok(Measurement {
+        hashes_per_second,
+        spread,
+        seconds,
+        watts,
+        hashes_per_joule: watts.map(|watts| hashes_per_second / watts),
+    })
+}
+
+/// From launch end to launch end, so that launches in flight do not blur it.
+fn rate_between(before: &[Odometer], after: &[Odometer]) -> f64 {
+    before
+        .iter()
+        .zip(after)
+        .map(|(before, after)| {
+            after.hashes.wrapping_sub(before.hashes) as f64 / (after.at - before.at).as_secs_f64()
+        })
+        .sum()
+}
+
+impl Measurement {
+    pub(super) const HEADINGS: &str = "        RATE  SPREAD  WATTS  MH/JOULE";
+
+    /// Under [`Self::HEADINGS`].
+    pub(super) fn columns(&self) -> String {
+        let known = |value: Option<f64>, decimals: usize| {
+            value.map_or("-".into(), |value| format!("{value:.decimals$}"))
+        };
+        let efficiency = known(self.hashes_per_joule.map(|hashes| hashes / 1e6), 2);
+        let rate = crate::monitor::rate(self.hashes_per_second);
+        format!(
+            "{rate:>12}  {:4.1} %  {:>5}  {efficiency:>8}",
+            self.spread * 100.0,
+            known(self.watts, 0)
+        )
+    }
+}

@@ -1,0 +1,118 @@
+//! `hashloom selftest`.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use hashloom_kernels::Chain;
+
+use super::cases::{Edge, check_batch, check_search, random_algorithm, random_chain};
+use super::{Context, print};
+use crate::device::{Device, Launch, MAX_CANDIDATES};
+use crate::direct::block_on;
+use crate::failure::Failure;
+use crate::work::Algorithm;
+
+/// Between them, every stage as the first of a batch, and keys in the first place and later.
+const BATCH_CHAINS: [&str; 4] = [
+    "sha256+blake2b-56(key=0123)",
+    "blake2b-264(key=ff)+luffa-224",
+    "luffa-384+bls12-381-reduce",
+    "bls12-381-reduce+sha256",
+];
+
+type Check<'a> = Box<dyn FnOnce(&Arc<dyn Device>, &mut Rng) -> Result<(), String> + 'a>;
+
+pub(super) fn run(context: &Context) -> Result<(), Failure> {
+    let (mut passed, mut failed) = (0, 0);
+    for device in context.open_devices()? {
+        print(format_args!(
+            "{}: {} ({})",
+            device.info().id,
+            device.info().name,
+            device.info().driver
+        ))?;
+        let mut random = Rng::with_seed(1);
+        for (name, check) in checks(context, device.as_ref(), &mut random)? {
+            let outcome = check(&device, &mut random);
+            *(if outcome.is_ok() { &mut passed } else { &mut failed }) += 1;
+            print(outcome.map_or_else(
+                |why| format!("  FAILED  {name}: {why}"),
+                |()| format!("  ok      {name}"),
+            ))?;
+        }
+    }
+    print(format_args!("{passed} passed, {failed} failed"))?;
+    if failed == 0 {
+        Ok(())
+    } else {
+        Err(Failure::Unmet("the self-test failed; do not mine on that device".into()))
+    }
+}
+
+fn checks(
+    context: &Context,
+    device: &dyn Device,
+    random: &mut Rng,
+) -> Result<Vec<(String, Check<'static>)>, Failure> {
+    let search = |name: String, algorithm: Arc<Algorithm>, edge: Edge| -> (String, Check) {
+        (name, Box::new(move |device, random| check_search(device, random, &algorithm, edge)))
+    };
+    let named = context.algorithms().into_iter().zip(Edge::ALL[..3].iter().cycle());
+    let mut checks: Vec<_> = named
+        .map(|(algorithm, &edge)| search(format!("search {}", algorithm.name), algorithm, edge))
+        .collect();
+    if context.algorithm_from_flag {
+        return Ok(checks);
+    }
+    for edge in Edge::ALL {
+        // Over the longest header, other stages take a driver too long to compile.
+        let chain =
+            if edge == Edge::LongestHeader { "sha256".into() } else { random_chain(random, 2) };
+        let algorithm = random_algorithm(random, chain, edge);
+        let purpose = match edge {
+            Edge::AcrossTwoToThe32 => "across 2^32",
+            Edge::TopOfTheNonces => "up to the last nonce",
+            Edge::EveryNonceWins => "where every nonce wins",
+            Edge::LongestHeader => "over a 1 KiB header",
+        };
+        checks.push(search(format!("search {} {purpose}", algorithm.chain()), algorithm, edge));
+    }
+    let short = context.catalog.resolve("blake2b-256")?;
+    checks.push((
+        "launches that overflow or are interrupted".into(),
+        Box::new(move |device, _| check_cut_launches(device.as_ref(), &short)),
+    ));
+    for name in BATCH_CHAINS.into_iter().filter(|_| device.as_gpu().is_some()) {
+        let chain: Chain = name.parse().expect("the chain is valid");
+        checks.push((
+            format!("batch {chain}"),
+            Box::new(move |device, random| check_batch(device.as_ref(), random, &chain)),
+        ));
+    }
+    Ok(checks)
+}
+
+/// A launch that ends early has to own up to it, or hits would be lost.
+fn check_cut_launches(device: &dyn Device, algorithm: &Algorithm) -> Result<(), String> {
+    let count = 4 * MAX_CANDIDATES as u32;
+    let launch = Launch {
+        header: [7; 80].into(),
+        first_index: 0,
+        count,
+        rank_limit: u32::MAX,
+        stop_at_first: false,
+        epoch: u64::MAX,
+    };
+    let outcomes = block_on(async {
+        let kernel = device.prepare(algorithm).await?;
+        device.interrupt(1);
+        Ok([
+            kernel.search(launch.clone()).await?,
+            kernel.search(Launch { epoch: 0, ..launch }).await?,
+        ])
+    });
+    let honest = outcomes.map_err(|failure| failure.to_string())?.iter().all(|searched| {
+        searched.count < count && searched.candidates.iter().copied().eq(0..searched.count)
+    });
+    if honest { Ok(()) } else { Err("it claimed nonces whose candidates it did not report".into()) }
+}

@@ -1,0 +1,187 @@
+//! `hashloom tune`.
+
+use std::sync::Arc;
+
+use hashloom_kernels::Tuning;
+use tracing::warn;
+
+use super::measure::{Measurement, measure};
+use super::{Context, parse_seconds, print};
+use crate::device::profile::{CacheEntry, Profile};
+use crate::device::sensors::Sensors;
+use crate::device::{Device, DeviceKind, Gpu};
+use crate::failure::Failure;
+use crate::work::Algorithm;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Goal {
+    /// Hashes per second
+    Rate,
+    /// Hashes per joule
+    Efficiency,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// What to make the most of
+    #[arg(long, ignore_case = true, default_value = "rate")]
+    goal: Goal,
+    /// How long to measure each variant [default: 1 for rate, 3 for efficiency]
+    #[arg(long, value_name = "S", value_parser = parse_seconds)]
+    seconds: Option<f64>,
+}
+
+/// The variants of a profile along one dimension.
+type Dimension = fn(Profile) -> Vec<Profile>;
+
+fn with_tunings<const N: usize>(profile: Profile, tunings: [Tuning; N]) -> Vec<Profile> {
+    tunings.map(|tuning| Profile { tuning, ..profile }).into()
+}
+
+/// The first three exist only in PTX.
+const DIMENSIONS: [Dimension; 5] = [
+    |best| {
+        with_tunings(
+            best,
+            [0, 30, 50, 70, 85, 100].map(|balance| Tuning { balance, ..best.tuning }),
+        )
+    },
+    |best| {
+        with_tunings(
+            best,
+            [false, true].map(|free_registers| Tuning { free_registers, ..best.tuning }),
+        )
+    },
+    |best| {
+        with_tunings(
+            best,
+            [1, 8].map(|nonces_per_thread| Tuning { nonces_per_thread, ..best.tuning }),
+        )
+    },
+    |best| {
+        with_tunings(
+            best,
+            [128, 256, 512, 1024].map(|block_threads| Tuning { block_threads, ..best.tuning }),
+        )
+    },
+    |best| {
+        [best.launch_ms / 2, best.launch_ms * 2]
+            .map(|launch_ms| Profile { launch_ms, ..best })
+            .into()
+    },
+];
+
+/// A variant has to win by this much, so that noise does not move the choice off the default.
+const MARGIN: f64 = 1.003;
+
+/// Improves on `start` one dimension at a time.
+fn climb<E>(
+    start: Profile,
+    dimensions: &[Dimension],
+    mut score: impl FnMut(Profile) -> Result<f64, E>,
+) -> Result<Profile, E> {
+    let (mut best, mut best_score) = (start, score(start)?);
+    for dimension in dimensions {
+        let from = best;
+        for variant in dimension(from).into_iter().filter(|variant| *variant != from) {
+            let scored = score(variant)?;
+            if scored > best_score * MARGIN {
+                (best, best_score) = (variant, scored);
+            }
+        }
+    }
+    Ok(best)
+}
+
+pub(super) fn run(arguments: &Arguments, context: &Context) -> Result<(), Failure> {
+    let devices = context.open_devices()?;
+    let gpus: Vec<_> =
+        devices.iter().filter_map(|device| Some((device.as_ref(), device.as_gpu()?))).collect();
+    if gpus.is_empty() {
+        return print("Nothing to tune: the CPU picks its fastest path each time it starts.");
+    }
+    let (sensors, algorithm) = (Sensors::open(), context.one_algorithm()?);
+    gpus.into_iter()
+        .try_for_each(|(device, gpu)| tune(arguments, device, gpu, &sensors, &algorithm))
+}
+
+fn tune(
+    arguments: &Arguments,
+    device: &dyn Device,
+    gpu: &dyn Gpu,
+    sensors: &Sensors,
+    algorithm: &Arc<Algorithm>,
+) -> Result<(), Failure> {
+    let (info, goal) = (device.info(), arguments.goal);
+    let seconds = arguments.seconds.unwrap_or(match goal {
+        Goal::Rate => 1.0,
+        Goal::Efficiency => 3.0,
+    });
+    print(format_args!("{} on {}: {} ({})", algorithm.name, info.id, info.name, info.driver))?;
+    print(format_args!("BALANCE  REGISTERS  NONCES  THREADS  LAUNCH{}", Measurement::HEADINGS))?;
+    let score = |profile: Profile| {
+        let measured = measure(&[gpu.with_profile(profile)], sensors, algorithm, seconds)?;
+        print(format_args!("{}{}", columns(profile), measured.columns()))?;
+        match goal {
+            Goal::Rate => Ok(measured.hashes_per_second),
+            Goal::Efficiency => measured.hashes_per_joule.ok_or(Failure::Usage(format!(
+                "{} reported no energy use; try more --seconds, or --goal rate",
+                info.id
+            ))),
+        }
+    };
+    let cache = CacheEntry::new(info, gpu, algorithm);
+    let best = climb(
+        cache.default,
+        &DIMENSIONS[if info.kind == DeviceKind::Cuda { 0 } else { 3 }..],
+        score,
+    )?;
+    match cache.store(&best) {
+        Ok(path) => {
+            print(format_args!("{}  is best, and is kept in {}", columns(best), path.display()))
+        }
+        Err(error) => {
+            warn!("the result cannot be kept, so the defaults stay in use: {error}");
+            print(format_args!("{}  is best", columns(best)))
+        }
+    }
+}
+
+fn columns(Profile { tuning, launch_ms }: Profile) -> String {
+    let Tuning { balance, block_threads, nonces_per_thread, free_registers } = tuning;
+    let registers = if free_registers { "free" } else { "few" };
+    format!(
+        "{balance:7}  {registers:>9}  {nonces_per_thread:6}  {block_threads:7}  {launch_ms:3} ms"
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const START: Profile =
+        Profile { tuning: Tuning { balance: 85, ..Tuning::PLAIN }, launch_ms: 20 };
+
+    #[test]
+    fn a_card_that_prefers_plain_code_gets_it() {
+        let score = |profile: Profile| {
+            let Tuning { balance, block_threads, .. } = profile.tuning;
+            Ok::<f64, ()>(
+                1000.0 - f64::from(balance) - f64::from(block_threads.abs_diff(512))
+                    + f64::from(profile.launch_ms),
+            )
+        };
+        let expected =
+            Profile { tuning: Tuning { block_threads: 512, ..Tuning::PLAIN }, launch_ms: 40 };
+        assert_eq!(climb(START, &DIMENSIONS, score), Ok(expected));
+    }
+
+    #[test]
+    fn noise_leaves_the_default() {
+        let mut random = fastrand::Rng::with_seed(1);
+        assert_eq!(
+            climb(START, &DIMENSIONS, |_| Ok::<f64, ()>(1.0 + random.f64() * 0.002)),
+            Ok(START)
+        );
+    }
+}
