@@ -14,6 +14,8 @@ mod puzzle;
 mod search;
 mod stages;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod tuning;
 mod word;
 

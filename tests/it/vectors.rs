@@ -1,1 +1,112 @@
-//! Published known answers.
+//! Published digests and real proofs of work, through the program on each kind of device.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::support::shared;
+use crate::tools::run;
+
+fn rows(name: &str) -> Vec<Value> {
+    let text = std::fs::read_to_string(shared(&format!("vectors/{name}.jsonl"))).unwrap();
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn text<'a>(row: &'a Value, field: &str) -> &'a str {
+    row[field].as_str().unwrap()
+}
+
+/// Checks all the rows of every `stride`th chain.
+fn assert_digests(device: &str, stride: usize) {
+    let mut by_chain: BTreeMap<String, [String; 2]> = BTreeMap::new();
+    for row in ["sha256", "blake2b", "blake2b-sizes", "luffa", "bls12-381-reduce", "chains"]
+        .into_iter()
+        .flat_map(rows)
+    {
+        let [inputs, outputs] = by_chain.entry(text(&row, "chain").into()).or_default();
+        inputs.extend([text(&row, "input"), "\n"]);
+        outputs.extend([text(&row, "output"), "\n"]);
+    }
+    assert!(by_chain.len() > 100);
+    for (chain, [inputs, outputs]) in by_chain.into_iter().rev().step_by(stride) {
+        assert!(
+            run(&["hash", "-d", device, "--hex", "--chain", &chain], inputs).results() == outputs,
+            "{chain}"
+        );
+    }
+}
+
+/// Finds every `stride`th row's nonce, among the `window` nonces around it.
+fn assert_proofs(device: &str, stride: usize, window: u64) {
+    let folder = tempfile::tempdir().unwrap();
+    let config = folder.path().join("pow.toml");
+    for row in rows("pow").iter().step_by(stride) {
+        let mut header = hex::decode(text(row, "header")).unwrap();
+        let [offset, bytes] =
+            ["nonce_offset", "nonce_bytes"].map(|field| row[field].as_u64().unwrap() as usize);
+        let nonce = header[offset..][..bytes]
+            .iter()
+            .rev()
+            .fold(0, |nonce, &byte| nonce << 8 | u64::from(byte));
+        header[offset..][..bytes].fill(0);
+        let description = format!(
+            "[algorithms.row]\nchain = {}\nheader_bytes = {}\nnonce_offset = {offset}\nnonce_bytes = {bytes}\ncompare_order = '{}'\naccept = '{}'",
+            row["algo"],
+            header.len(),
+            if row["order"] == "le" { "little" } else { "big" },
+            if row["compare"] == "ge" { "at-least" } else { "at-most" },
+        );
+        std::fs::write(&config, description).unwrap();
+        let range = format!(
+            "--start={} --count={window} --header={}",
+            nonce.saturating_sub(window / 2),
+            hex::encode(header)
+        );
+        let arguments = [
+            "search",
+            "-c",
+            config.to_str().unwrap(),
+            "-a",
+            "row",
+            "-d",
+            device,
+            "--all",
+            "--target",
+            text(row, "target"),
+        ];
+        let hits = run(&arguments.into_iter().chain(range.split(' ')).collect::<Vec<_>>(), "")
+            .json_lines();
+        assert!(
+            hits.iter().any(|hit| hit["header"] == row["header"] && hit["digest"] == row["digest"]),
+            "{}",
+            row["name"]
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs the published vectors in HASHLOOM_SHARED"]
+fn the_cpu_gives_every_digest_and_finds_every_proof() {
+    assert_digests("cpu", 1);
+    assert_proofs("cpu", 1, 100_001);
+}
+
+#[test]
+#[ignore = "needs the published vectors in HASHLOOM_SHARED, and an OpenCL runtime"]
+fn opencl_gives_a_spread_of_digests_and_proofs() {
+    assert_digests("opencl:0", 15);
+    assert_proofs("opencl:0", 6, 10_001);
+}
+
+#[test]
+#[ignore = "needs the published vectors in HASHLOOM_SHARED, and an NVIDIA GPU"]
+fn needs_gpu_cuda_gives_every_digest() {
+    assert_digests("cuda:0", 1);
+}
+
+/// The window covers a 4-byte nonce's whole range, wherever it lies.
+#[test]
+#[ignore = "needs the published vectors in HASHLOOM_SHARED, and an NVIDIA GPU"]
+fn needs_gpu_cuda_finds_every_proof() {
+    assert_proofs("cuda:0", 1, 1 << 33);
+}

@@ -1,0 +1,177 @@
+//! One harness for every way of running a stage, judged by published answers and by other
+//! people's code.
+
+mod names;
+mod search;
+#[allow(unsafe_code)]
+mod sphlib;
+
+use fastrand::Rng;
+use num_bigint::BigUint;
+
+use crate::graph::Tracer;
+use crate::stream::{Incremental, ScalarStage};
+use crate::word::{bytes_of, words_of};
+use crate::{BatchKernel, Chain, CpuPath, fuse};
+
+fn bytes(random: &mut Rng, length: usize) -> Vec<u8> {
+    (0..length).map(|_| random.u8(..)).collect()
+}
+
+fn on_scalar_words(chain: &Chain, message: &[u8]) -> Vec<u8> {
+    chain.stages().iter().fold(message.to_vec(), |input, stage| {
+        let mut hasher = Box::new(ScalarStage::new(stage));
+        input.chunks(37).for_each(|piece| hasher.absorb(piece));
+        hasher.digest()
+    })
+}
+
+/// Unrolled and balanced, as in a search, with the message's last four words varying.
+fn on_a_balanced_graph(chain: &Chain, message: &[u8]) -> Vec<u8> {
+    let mut inputs: Vec<u32> = words_of(message).collect();
+    let words = inputs.len();
+    inputs.extend(fuse::prefix_words(chain.stages()));
+    let graph = Tracer::trace(|tracer| {
+        let input = |i: usize| if i + 4 < words { tracer.fixed(i) } else { tracer.varying(i) };
+        let mut keys = (words..).map(|i| tracer.fixed(i));
+        let input = ((0..words).map(input).collect(), message.len());
+        fuse::digest(
+            chain.stages(),
+            tracer.constant(0),
+            input,
+            chain.digest_bytes().div_ceil(4),
+            || keys.next().unwrap(),
+        )
+    });
+    let program = graph.lower(100);
+    bytes_of(
+        program.thread.evaluate(&program.launch_values(&inputs), &inputs),
+        chain.digest_bytes(),
+    )
+}
+
+fn assert_every_way_gives(batch: &BatchKernel, chain: &Chain, message: &[u8], expected: &[u8]) {
+    let check = |way: &str, digest: Vec<u8>| {
+        assert_eq!(
+            hex::encode(digest),
+            hex::encode(expected),
+            "{chain} of {} bytes on {way}",
+            message.len()
+        )
+    };
+    check("the host", chain.digest(message).unwrap());
+    check("scalar words", on_scalar_words(chain, message));
+    check("the batch graph", batch.evaluate(message));
+    if message.len() <= 1024 {
+        check("a balanced graph", on_a_balanced_graph(chain, message));
+    }
+    for width in CpuPath::vector_widths() {
+        check(&width.to_string(), width.digest(chain, message));
+    }
+}
+
+fn assert_agrees(
+    name: &str,
+    messages: impl IntoIterator<Item = Vec<u8>>,
+    judge: impl Fn(&[u8]) -> Vec<u8>,
+) {
+    let chain = name.parse().unwrap();
+    let batch = BatchKernel::new(&chain);
+    messages
+        .into_iter()
+        .for_each(|message| assert_every_way_gives(&batch, &chain, &message, &judge(&message)));
+}
+
+/// Lengths on either side of each stage's padding and block boundaries.
+fn boundary_messages() -> impl Iterator<Item = Vec<u8>> {
+    let mut random = Rng::with_seed(1);
+    [0, 1, 31, 32, 33, 55, 56, 63, 64, 65, 80, 127, 128, 129, 256, 1501]
+        .into_iter()
+        .map(move |length| bytes(&mut random, length))
+}
+
+#[test]
+fn sha256_agrees_with_the_sha2_crate() {
+    assert_agrees("sha256", boundary_messages(), |message| {
+        <sha2::Sha256 as sha2::Digest>::digest(message).to_vec()
+    });
+}
+
+#[test]
+fn blake2b_agrees_with_the_blake2b_simd_crate_at_every_digest_and_key_length() {
+    let mut random = Rng::with_seed(2);
+    for length in 1..=64 {
+        let key = bytes(&mut random, [0, length][length % 2] + usize::from(length == 63));
+        let messages = boundary_messages()
+            .enumerate()
+            .filter(|(i, _)| i % 7 == length % 7)
+            .map(|(_, message)| message);
+        assert_agrees(
+            &format!("blake2b-{}(key={})", 8 * length, hex::encode(&key)),
+            messages,
+            |message| {
+                blake2b_simd::Params::new()
+                    .hash_length(length)
+                    .key(&key)
+                    .hash(message)
+                    .as_bytes()
+                    .to_vec()
+            },
+        );
+    }
+}
+
+#[test]
+fn luffa_agrees_with_sphlib_in_every_size() {
+    for bits in [224, 256, 384, 512] {
+        assert_agrees(&format!("luffa-{bits}"), boundary_messages(), |message| {
+            sphlib::luffa(bits, message)
+        });
+    }
+}
+
+#[test]
+fn the_reduction_agrees_with_long_division() {
+    let x = BigUint::from(0xd201_0000_0001_0000_u64);
+    let p = (&x + 1u32).pow(2) * (x.pow(4) - x.pow(2) + 1u32) / 3u32 - &x;
+    let to_bytes = |number: BigUint| {
+        let mut bytes = number.to_bytes_le();
+        bytes.resize(48, 0);
+        bytes
+    };
+    let mut random = Rng::with_seed(3);
+    let near_multiples =
+        (1..10u32).flat_map(|k| [&p * k - 1u32, &p * k, &p * k + 1u32]).map(to_bytes);
+    let messages = near_multiples
+        .chain([vec![0; 48], vec![0xff; 48]])
+        .chain((0..300).map(|_| bytes(&mut random, 48)));
+    assert_agrees("bls12-381-reduce", messages, |message| {
+        to_bytes(BigUint::from_bytes_le(message) % &p)
+    });
+}
+
+#[test]
+#[ignore = "needs the published vectors in HASHLOOM_SHARED"]
+fn every_way_gives_the_published_answers() {
+    let folder =
+        std::path::Path::new(&std::env::var_os("HASHLOOM_SHARED").unwrap()).join("vectors");
+    let mut compiled: Option<(Chain, BatchKernel)> = None;
+    for name in ["sha256", "blake2b", "blake2b-sizes", "luffa", "bls12-381-reduce", "chains", "pow"]
+    {
+        let rows = std::fs::read_to_string(folder.join(format!("{name}.jsonl"))).unwrap();
+        assert!(rows.lines().count() > 30);
+        for row in rows.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap())
+        {
+            let field = |usual: &str, in_pow: &str| {
+                row.get(usual).unwrap_or(&row[in_pow]).as_str().unwrap()
+            };
+            let chain: Chain = field("chain", "algo").parse().unwrap();
+            compiled.take_if(|(last, _)| *last != chain);
+            let (_, batch) =
+                compiled.get_or_insert_with(|| (chain.clone(), BatchKernel::new(&chain)));
+            let [message, expected] = [field("input", "header"), field("output", "digest")]
+                .map(|text| hex::decode(text).unwrap());
+            assert_every_way_gives(batch, &chain, &message, &expected);
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Search kernels and CPU paths against the host, over random layouts.
+
+use fastrand::Rng;
+
+use super::bytes;
+use crate::{Accept, ByteOrder, CpuPath, Layout, Puzzle, Rule, SearchKernel, Tuning};
+
+const CHAINS: [&str; 8] = [
+    "sha256",
+    "sha256+sha256+sha256",
+    "blake2b-8",
+    "blake2b-512+sha256+luffa-512",
+    "blake2b-264(key=0102)+blake2b-24(key=03)",
+    "luffa-384+bls12-381-reduce+sha256",
+    "luffa-224+blake2b-384+bls12-381-reduce",
+    "sha256+luffa-256",
+];
+
+fn random_puzzle(random: &mut Rng, chain: &str) -> Puzzle {
+    let order = |random: &mut Rng| [ByteOrder::Little, ByteOrder::Big][random.usize(..2)];
+    let nonce_bytes = [4, 8][random.usize(..2)];
+    let header_bytes = random.usize(nonce_bytes..200);
+    let layout = Layout {
+        header_bytes,
+        nonce_offset: random.usize(..=header_bytes - nonce_bytes),
+        nonce_bytes,
+        nonce_order: order(random),
+        nonce_step: [1, 1009, random.u32(1..1 << 24)][random.usize(..3)],
+    };
+    let rule = Rule {
+        compare_bytes: [random.usize(1..=5), random.usize(1..=32)][random.usize(..2)],
+        compare_order: order(random),
+        accept: [Accept::AtMost, Accept::AtLeast][random.usize(..2)],
+    };
+    Puzzle::new(chain.parse().unwrap(), layout, rule).unwrap()
+}
+
+fn assert_searches_agree(random: &mut Rng, puzzle: &Puzzle) {
+    const COUNT: u32 = 37;
+    let (layout, rule) = (puzzle.layout(), puzzle.rule());
+    let (header, step) = (bytes(random, layout.header_bytes), u64::from(layout.nonce_step));
+    let highest = layout.max_nonce() / step - u64::from(COUNT - 1);
+    // The very top; a nonce that carries into its upper half; anywhere.
+    let carrying = if step == 1 { 0 } else { (1 << 32) / step - 9 };
+    let first = [highest, carrying.min(highest), random.u64(..highest) & !63][random.usize(..3)];
+    let rank = |offset: u32| {
+        let mut header = header.clone();
+        layout.place_nonce(&mut header, (first + u64::from(offset)) * step);
+        rule.rank(&rule.value(&puzzle.digest(&header)))
+    };
+    let ranks: Vec<u32> = (0..COUNT).map(rank).collect();
+
+    let kernel = SearchKernel::new(
+        puzzle,
+        Tuning { balance: [0, 30, 100][random.usize(..3)], ..Tuning::PLAIN },
+    );
+    let values = kernel.launch_values(&header, first);
+    for offset in [0, 17, COUNT - 1] {
+        assert_eq!(kernel.evaluate(&values, offset), ranks[offset as usize], "{puzzle:?}");
+    }
+    let limit = ranks[random.usize(..ranks.len())];
+    let expected: Vec<u32> = (0..COUNT).filter(|&offset| ranks[offset as usize] <= limit).collect();
+    for path in CpuPath::available(puzzle) {
+        assert_eq!(
+            path.load(puzzle, &header).candidates(first, COUNT, limit),
+            expected,
+            "{path}: {puzzle:?}"
+        );
+    }
+}
+
+#[test]
+fn lowered_graphs_and_cpu_paths_rank_nonces_as_the_host_does() {
+    for seed in 0..240 {
+        let mut random = Rng::with_seed(seed);
+        let puzzle = random_puzzle(&mut random, CHAINS[seed as usize % CHAINS.len()]);
+        assert_searches_agree(&mut random, &puzzle);
+    }
+}
+
+fn puzzle(chain: &str, layout: Layout) -> Puzzle {
+    let rule = Rule { compare_bytes: 32, compare_order: ByteOrder::Little, accept: Accept::AtMost };
+    Puzzle::new(chain.parse().unwrap(), layout, rule).unwrap()
+}
+
+#[test]
+fn the_longest_header_takes_its_values_from_a_buffer() {
+    for chain in ["sha256", "luffa-512"] {
+        let puzzle =
+            puzzle(chain, Layout { header_bytes: 1024, nonce_offset: 0, ..Layout::BITCOIN });
+        assert!(SearchKernel::new(&puzzle, Tuning::PLAIN).needs_value_buffer());
+        assert_searches_agree(&mut Rng::with_seed(0), &puzzle);
+    }
+}
+
+#[test]
+fn a_new_key_needs_no_new_kernel() {
+    let [one, other] = ["aaaa", "bbbb"].map(|key| {
+        SearchKernel::new(
+            &puzzle(&format!("blake2b-256(key={key})+blake2b-256(key={key})"), Layout::BITCOIN),
+            Tuning::PLAIN,
+        )
+    });
+    assert!(one.ptx(90) == other.ptx(90));
+    assert_ne!(one.launch_values(&[0; 80], 0), other.launch_values(&[0; 80], 0));
+}
+
+#[test]
+fn ptx_is_old_enough_for_any_driver_and_chip() {
+    let puzzle = puzzle("blake2b-256", Layout::BITCOIN);
+    let ptx =
+        |arch| SearchKernel::new(&puzzle, SearchKernel::default_tuning(&puzzle, arch)).ptx(arch);
+    assert!(ptx(150).contains(".version 6.3\n.target sm_75\n"));
+    assert!(ptx(52).contains(".target sm_52\n") && !ptx(52).contains("dp4a"));
+}

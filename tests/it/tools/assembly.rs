@@ -1,0 +1,88 @@
+//! What NVIDIA's assembler makes of the built-in kernels, so that a slowdown shows without a GPU.
+
+use std::path::Path;
+use std::process::Command;
+
+use super::run;
+
+/// The most ALU instructions that each kernel may have on sm_90: about 1 % above today's.
+const ALU_BUDGETS: [(&str, usize); 8] = [
+    ("bsl", 6820),
+    ("sha256d", 1650),
+    ("sha256t", 2540),
+    ("sha256q", 3400),
+    ("blake2b", 1245),
+    ("luffa", 2585),
+    ("sia", 1300),
+    ("nano", 1278),
+];
+const ALU_PIPE: [&str; 8] = ["LOP3", "SHF", "PRMT", "IADD3", "LEA", "ISETP", "SEL", "MOV"];
+
+fn tool(name: &str, arguments: &[&str], folder: &Path) -> String {
+    let output = Command::new(name).args(arguments).current_dir(folder).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// The kernel's instructions, without their predicates.
+fn assemble(algorithm: &str, arch: &str) -> Vec<String> {
+    let folder = tempfile::tempdir().unwrap();
+    let ptx = run(&["emit", "-a", algorithm, "--target", "ptx", "--arch", arch], "").results();
+    std::fs::write(folder.path().join("kernel.ptx"), ptx).unwrap();
+    tool("ptxas", &["-arch", arch, "kernel.ptx", "-o", "kernel.cubin"], folder.path());
+    let instruction = |line: &str| {
+        let text = line.split_once("*/")?.1.split_once(';')?.0;
+        Some(
+            text.split_whitespace()
+                .filter(|word| !word.starts_with('@'))
+                .collect::<Vec<_>>()
+                .join(" "),
+        )
+    };
+    tool("cuobjdump", &["--dump-sass", "kernel.cubin"], folder.path())
+        .lines()
+        .filter_map(instruction)
+        .collect()
+}
+
+fn count(code: &[String], starts: &[&str]) -> usize {
+    code.iter()
+        .filter(|instruction| starts.iter().any(|start| instruction.starts_with(start)))
+        .count()
+}
+
+#[test]
+#[ignore = "needs ptxas, cuobjdump and nvdisasm"]
+fn every_kernel_assembles_for_every_chip_without_spilling() {
+    for arch in ["sm_75", "sm_86", "sm_120"] {
+        for (algorithm, _) in ALU_BUDGETS {
+            let code = assemble(algorithm, arch);
+            assert!(
+                code.len() > 1000 && count(&code, &["STL", "LDL"]) < 16,
+                "{algorithm} on {arch}"
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs ptxas, cuobjdump and nvdisasm"]
+fn hopper_kernels_keep_their_budgets_and_avoid_what_stalls() {
+    for (algorithm, budget) in ALU_BUDGETS {
+        let code = assemble(algorithm, "sm_90");
+        let alu = count(&code, &ALU_PIPE);
+        assert!(alu <= budget && alu > budget * 9 / 10, "{algorithm} has {alu} ALU instructions");
+        assert_eq!(count(&code, &["IMAD.HI", "STL", "LDL"]), 0, "{algorithm}");
+        // One gives a candidate's address, and one a nonce from its index.
+        assert!(count(&code, &["IMAD.WIDE"]) <= 2, "{algorithm}");
+        assert!(count(&code, &["IMAD.X"]) <= alu / 5, "{algorithm}");
+        // Three reads from one of the two register banks take an extra cycle.
+        let clashes = |instruction: &&String| {
+            let registers = instruction
+                .split([' ', ',', '.'])
+                .filter_map(|word| word.strip_prefix('R')?.parse::<u32>().ok());
+            matches!(registers.collect::<Vec<_>>()[..], [_, a, b, c] if a % 2 == b % 2 && b % 2 == c % 2)
+        };
+        assert!(code.iter().filter(clashes).count() < alu / 50, "{algorithm}");
+    }
+}

@@ -1,0 +1,61 @@
+//! `hashloom hash`.
+
+use super::run;
+
+fn digest(chain: &str, message: &[u8]) -> String {
+    hex::encode(hashloom::digest(chain, message).unwrap())
+}
+
+#[test]
+fn files_print_as_sha256sum_prints_them_and_a_missing_one_stops_no_other() {
+    let folder = tempfile::tempdir().unwrap();
+    let [small, large, missing] = ["small", "large", "missing"]
+        .map(|name| folder.path().join(name).to_str().unwrap().to_owned());
+    let contents = vec![7; 300_000];
+    std::fs::write(&small, "abc").unwrap();
+    std::fs::write(&large, &contents).unwrap();
+    let ran = run(&["hash", "--chain", "sha256", &small, &missing, &large, "-"], "");
+    let abc = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+    let expected = format!(
+        "{abc}  {small}\n{}  {large}\n{}  -\n",
+        digest("sha256", &contents),
+        digest("sha256", b"")
+    );
+    assert_eq!(
+        ran.stdout.replace("\\\\", "\\").replace("\n\\", "\n").trim_start_matches('\\'),
+        expected
+    );
+    ran.assert_refused(2, "missing");
+}
+
+#[test]
+fn hex_lines_keep_their_order_however_long_and_however_saved() {
+    // The reader works in pieces of 131,088 digits, so lines end on either side of that.
+    let lengths = [3, 0, 65_543, 65_544, 65_545, 200_001, 3, 64];
+    let messages =
+        lengths.map(|length: usize| (0..length).map(|i| (i * 7) as u8).collect::<Vec<u8>>());
+    let expected: String =
+        messages.iter().map(|message| digest("luffa-256+sha256", message) + "\n").collect();
+    let lines = messages.map(hex::encode);
+    for input in [
+        lines.join("\n") + "\n",
+        format!("\u{feff}{}", lines.join(" \r\n").to_uppercase()),
+        lines.join("\r\n"),
+    ] {
+        assert_eq!(
+            run(&["hash", "--chain", "luffa-256+sha256", "--hex"], input).results(),
+            expected
+        );
+    }
+}
+
+#[test]
+fn a_bad_line_is_named_and_ends_the_output() {
+    for bad in ["abc", "zz", "00\r00\r00"] {
+        let ran = run(&["hash", "--chain", "sha256", "--hex"], format!("00\n{bad}\n00\n"));
+        assert_eq!(ran.stdout.lines().count(), 1);
+        ran.assert_refused(2, "line 2: not hex");
+    }
+    run(&["hash", "--chain", "bls12-381-reduce", "--hex"], "00")
+        .assert_refused(2, "line 1: bls12-381-reduce takes exactly 48 bytes");
+}

@@ -1,0 +1,74 @@
+//! `hashloom search`.
+
+use super::{Ran, run};
+
+const ANY: &str = "ffffffffffffffffffffffffffffffffffffffffffffffffffffffffffffffff";
+
+fn search(algorithm: &str, header: &str, more: &str) -> Ran {
+    let arguments = ["search", "-d", "cpu", "-a", algorithm, "--header", header];
+    run(&arguments.into_iter().chain(more.split(' ')).collect::<Vec<_>>(), "")
+}
+
+fn field(ran: Ran, name: &str) -> Vec<String> {
+    ran.json_lines().iter().map(|line| line[name].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn the_start_rounds_up_to_the_step_and_the_range_never_wraps() {
+    let header = "00".repeat(80);
+    let nonces = field(
+        search("sia", &header, &format!("--target {ANY} --start 1 --count 2 --all")),
+        "nonce",
+    );
+    assert_eq!(nonces, ["0x00000000000003f1", "0x00000000000007e2"]);
+    let nonces = field(
+        search("bsl", &header, &format!("--target {ANY} --start 0xFFFFFFFE --count 9 --all")),
+        "nonce",
+    );
+    assert_eq!(nonces, ["0xfffffffe", "0xffffffff"]);
+}
+
+#[test]
+fn rolling_carries_on_from_the_first_nonce_with_the_field_raised() {
+    let header = format!("ff000000{}", "00".repeat(72));
+    let headers = field(
+        search(
+            "sha256d",
+            &header,
+            &format!("--target {ANY} --start 0xffffffff --count 3 --roll 0 --all"),
+        ),
+        "header",
+    );
+    let ends: Vec<_> = headers.iter().map(|header| (&header[..8], &header[152..])).collect();
+    assert_eq!(
+        ends,
+        [("ff000000", "ffffffff"), ("00010000", "00000000"), ("00010000", "01000000")]
+    );
+}
+
+#[test]
+fn the_lowest_hit_is_the_first_of_all_and_its_digest_is_that_of_its_header() {
+    let header = "5a".repeat(80);
+    let all = search("luffa", &header, "--bits 1f00ffff --count 400000 --all").json_lines();
+    assert!(all.len() > 1);
+    assert_eq!(search("doom", &header, "--bits 1f00ffff").json_lines(), all[..1]);
+    let digest =
+        hashloom::digest("luffa-512", &hex::decode(all[0]["header"].as_str().unwrap()).unwrap())
+            .unwrap();
+    assert_eq!(all[0]["digest"], hex::encode(digest));
+}
+
+#[test]
+fn no_hit_is_status_1_and_bad_input_status_2() {
+    let header = "00".repeat(80);
+    search("bsl", &header, "--target 0 --count 1000").assert_refused(1, "no nonce");
+    search("bsl", &header, &format!("--target {ANY} --count 0")).assert_refused(1, "no nonce");
+    search("bsl", "0011", "--target 0")
+        .assert_refused(2, "80 bytes, or 76 without the nonce, not 2");
+    search("bsl", "xy", "--target 0").assert_refused(2, "not hex");
+    search("bsl", &header, "--target 0 --start 0x100000000").assert_refused(2, "does not fit");
+    search("bsl", &header, "--target 0 --roll 73").assert_refused(2, "outside the nonce");
+    search("bsl", &header, "--bits ff123456").assert_refused(2, "compact target");
+    search("nano", &header[..80], &format!("--target {ANY}"))
+        .assert_refused(2, "wider than the 8 bytes");
+}
