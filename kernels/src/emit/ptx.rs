@@ -11,8 +11,8 @@ const BATCH_FRAME: &str = include_str!("../../frames/batch.ptx");
 /// PTX 6.3, which drivers have taken since 2018, knows no newer chip. Code for this one runs at
 /// full speed on later ones.
 const NEWEST_TARGET: u32 = 75;
-/// A kernel's parameters have 4 KiB, of which the frame takes a few words.
-const MAX_DIRECT_VALUES: usize = 1000;
+/// A kernel's parameters have 4 KiB; this leaves 256 bytes of them to the frame.
+const MAX_DIRECT_VALUES: usize = 960;
 
 pub(crate) fn needs_value_buffer(program: &Program) -> bool {
     program.parameter_count() > MAX_DIRECT_VALUES
