@@ -159,9 +159,7 @@ fn read_connection(table: &mut Section, pool: &mut PoolSettings) -> Result<(), P
     table.set("tls_ca", &mut pool.tls_ca)?;
     table.set("tls_pin", &mut pool.tls_pin)?;
     table.set("connect_timeout", &mut pool.connect_timeout)?;
-    table.set("silence_timeout", &mut pool.silence_timeout)?;
-    table.set("reply_timeout", &mut pool.reply_timeout)?;
-    table.set("job_timeout", &mut pool.job_timeout)
+    table.set("reply_timeout", &mut pool.reply_timeout)
 }
 
 fn read_stratum(
@@ -170,6 +168,8 @@ fn read_stratum(
     flags: &PoolFlags,
 ) -> Result<(), Problem> {
     table.set_unless(flags.dialect, "dialect", &mut pool.dialect)?;
+    table.set("silence_timeout", &mut pool.silence_timeout)?;
+    table.set("job_timeout", &mut pool.job_timeout)?;
     table.set("websocket_frames", &mut pool.websocket_frames)?;
     table.set("version_rolling", &mut pool.version_rolling)?;
     table.set_or_zero("time_rolling", &mut pool.time_rolling)?;
