@@ -41,7 +41,7 @@ enum Command {
     /// Mine on the built-in pool over loopback, then exit
     Demo {
         /// Exit after this many accepted shares
-        #[arg(long, value_name = "N", default_value = "20")]
+        #[arg(long, value_name = "N", default_value = "20", value_parser = parse_shares)]
         shares: NonZeroU64,
         #[command(flatten)]
         daemon: DaemonFlags,
@@ -77,11 +77,15 @@ struct RunArgs {
     #[command(flatten)]
     daemon: DaemonFlags,
     /// Exit after this many accepted shares
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_shares)]
     shares_limit: Option<NonZeroU64>,
     /// Exit after this many seconds
     #[arg(long, value_name = "S", value_parser = parse_seconds)]
     time_limit: Option<Duration>,
+}
+
+fn parse_shares(text: &str) -> Result<NonZeroU64, &'static str> {
+    text.trim().parse().map_err(|_| "expected a whole number above zero")
 }
 
 fn parse_seconds(text: &str) -> Result<Duration, &'static str> {

@@ -60,7 +60,11 @@ pub(super) const BACKSLASH_HINT: &str =
     r"a backslash in double quotes starts an escape, so put a path in single quotes: 'D:\Mining'";
 
 fn hint(line: &str, complaint: &str) -> &'static str {
-    if line.contains('\\') {
+    if line.contains('\r') {
+        "save the file with LF or CRLF line endings"
+    } else if line.starts_with("```") {
+        "remove the ``` lines that were copied with the text"
+    } else if line.contains('\\') {
         BACKSLASH_HINT
     } else if line.contains(['“', '”', '‘', '’']) {
         "use straight quotes, not curly ones"

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use super::value::listen_address;
+use super::value::{listen_address, thread_count};
 use crate::device::Selector;
 use crate::monitor::log::{Format, Level};
 use crate::source::settings::Dialect;
@@ -33,7 +33,7 @@ pub(crate) struct GlobalFlags {
     #[arg(short, long, global = true, value_name = "LIST", value_delimiter = ',')]
     pub devices: Option<Vec<Selector>>,
     /// CPU threads [default: all]
-    #[arg(short, long, global = true, value_name = "N")]
+    #[arg(short, long, global = true, value_name = "N", value_parser = thread_count)]
     pub threads: Option<NonZeroUsize>,
     /// The least important messages to log [default: info]
     #[arg(long, global = true, value_name = "LEVEL", ignore_case = true)]

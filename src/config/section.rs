@@ -230,16 +230,19 @@ impl<'a> Section<'a> {
     fn unknown(&self, entry: &Entry) -> Problem {
         let key: String = entry.plain_key().chars().take(QUOTED_KEY_LETTERS).collect();
         let near = self.known_keys.iter().filter_map(|known| Some((distance(&key, known)?, known)));
-        let hint = match near.min() {
-            Some((_, known)) => format!("did you mean `{known}`?"),
-            None => {
-                let likeness = |known: &&String| (strsim::jaro_winkler(&key, known) * 1e3) as u32;
+        let likeness = |known: &&String| (strsim::jaro_winkler(&key, known) * 1e3) as u32;
+        let hint = match (key.as_str(), near.min()) {
+            ("algorithm" | "devices" | "threads", _) => "move it above the first [table]".into(),
+            ("url" | "user" | "password", _) => "move it under a line [[pool]]".into(),
+            (_, Some((_, known))) => format!("did you mean `{known}`?"),
+            (_, None) => {
                 let nearest = self.known_keys.iter().max_by_key(likeness).map_or("", |key| key);
-                format!("the nearest is `{nearest}`. A key belongs to the last [table] above it")
+                format!("the nearest is `{nearest}`, or it may belong in another table")
             }
         };
-        let place = if self.heading.is_empty() { "the top of the file" } else { &self.heading };
-        let message = format!("unknown key `{}` in {place}; {hint}", key.escape_debug());
+        let place = if self.heading.is_empty() { "outside any table" } else { "in " };
+        let message =
+            format!("unknown key `{}` {place}{}; {hint}", key.escape_debug(), self.heading);
         Problem { at: Some(entry.at), message }
     }
 }

@@ -109,6 +109,8 @@ fn an_error_gives_the_place_and_the_way_out_and_no_secret() {
         ("password = 'hunter2'\npassword_env = 'A'", ":5:16: ", "only one"),
         ("password_file = 'absent'", ":4:17: ", "cannot read"),
         ("proxy = 'socks5://me:hunter2@'", ":4:9: ", "proxy"),
+        ("threads = 2", ":4:1: ", "above the first [table]"),
+        ("password = 'x'\rdialect = 'sia'", ":4:", "line endings"),
         ("user = 'again'", ":4:1: ", "once"),
         ("USER = 'again'", ":4:1: ", "twice"),
         ("dialect = 'stratum'", ":4:11: ", r#""bitcoin", "sia", "template""#),
@@ -132,6 +134,8 @@ fn an_error_gives_the_place_and_the_way_out_and_no_secret() {
     ] {
         assert_refused(format!("{POOL}{line}"), "", place, hint);
     }
+    assert_refused("url = 'a:1'", "", ":1:1: ", "under a line [[pool]]");
+    assert_refused("threads = 100000", "", ":1:11: ", "1 to 4096");
     assert_refused(b"\xff\xfea\0", "", ":1:1: ", "UTF-8");
     assert_refused("{\"url\": \"a:1\"}", "", ":1:1: ", "not JSON");
     assert_refused(" ".repeat((1 << 20) + 1), "", "rig.toml", "1 MiB");

@@ -99,9 +99,17 @@ impl Value for usize {
     }
 }
 
+/// More than any machine has cores, and few enough that the system can start them.
+const MAX_THREADS: usize = 4096;
+
+pub(super) fn thread_count(text: &str) -> Result<NonZeroUsize, String> {
+    let count = text.trim().parse().ok().filter(|count: &NonZeroUsize| count.get() <= MAX_THREADS);
+    count.ok_or_else(|| format!("expected 1 to {MAX_THREADS} threads; leave it out to use all"))
+}
+
 impl Value for NonZeroUsize {
     fn read(value: &DeValue, folder: &Path) -> Result<Self, String> {
-        Self::new(usize::read(value, folder)?).ok_or_else(|| "expected 1 or more".into())
+        thread_count(&usize::read(value, folder)?.to_string())
     }
 
     fn show(&self) -> Option<toml::Value> {
@@ -130,7 +138,7 @@ impl Value for Seconds {
     fn read(value: &DeValue, folder: &Path) -> Result<Self, String> {
         match f64::read(value, folder) {
             Ok(seconds @ ..=MAX_SECONDS) => Ok(Self(Duration::from_secs_f64(seconds))),
-            _ => Err("expected a number of seconds such as 30 or 0.5, up to a year's".into()),
+            _ => Err("expected seconds, such as 30 or 0.5, without quotes and up to a year".into()),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Reads each card's sensors, and pauses a card that is too hot.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -65,10 +65,8 @@ pub(super) async fn run(
 ) {
     let devices = engine.status().devices.into_iter().map(|device| device.info).enumerate();
     let cards: Vec<_> = devices.filter(|(_, info)| info.kind != DeviceKind::Cpu).collect();
-    if cards.is_empty() {
-        return;
-    }
-    let sensors = Arc::new(spawn_blocking(open_sensors).await.unwrap_or_default());
+    // Opening blocks too, so it is left to the first reading.
+    let sensors = Arc::new(LazyLock::new(open_sensors));
     let watch_card = async |(number, info): (usize, DeviceInfo)| {
         let mut thermostat = Thermostat::default();
         let mut take = |reading: Option<Reading>| {
