@@ -16,7 +16,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tracing::{error, info, warn};
 
-use self::service::Service;
+pub(crate) use self::service::Service;
 use self::signals::{Hangups, stop_signal};
 pub(crate) use self::thermal::TemperatureLimits;
 use crate::config::{Config, Flags};

@@ -32,7 +32,7 @@ enum Source {
     Nano(NanoServer),
 }
 
-pub(super) struct Service {
+pub(crate) struct Service {
     pub role: Role,
     pub monitor: Monitor,
     engine: Engine,
@@ -44,7 +44,7 @@ pub(super) struct Service {
 
 impl Service {
     /// Returns without waiting for a pool. Tests bring their own devices, sensors and network.
-    pub(super) async fn start(
+    pub(crate) async fn start(
         role: Role,
         config: &Config,
         devices: Vec<Arc<dyn Device>>,
@@ -83,7 +83,7 @@ impl Service {
     }
 
     /// Resolves when the service has done what it was asked to, or cannot go on.
-    pub(super) async fn ended(&self) -> Result<(), Failure> {
+    pub(crate) async fn ended(&self) -> Result<(), Failure> {
         tokio::select! {
             fault = self.engine.fatal_fault() => {
                 Err(Failure::Device(format!("a device fault needs a restart: {fault}")))
@@ -109,7 +109,7 @@ impl Service {
         }
     }
 
-    pub(super) fn reload(&self, config: &Config) {
+    pub(crate) fn reload(&self, config: &Config) {
         self.engine.reconfigure(config.watchdog);
         self.temperature.send_replace(config.temperature);
         self.monitor.set_status_interval(config.log.status_interval);
@@ -121,7 +121,7 @@ impl Service {
     }
 
     /// Sends the hits in hand within a second and a half, then logs a summary.
-    pub(super) async fn stop(mut self) -> Status {
+    pub(crate) async fn stop(mut self) -> Status {
         self.tasks.abort_all();
         self.engine.stop().await;
         self.monitor.sample();
