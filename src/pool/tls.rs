@@ -34,7 +34,9 @@ pub(super) fn acceptor(files: Option<(&Path, &Path)>, host: &str) -> Result<TlsA
 
 fn load(certificate: &Path, key: &Path) -> Result<Identity, String> {
     let read = |flag: &str, path: &Path| {
-        std::fs::read(path).map_err(|error| format!("{flag}: cannot read {path:?}: {error}"))
+        let bytes = std::fs::read(path);
+        let bytes = bytes.map_err(|error| format!("{flag}: cannot read {path:?}: {error}"))?;
+        Ok::<_, String>(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
     };
     // The parser's errors can quote the file, so they are not shown.
     let chain = CertificateDer::pem_slice_iter(&read("--tls-cert", certificate)?)

@@ -27,7 +27,10 @@ fn assert_all_accepted(pool: &mut BuiltInPool, miner: &mut Command) {
 fn over_every_transport(dialect: &str, algorithm: &str) {
     let folder = Folder::new();
     folder.certify("127.0.0.1");
-    let (certificate, key) = (folder.path("cert.pem"), folder.path("key.pem"));
+    // As Notepad would save it.
+    let pem = std::fs::read_to_string(folder.path("cert.pem")).unwrap().replace('\n', "\r\n");
+    let (certificate, key) =
+        (folder.write("cert.pem", format!("\u{feff}{pem}")), folder.path("key.pem"));
     for (scheme, settings) in [
         ("stratum+tcp", ""),
         ("stratum+ssl", "tls_ca = 'ca.pem'"),
