@@ -23,9 +23,8 @@ fn with_no_arguments_it_prints_help_that_points_to_the_demo() {
     assert!(stdout(&["--version"]).contains(env!("CARGO_PKG_VERSION")));
 }
 
-#[test]
-fn the_demo_mines_a_configured_chain_and_leaves_the_file_alone() {
-    let folder = Folder::new();
+/// Runs a command with a commented, read-only config file, which has to come out untouched.
+fn run_with_read_only_config(folder: &Folder, arguments: &[&str]) -> String {
     let text = fs::read(repository("config/custom-chain.toml")).unwrap();
     let path = folder.write("mine.toml", &text);
     let mut permissions = fs::metadata(&path).unwrap().permissions();
@@ -34,11 +33,28 @@ fn the_demo_mines_a_configured_chain_and_leaves_the_file_alone() {
     let modified = || fs::metadata(&path).unwrap().modified().unwrap();
     let before = modified();
 
-    let result = stdout(&["-c", &path, "-d", "cpu", "demo", "-t", "1", "--shares", "3"]);
-    assert!(result.contains(" accepted, 0 rejected"), "{result}");
-    let mut tune = hashloom(&["tune", "-c", &path, "-d", "cpu", "-t", "1"]);
-    Process::spawn(tune.env("XDG_CACHE_HOME", folder.path("cache"))).wait();
+    let mut command = hashloom(&["-c", &path]);
+    command.args(arguments).env("XDG_CACHE_HOME", folder.path("cache"));
+    let mut process = Process::spawn(&mut command);
+    assert!(process.wait().success());
     assert_eq!((fs::read(&path).unwrap(), modified()), (text, before));
+    process.stdout()
+}
+
+#[test]
+fn the_demo_mines_a_configured_chain_and_leaves_the_file_alone() {
+    let arguments = ["-d", "cpu", "demo", "-t", "1", "--shares", "3"];
+    let result = run_with_read_only_config(&Folder::new(), &arguments);
+    assert!(result.contains(" accepted, 0 rejected"), "{result}");
+}
+
+#[test]
+#[ignore = "needs PoCL"]
+fn tuning_goes_to_the_cache_and_leaves_the_file_alone() {
+    let folder = Folder::new();
+    let arguments = ["tune", "-a", "nano", "-d", "opencl:0", "--seconds", "0.01"];
+    run_with_read_only_config(&folder, &arguments);
+    assert_eq!(fs::read_dir(folder.path("cache/hashloom")).unwrap().count(), 1);
 }
 
 #[test]
