@@ -37,6 +37,8 @@ use super::upstream::{Link, Update};
 const UNWRITTEN_LINES: usize = 2 * outbox::MAX_AWAITED;
 /// Leaves the list's one second some room.
 const FINISH_TIME: Duration = Duration::from_millis(800);
+/// The last part of that is left for replies.
+const LAST_REPLIES: Duration = Duration::from_millis(200);
 
 /// Serves `link` until its reports end.
 pub(super) async fn run(pool: Arc<PoolSettings>, link: Link, dialler: Dialler, spaces: Spaces) {
@@ -102,6 +104,9 @@ impl Client {
                 break "it has stopped reading".into();
             }
             let now = Instant::now();
+            if finish_by.is_some_and(|latest| now + LAST_REPLIES >= latest) {
+                self.session.abandon_shares();
+            }
             if finish_by.is_some_and(|latest| now >= latest || !self.session.has_shares_to_finish())
             {
                 return None;

@@ -47,18 +47,18 @@ pub(super) enum Action {
     Rejecting,
 }
 
-/// Lets ten log lines through at once and then one in ten seconds, so that a pool cannot flood.
+/// Lets `BURST` log lines through at once and then one in ten seconds, so that none can flood.
 #[derive(Default)]
-struct Throttle {
+struct Throttle<const BURST: u32> {
     clear_at: Option<Instant>,
 }
 
-impl Throttle {
+impl<const BURST: u32> Throttle<BURST> {
     const GAP: Duration = Duration::from_secs(10);
 
     fn allows(&mut self, now: Instant) -> bool {
         let clear_at = self.clear_at.map_or(now, |at| at.max(now));
-        let allowed = clear_at < now + 10 * Self::GAP;
+        let allowed = clear_at + Self::GAP <= now + BURST * Self::GAP;
         if allowed {
             self.clear_at = Some(clear_at + Self::GAP);
         }
@@ -69,10 +69,10 @@ impl Throttle {
 /// One for each kind of line, so that a flood of one does not hide the others.
 #[derive(Default)]
 struct Throttles {
-    remarks: Throttle,
-    rejections: Throttle,
-    losses: Throttle,
-    exhaustion: Throttle,
+    remarks: Throttle<10>,
+    rejections: Throttle<10>,
+    losses: Throttle<1>,
+    exhaustion: Throttle<1>,
 }
 
 /// What lasts only as long as one connection.
