@@ -115,17 +115,18 @@ async fn simulate(seed: u64) -> ShareCounts {
     let names = &["a", "b", "c"][..random.usize(1..=3)];
     let pools: Vec<MockPool> = names.iter().map(|name| random_pool(random, name)).collect();
     let speeds: Vec<f64> = (0..random.usize(1..=3)).map(|_| random.u32(400..1000).into()).collect();
-    let rig = Rig::with(&Vec::from_iter(&pools), random_list(random, &pools), &speeds);
-    rig.engine.reconfigure(WatchdogSettings {
+    let mut rig = Rig::with(&Vec::from_iter(&pools), random_list(random, &pools), &speeds);
+    let watchdog = WatchdogSettings {
         hang_timeout: seconds(5.0),
         check_interval: seconds(1.0),
         retry_after: seconds(0.2),
         ..WatchdogSettings::default()
-    });
+    };
+    rig.reconfigure(|config| config.watchdog = watchdog);
     for _ in 0..FAULTS_PER_SEED {
         pass(0.6 * random.f64().powi(2)).await;
         match random.u8(..10) {
-            0 => rig.failover.reload(random_list(random, &pools)),
+            0 => rig.reload(random_list(random, &pools)),
             1 | 2 => upset_device(random, &rig),
             _ => {
                 let pool = pick(random, &pools);

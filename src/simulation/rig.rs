@@ -1,7 +1,7 @@
-//! An engine and a failover list, wired as the daemon wires them, and what must always hold of them.
+//! The daemon with simulated devices and a mock network, and what must always hold of it.
 
-use std::collections::BTreeMap;
-use std::io::Read;
+use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -13,9 +13,12 @@ use tracing::Dispatch;
 use tracing::subscriber::{DefaultGuard, NoSubscriber};
 
 use super::mock_pool::{MockPool, Verdict};
+use crate::config::{Config, Flags};
+use crate::daemon::{Role, Service};
 use crate::device::Device;
+use crate::device::sensors::Sensors;
 use crate::device::simulated::Simulated;
-use crate::engine::{Engine, WatchdogSettings};
+use crate::engine::Engine;
 use crate::source::failover::Failover;
 use crate::source::settings::{FailoverSettings, PoolSettings};
 use crate::source::transport::{ByteStream, Dialler};
@@ -68,9 +71,7 @@ impl Log {
     }
 
     pub(super) fn text(&self) -> String {
-        let mut text = String::new();
-        self.file.reopen().unwrap().read_to_string(&mut text).unwrap();
-        text
+        std::fs::read_to_string(&self.file).unwrap()
     }
 
     #[track_caller]
@@ -85,6 +86,8 @@ pub(super) struct Rig {
     pub failover: Failover,
     pub devices: Vec<Arc<Simulated>>,
     pools: Vec<MockPool>,
+    service: Service,
+    config: Config,
 }
 
 impl Rig {
@@ -123,9 +126,28 @@ impl Rig {
             .map(|(number, &speed)| Simulated::new(number, speed))
             .collect();
         let erased = devices.iter().map(|device| device.clone() as Arc<dyn Device>).collect();
-        let (engine, reports) = Engine::start(erased, WatchdogSettings::default());
-        let failover = Failover::start_with(dialler, settings, engine.clone(), reports);
-        Self { engine, failover, devices, pools: pools.iter().copied().cloned().collect() }
+        let defaults = Config::parse("", Path::new(""), &Flags::default()).unwrap();
+        let (config, mut handles) = (Config { failover: settings, ..defaults }, None);
+        let start_pools = |settings, engine: Engine, reports| {
+            let failover = Failover::start_with(dialler, settings, engine.clone(), reports);
+            handles.insert((engine, failover)).1.clone()
+        };
+        let role = Role::Mine { shares_limit: None, time_limit: None };
+        let started = Service::start(role, &config, erased, Sensors::default, start_pools);
+        let service = started.now_or_never().expect("it waits for no pool").unwrap();
+        let ((engine, failover), pools) =
+            (handles.unwrap(), pools.iter().copied().cloned().collect());
+        Self { engine, failover, devices, pools, service, config }
+    }
+
+    /// As on SIGHUP, after `edit` has changed the config.
+    pub(super) fn reconfigure(&mut self, edit: impl FnOnce(&mut Config)) {
+        edit(&mut self.config);
+        self.service.reload(&self.config);
+    }
+
+    pub(super) fn reload(&mut self, settings: FailoverSettings) {
+        self.reconfigure(|config| config.failover = settings);
     }
 
     pub(super) fn states(&self) -> Vec<UpstreamState> {
@@ -149,10 +171,9 @@ impl Rig {
         until("accepted shares", || self.failover.totals().accepted >= goal).await
     }
 
-    /// Shuts down as the daemon does, and checks what has to hold whatever happened before.
+    /// Shuts down, and checks what has to hold whatever happened before.
     pub(super) async fn finish(self) -> ShareCounts {
-        self.engine.stop().await;
-        self.failover.finish().await;
+        self.service.stop().await;
         let totals = self.failover.totals();
         let hits: u64 = self.engine.status().devices.iter().map(|device| device.hits).sum();
         let ShareCounts { accepted, rejected, stale, unanswered, dropped, .. } = totals;
@@ -168,24 +189,26 @@ impl Rig {
             (accepted..=accepted + rejected + unanswered).contains(&credited),
             "{credited}, {totals:?}"
         );
-        self.assert_no_nonce_was_searched_twice();
+        assert_no_nonce_was_searched_twice(&self.devices);
         totals
     }
 
-    /// The runs of nonce indices that were searched of each header, in order.
-    pub(super) fn searched(&self) -> BTreeMap<Arc<[u8]>, Vec<(u64, u32)>> {
-        let mut searched: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for record in self.devices.iter().flat_map(|device| device.records()) {
-            searched.entry(record.header).or_default().push((record.first_index, record.count));
-        }
-        searched.values_mut().for_each(|runs| runs.sort_unstable());
-        searched
+    /// The headers that have been searched.
+    pub(super) fn searched(&self) -> BTreeSet<Arc<[u8]>> {
+        self.devices
+            .iter()
+            .flat_map(|device| device.records())
+            .map(|record| record.header)
+            .collect()
     }
+}
 
-    fn assert_no_nonce_was_searched_twice(&self) {
-        for (header, runs) in self.searched() {
-            let overlap = runs.windows(2).find(|pair| pair[1].0 - pair[0].0 < pair[0].1.into());
-            assert_eq!(overlap, None, "searched twice in {}", hex::encode(&header));
-        }
+fn assert_no_nonce_was_searched_twice(devices: &[Arc<Simulated>]) {
+    let records = devices.iter().flat_map(|device| device.records());
+    let mut runs: Vec<_> = records.map(|run| (run.header, run.first_index, run.count)).collect();
+    runs.sort_unstable();
+    for [(header, first, count), (next_header, next, _)] in runs.array_windows() {
+        let overlap = header == next_header && next - first < u64::from(*count);
+        assert!(!overlap, "index {next} of {} was searched twice", hex::encode(header));
     }
 }

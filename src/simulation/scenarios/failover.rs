@@ -139,18 +139,18 @@ async fn a_pool_that_rejects_nearly_everything_is_left_if_there_is_another() {
 async fn a_reload_keeps_unchanged_connections_and_every_count() {
     let (first, backup) = two_pools();
     first.state().difficulty /= 20.0;
-    let rig = Rig::start(&[&first, &backup]);
+    let mut rig = Rig::start(&[&first, &backup]);
     rig.mine(100).await;
-    rig.failover.reload(list([backup.settings(), first.settings()]));
+    rig.reload(list([backup.settings(), first.settings()]));
     pass(2.0).await;
     assert_eq!(rig.states(), [Mining, Standby]);
     assert!(backup.count(Verdict::Accepted) > 0 && rig.failover.status()[1].shares.accepted >= 100);
 
-    rig.failover.reload(list([first.settings()]));
+    rig.reload(list([first.settings()]));
     rig.mine(100).await;
     assert_eq!((first.state().dials.len(), backup.state().dials.len()), (1, 1));
 
-    rig.failover.reload(list([PoolSettings { user: "other".into(), ..first.settings() }]));
+    rig.reload(list([PoolSettings { user: "other".into(), ..first.settings() }]));
     rig.mine(100).await;
     assert_eq!(first.state().shares.last().unwrap().params[0], "other");
     let totals = rig.finish().await;

@@ -113,7 +113,7 @@ async fn the_shares_of_an_easy_target_are_exactly_those_that_brute_force_finds()
     let target = Target::from_difficulty(pool.state().difficulty).unwrap();
     let rig = Rig::start(&[&pool]);
     rig.mine(30).await;
-    let (header, engine) = (rig.searched().pop_first().unwrap().0, rig.engine.clone());
+    let (header, engine) = (rig.searched().pop_first().unwrap(), rig.engine.clone());
     rig.finish().await;
     let with_nonce = |nonce: u64| [&header[..76], &(nonce as u32).to_le_bytes()].concat();
     let solved = |header: &Vec<u8>| target.is_met_by(sha256d.rule(), &sha256d.digest(header));
@@ -232,7 +232,7 @@ async fn a_version_with_bits_inside_the_mask_is_left_alone() {
     let rig = Rig::tuned(&pool, FAST, |_| {});
     pass(1.0).await;
     assert_eq!(sample(&pool, &rig).await.params.get(5), None);
-    assert!(rig.searched().keys().all(|header| header[..4] == [0, 0x20, 0x40, 0]));
+    assert!(rig.searched().iter().all(|header| header[..4] == [0, 0x20, 0x40, 0]));
     rig.finish().await;
 }
 

@@ -150,7 +150,7 @@ async fn no_log_shows_the_password_even_if_the_pool_repeats_it() {
 #[tokio::test(start_paused = true)]
 async fn a_redirect_to_another_host_is_followed_only_if_the_operator_listed_it() {
     let (log, pool, other) = (Log::capture(), pool(), MockPool::new("other", "sha256d"));
-    let rig = Rig::with(&[&pool, &other], list([pool.settings()]), &[SLOW]);
+    let mut rig = Rig::with(&[&pool, &other], list([pool.settings()]), &[SLOW]);
     rig.mine(1).await;
     pool.send("client.reconnect", json!([other.host, 3333, 0]));
     rig.mine(20).await;
@@ -158,7 +158,7 @@ async fn a_redirect_to_another_host_is_followed_only_if_the_operator_listed_it()
     assert_eq!((pool.state().dials.len(), other.state().dials.len()), (1, 0));
 
     let redirect_hosts = vec!["Other.Test".into()];
-    rig.failover.reload(list([PoolSettings { redirect_hosts, ..pool.settings() }]));
+    rig.reload(list([PoolSettings { redirect_hosts, ..pool.settings() }]));
     rig.mine(20).await;
     pool.send("client.reconnect", json!([other.host, 3333, 0]));
     until("shares at the other host", || !other.state().shares.is_empty()).await;
