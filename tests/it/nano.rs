@@ -264,6 +264,7 @@ fn stopping_answers_the_clients_that_wait() {
 }
 
 #[test]
+#[ignore = "needs port 7076 to be free"]
 fn by_default_it_listens_on_port_7076_of_every_loopback_and_a_second_server_is_refused() {
     let start = || Process::spawn(&mut hashloom(&["nano", "-d", "cpu", "-t", "1"]));
     let mut server = Server { process: start(), address: String::new() };
