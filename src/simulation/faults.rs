@@ -1,13 +1,16 @@
 //! Random faults from a seed. Whatever happens, `Rig::finish` has to find no nonce searched
 //! twice, no invalid or repeated share and every hit counted, and mining has to resume.
 //!
-//! `HASHLOOM_SEEDS` is a count of seeds, or a range such as `1234..1235`.
+//! `HASHLOOM_SEEDS` is a count of seeds, or a range such as `1234..1235`. A seed fixes the faults
+//! but not the order in which tokio wakes the workers, so a failure may take a few tries to repeat.
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread;
 
 use fastrand::Rng;
 use serde_json::json;
+use tokio::runtime::Builder;
 use tokio::time::Instant;
 
 use super::mock_pool::{MockPool, one_in, reply};
@@ -148,20 +151,33 @@ async fn simulate(seed: u64) -> ShareCounts {
     rig.finish().await
 }
 
+/// `None` if a check failed, which has then been printed.
+fn run(seed: u64) -> Option<ShareCounts> {
+    let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    catch_unwind(AssertUnwindSafe(|| runtime.block_on(simulate(seed)))).ok()
+}
+
 #[test]
 fn nothing_is_lost_or_repeated_whatever_goes_wrong() {
-    let (mut counts, mut failed) = ([0; 5], Vec::new());
-    for seed in seeds() {
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-        match catch_unwind(AssertUnwindSafe(|| runtime.unwrap().block_on(simulate(seed)))) {
-            Ok(ShareCounts { accepted, rejected, stale, unanswered, dropped, .. }) => {
-                let added = [accepted, rejected, stale, unanswered, dropped];
-                counts.iter_mut().zip(added).for_each(|(count, added)| *count += added);
-            }
-            Err(_) => failed.push(seed),
-        }
-    }
-    println!("seeds {:?}: accepted, rejected, stale, unanswered, dropped = {counts:?}", seeds());
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    let runs: Vec<(u64, Option<ShareCounts>)> = thread::scope(|scope| {
+        let run_from = |first| seeds().skip(first).step_by(threads).map(|seed| (seed, run(seed)));
+        let workers: Vec<_> =
+            (0..threads).map(run_from).map(|runs| scope.spawn(|| Vec::from_iter(runs))).collect();
+        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+    });
+    let total = |count: fn(&ShareCounts) -> u64| {
+        runs.iter().flat_map(|(_, run)| run).map(count).sum::<u64>()
+    };
+    println!(
+        "seeds {:?}: {} accepted, {} rejected, {} stale, {} unanswered, {} dropped",
+        seeds(),
+        total(|shares| shares.accepted),
+        total(|shares| shares.rejected),
+        total(|shares| shares.stale),
+        total(|shares| shares.unanswered),
+        total(|shares| shares.dropped),
+    );
+    let failed = Vec::from_iter(runs.iter().filter(|(_, run)| run.is_none()).map(|(seed, _)| seed));
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }
