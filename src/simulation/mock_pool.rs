@@ -58,6 +58,7 @@ struct Connection {
     outgoing: mpsc::UnboundedSender<Option<Vec<u8>>>,
     task: AbortHandle,
     extranonce1: Vec<u8>,
+    extranonce2_size: usize,
     version_mask: u32,
     is_authorized: bool,
     jobs: Vec<SentJob>,
@@ -178,6 +179,7 @@ impl MockPool {
             outgoing,
             task: tokio::spawn(self.clone().serve(number, ours, unwritten)).abort_handle(),
             extranonce1: state.random.u32(..).to_be_bytes().to_vec(),
+            extranonce2_size: state.extranonce2_size,
             version_mask: 0,
             is_authorized: false,
             jobs: Vec::new(),
@@ -257,7 +259,7 @@ impl MockPool {
         let state = &mut *self.state();
         state.extranonce2_size = size;
         for connection in state.connections.values_mut().filter(|it| it.is_authorized) {
-            connection.extranonce1 = extranonce1.to_vec();
+            (connection.extranonce1, connection.extranonce2_size) = (extranonce1.to_vec(), size);
             let params = json!([hex::encode(extranonce1), size]);
             connection.send(vec![notification("mining.set_extranonce", params)]);
         }
@@ -346,7 +348,7 @@ impl State {
         connection.jobs.push(SentJob {
             params: params.clone(),
             extranonce1: connection.extranonce1.clone(),
-            extranonce2_size: self.extranonce2_size,
+            extranonce2_size: connection.extranonce2_size,
             version_mask: connection.version_mask,
             target,
             algorithm: params[0]["algorithm"].as_str().map_or(self.algorithm.clone(), algorithm),
@@ -373,7 +375,8 @@ impl State {
                     connection.extranonce1 = hex::decode(session).unwrap();
                 }
                 let session = hex::encode(&connection.extranonce1);
-                let result = json!([[["mining.notify", session]], session, self.extranonce2_size]);
+                let result =
+                    json!([[["mining.notify", session]], session, connection.extranonce2_size]);
                 vec![reply(&request, result)]
             }
             "mining.authorize" => {
