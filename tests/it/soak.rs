@@ -14,8 +14,8 @@ use tokio::time::{sleep, timeout};
 
 use crate::support::{BuiltInPool, Folder, PATIENCE, Process, Usage, eventually};
 
-/// What an allocator may keep after its first busy minutes.
-const MEMORY_SLACK_KIB: u64 = 2048;
+/// Room for the daemon's record of its latest shares, which may not be full in the first period.
+const MEMORY_SLACK_KIB: u64 = 1024;
 
 fn address_of(pool: &BuiltInPool) -> String {
     pool.url.split_once("://").unwrap().1.to_owned()
