@@ -60,13 +60,17 @@ pub(crate) trait Word:
 }
 
 /// A 64-bit word, or several side by side. Addition wraps.
-pub(crate) trait Wide: Copy + Add<Output = Self> + BitXor<Output = Self> {
+pub(crate) trait Word64: Copy + Add<Output = Self> + BitXor<Output = Self> {
+    /// By 1 to 63 bits.
+    fn rotate_right(self, bits: u32) -> Self;
+}
+
+/// A 64-bit word with as many lanes as a 32-bit one.
+pub(crate) trait Wide: Word64 {
     type Half;
 
     /// The low and the high half.
     fn split(self) -> (Self::Half, Self::Half);
-    /// By 1 to 63 bits.
-    fn rotate_right(self, bits: u32) -> Self;
 }
 
 pub(crate) type Scalar = std::num::Wrapping<u32>;
@@ -110,7 +114,9 @@ impl Wide for WideScalar {
     fn split(self) -> (Scalar, Scalar) {
         (scalar(self.0 as u32), scalar((self.0 >> 32) as u32))
     }
+}
 
+impl Word64 for WideScalar {
     fn rotate_right(self, bits: u32) -> Self {
         Self(self.0.rotate_right(bits))
     }

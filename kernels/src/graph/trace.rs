@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Not};
 
 use super::{Graph, Id, Op};
-use crate::word::{Wide, Word};
+use crate::word::{Wide, Word, Word64};
 
 #[derive(Default)]
 pub(crate) struct Tracer {
@@ -176,7 +176,9 @@ impl<'t> Wide for WideSymbol<'t> {
     fn split(self) -> (Symbol<'t>, Symbol<'t>) {
         (self.low, self.high)
     }
+}
 
+impl Word64 for WideSymbol<'_> {
     fn rotate_right(self, bits: u32) -> Self {
         let (low, high) = if bits < 32 { (self.low, self.high) } else { (self.high, self.low) };
         match bits % 32 {

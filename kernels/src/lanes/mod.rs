@@ -4,7 +4,10 @@ mod plan;
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
 mod sha_extensions;
+#[cfg(target_arch = "x86_64")]
+mod unrolled;
 mod vector;
+mod words;
 
 use std::fmt;
 
@@ -27,6 +30,8 @@ enum Instructions {
     Avx512(fearless_simd::Avx512),
     #[cfg(target_arch = "x86_64")]
     Sha(sha_extensions::ShaExtensions),
+    #[cfg(target_arch = "x86_64")]
+    Unrolled(unrolled::Unrolled),
 }
 
 impl CpuPath {
@@ -49,6 +54,8 @@ impl CpuPath {
         let special: [Option<Instructions>; _] = [
             #[cfg(target_arch = "x86_64")]
             sha_extensions::ShaExtensions::detect(puzzle.chain()).map(Instructions::Sha),
+            #[cfg(target_arch = "x86_64")]
+            unrolled::Unrolled::detect(puzzle).map(Instructions::Unrolled),
         ];
         let _ = puzzle;
         Self::vector_widths().into_iter().chain(special.into_iter().flatten().map(Self)).collect()
@@ -72,13 +79,15 @@ impl fmt::Display for CpuPath {
             Instructions::Avx512(_) => "AVX-512",
             #[cfg(target_arch = "x86_64")]
             Instructions::Sha(_) => "SHA extensions",
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Unrolled(_) => "unrolled vector code",
         })
     }
 }
 
-/// Runs `$vector` with `$simd` bound to the path's token.
+/// Runs `$vector` with the token of a vector width, or `$special` with a path for certain chains.
 macro_rules! with_simd {
-    ($path:expr, $simd:ident => $vector:expr, $sha:ident => $special:expr) => {
+    ($path:expr, $simd:ident => $vector:expr, $shortcut:ident => $special:expr) => {
         match $path.0 {
             Instructions::Baseline => {
                 let $simd = vector::baseline();
@@ -89,7 +98,9 @@ macro_rules! with_simd {
             #[cfg(target_arch = "x86_64")]
             Instructions::Avx512($simd) => $vector,
             #[cfg(target_arch = "x86_64")]
-            Instructions::Sha($sha) => $special,
+            Instructions::Sha($shortcut) => $special,
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Unrolled($shortcut) => $special,
         }
     };
 }
@@ -107,7 +118,7 @@ impl CpuSearch<'_> {
         let first_nonce = first_index * u64::from(self.plan.puzzle.layout().nonce_step);
         let mut found = with_simd!(self.path,
             simd => vector::scan(simd, &self.plan, first_nonce, count, rank_limit),
-            sha => sha.scan(&self.plan, first_nonce, count, rank_limit)
+            shortcut => shortcut.scan(&self.plan, first_nonce, count, rank_limit)
         );
         // The last group of lanes may run past the end.
         found.retain(|&offset| offset < count);
@@ -119,6 +130,6 @@ impl CpuSearch<'_> {
 impl CpuPath {
     /// The chain's whole digest, as the last lane computes it.
     pub(crate) fn digest(self, chain: &crate::Chain, message: &[u8]) -> Vec<u8> {
-        with_simd!(self, simd => vector::digest(simd, chain, message), _sha => panic!("not a vector width"))
+        with_simd!(self, simd => vector::digest(simd, chain, message), _shortcut => panic!("not a vector width"))
     }
 }

@@ -9,7 +9,7 @@ use super::plan::Plan;
 use crate::chain::Chain;
 use crate::stages::Stage;
 use crate::stages::sha256::{INITIAL, ROUND_CONSTANTS};
-use crate::word::scalar;
+use crate::word::Scalar;
 
 /// Two fill the unit on both Intel and AMD, and their words still fit the sixteen registers.
 const STREAMS: usize = 2;
@@ -61,32 +61,36 @@ fn scan(plan: &Plan, first_nonce: u64, count: u32, rank_limit: u32) -> Vec<u32> 
         first.words.chunks(16).map(big_endian).zip(placement.chunks(16).map(big_endian)).collect();
     let (midstate, initial) = (pack(&first.state), pack(&INITIAL));
     let digest_padding = [vector([1 << 31, 0, 0, 0]), vector([0, 0, 0, 256])];
+    let swap_bytes = vector([0x0001_0203, 0x0405_0607, 0x0809_0a0b, 0x0c0d_0e0f]);
 
     let mut found = Vec::new();
     for group in (0..count).step_by(STREAMS) {
-        let nonce = |stream: usize| {
-            first_nonce
-                .wrapping_add((u64::from(group) + stream as u64) * u64::from(layout.nonce_step))
-        };
-        let nonces: [__m128i; STREAMS] = from_fn(|stream| _mm_cvtsi64_si128(nonce(stream) as i64));
-        let mut states = [midstate; STREAMS];
+        // Plain loops throughout: a closure would not be inlined, for its target features.
+        let (mut states, mut inputs) = ([midstate; STREAMS], [blocks[0].0; STREAMS]);
         for (words, placement) in &blocks {
-            let block = |nonce: __m128i| {
-                from_fn(|row| _mm_or_si128(words[row], _mm_shuffle_epi8(nonce, placement[row])))
-            };
-            states = compress(states, nonces.map(block));
+            for (offset, input) in (u64::from(group)..).zip(&mut inputs) {
+                let nonce = _mm_cvtsi64_si128(
+                    first_nonce.wrapping_add(offset * u64::from(layout.nonce_step)) as i64,
+                );
+                for row in 0..4 {
+                    input[row] = _mm_or_si128(words[row], _mm_shuffle_epi8(nonce, placement[row]));
+                }
+            }
+            states = compress(states, inputs);
         }
         for _ in 1..plan.steps.len() {
-            let block = |state: State| {
+            for (input, state) in inputs.iter_mut().zip(states) {
                 let [abcd, efgh] = unpack(state);
-                [abcd, efgh, digest_padding[0], digest_padding[1]]
-            };
-            states = compress([initial; STREAMS], states.map(block));
+                *input = [abcd, efgh, digest_padding[0], digest_padding[1]];
+            }
+            states = compress([initial; STREAMS], inputs);
         }
         for (offset, state) in (group..).zip(states) {
+            let [abcd, efgh] = unpack(state);
+            let bytes = [_mm_shuffle_epi8(abcd, swap_bytes), _mm_shuffle_epi8(efgh, swap_bytes)];
             // SAFETY: any 32 bytes are eight valid words.
-            let words: [u32; 8] = unsafe { std::mem::transmute(unpack(state)) };
-            if rule.rank_of_words(&words.map(|word| scalar(word.swap_bytes()))).0 <= rank_limit {
+            let digest: [Scalar; 8] = unsafe { std::mem::transmute(bytes) };
+            if rule.rank_of_words(&digest).0 <= rank_limit {
                 found.push(offset);
             }
         }
@@ -101,9 +105,9 @@ fn compress(before: [State; STREAMS], mut blocks: [Block; STREAMS]) -> [State; S
     // A macro, because the compiler will not unroll this loop, and only then do words stay in registers.
     macro_rules! four_rounds {
         ($($quad:literal)*) => {$(
-            let constants = vector(from_fn(|i| ROUND_CONSTANTS[4 * $quad + i]));
+            let constants = vector(ROUND_CONSTANTS.as_chunks().0[$quad]);
             for ([abef, cdgh], w) in states.iter_mut().zip(&mut blocks) {
-                let [now, next, later, last] = [0, 1, 2, 3].map(|ahead: usize| ($quad + ahead) % 4);
+                let [now, next, later, last] = [$quad % 4, ($quad + 1) % 4, ($quad + 2) % 4, ($quad + 3) % 4];
                 let input = _mm_add_epi32(w[now], constants);
                 *cdgh = _mm_sha256rnds2_epu32(*cdgh, *abef, input);
                 *abef = _mm_sha256rnds2_epu32(*abef, *cdgh, _mm_shuffle_epi32::<0x0e>(input));
@@ -115,15 +119,18 @@ fn compress(before: [State; STREAMS], mut blocks: [Block; STREAMS]) -> [State; S
         )*};
     }
     four_rounds!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
-    from_fn(|stream| from_fn(|half| _mm_add_epi32(states[stream][half], before[stream][half])))
+    for (state, before) in states.iter_mut().zip(before) {
+        *state = [_mm_add_epi32(state[0], before[0]), _mm_add_epi32(state[1], before[1])];
+    }
+    states
 }
 
 /// Lowest lane first.
 #[inline]
 #[target_feature(enable = "sha,sse4.1")]
 fn vector(words: [u32; 4]) -> __m128i {
-    let [a, b, c, d] = words.map(u32::cast_signed);
-    _mm_setr_epi32(a, b, c, d)
+    let [a, b, c, d] = words;
+    _mm_setr_epi32(a as i32, b as i32, c as i32, d as i32)
 }
 
 #[inline]

@@ -1,14 +1,13 @@
-//! One nonce in each lane of a vector register.
-
-use std::ops::{Add, BitAnd, BitOr, BitXor, Not};
+//! Any chain on vector lanes, stage after stage.
 
 use fearless_simd::prelude::*;
 
 use super::plan::Plan;
+use super::words::Lanes;
 use crate::fuse::constants;
 use crate::search::nonce;
 use crate::stages::MAX_DIGEST_WORDS;
-use crate::word::{Wide, Word};
+use crate::word::Word;
 
 /// The token for instructions that need no detection.
 pub(super) fn baseline() -> impl Simd {
@@ -20,99 +19,6 @@ pub(super) fn baseline() -> impl Simd {
     #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let token = level.is_fallback().then(fearless_simd::Fallback::new);
     token.expect("the architecture includes these instructions")
-}
-
-#[derive(Clone, Copy)]
-struct Lanes<S: Simd>(S::u32s);
-
-/// Twice the registers, for the same number of lanes. Their order is whatever `join` finds
-/// cheapest, and `split` undoes it.
-#[derive(Clone, Copy)]
-struct WideLanes<S: Simd>([S::u64s; 2]);
-
-macro_rules! lanewise {
-    ($type:ident: $($trait:ident $method:ident),*; |$a:ident, $b:ident, $op:ident| $body:expr) => {$(
-        impl<S: Simd> $trait for $type<S> {
-            type Output = Self;
-
-            #[inline(always)]
-            fn $method(self, other: Self) -> Self {
-                let ($a, $b, $op) = (self.0, other.0, $trait::$method);
-                Self($body)
-            }
-        }
-    )*};
-}
-
-lanewise!(Lanes: Add add, BitXor bitxor, BitAnd bitand, BitOr bitor; |a, b, op| op(a, b));
-lanewise!(WideLanes: Add add, BitXor bitxor; |a, b, op| [op(a[0], b[0]), op(a[1], b[1])]);
-
-impl<S: Simd> Not for Lanes<S> {
-    type Output = Self;
-
-    #[inline(always)]
-    fn not(self) -> Self {
-        Self(!self.0)
-    }
-}
-
-const LOW_HALF: u64 = u32::MAX as u64;
-
-impl<S: Simd> Word for Lanes<S> {
-    type Wide = WideLanes<S>;
-
-    #[inline(always)]
-    fn constant(self, value: u32) -> Self {
-        Self(S::u32s::splat(self.0.token(), value))
-    }
-
-    #[inline(always)]
-    fn shift_left(self, bits: u32) -> Self {
-        Self(self.0 << bits)
-    }
-
-    #[inline(always)]
-    fn shift_right(self, bits: u32) -> Self {
-        Self(self.0 >> bits)
-    }
-
-    #[inline(always)]
-    fn swap_bytes(self) -> Self {
-        Self(self.0.swap_bytes())
-    }
-
-    /// Even lanes go to one register and odd lanes to the other, which takes no shuffle.
-    #[inline(always)]
-    fn join(self, high: Self) -> WideLanes<S> {
-        let (low, high): (S::u64s, S::u64s) = (self.0.bitcast(), high.0.bitcast());
-        WideLanes([(low & LOW_HALF) | (high << 32), (low >> 32) | (high & !LOW_HALF)])
-    }
-
-    #[inline(always)]
-    fn widening_mul(self, other: Self) -> WideLanes<S> {
-        let zero = self.constant(0);
-        let (a, b) = (self.join(zero).0, other.join(zero).0);
-        WideLanes([a[0] * b[0], a[1] * b[1]])
-    }
-}
-
-impl<S: Simd> Wide for WideLanes<S> {
-    type Half = Lanes<S>;
-
-    #[inline(always)]
-    fn split(self) -> (Lanes<S>, Lanes<S>) {
-        let [even, odd] = self.0;
-        (
-            Lanes(((even & LOW_HALF) | (odd << 32)).bitcast()),
-            Lanes(((even >> 32) | (odd & !LOW_HALF)).bitcast()),
-        )
-    }
-
-    #[inline(always)]
-    fn rotate_right(self, bits: u32) -> Self {
-        let [even, odd] = self.0;
-        Self([(even >> bits) | (even << (64 - bits)), (odd >> bits) | (odd << (64 - bits))])
-    }
 }
 
 /// Tries whole groups of lanes, so it may report offsets past `count`.
@@ -156,19 +62,25 @@ pub(super) fn scan<S: Simd>(
                     input_words = step.digest_words;
                     step.stage.finish(state, &mut digest[..input_words]);
                 }
-                let ranks = rule.rank_of_words(&digest).0;
-                if ranks.simd_le(rank_limit).any_true() {
-                    found.extend(
-                        (group..)
-                            .zip(ranks.as_slice())
-                            .filter(|(_, rank)| **rank <= rank_limit)
-                            .map(|(offset, _)| offset),
-                    );
-                }
+                note_candidates(rule.rank_of_words(&digest), rank_limit, group, &mut found);
             }
             found
         },
     )
+}
+
+#[inline(always)]
+pub(super) fn note_candidates<S: Simd>(
+    ranks: Lanes<S>,
+    rank_limit: u32,
+    first_offset: u32,
+    found: &mut Vec<u32>,
+) {
+    if ranks.0.simd_le(rank_limit).any_true() {
+        let candidates =
+            (first_offset..).zip(ranks.0.as_slice()).filter(|(_, rank)| **rank <= rank_limit);
+        found.extend(candidates.map(|(offset, _)| offset));
+    }
 }
 
 #[cfg(test)]

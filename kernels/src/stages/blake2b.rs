@@ -2,11 +2,11 @@
 
 use super::{Definition, Position, parse_bits};
 use crate::stream::Incremental;
-use crate::word::{Wide, Word};
+use crate::word::{Word64, Wide, Word};
 
 const MAX_KEY_BYTES: usize = 64;
 
-const INITIAL: [u64; 8] = [0x6a09e667f3bcc908, 0xbb67ae8584caa73b, 0x3c6ef372fe94f82b, 0xa54ff53a5f1d36f1, 0x510e527fade682d1, 0x9b05688c2b3e6c1f, 0x1f83d9abfb41bd6b, 0x5be0cd19137e2179];
+pub(crate) const INITIAL: [u64; 8] = [0x6a09e667f3bcc908, 0xbb67ae8584caa73b, 0x3c6ef372fe94f82b, 0xa54ff53a5f1d36f1, 0x510e527fade682d1, 0x9b05688c2b3e6c1f, 0x1f83d9abfb41bd6b, 0x5be0cd19137e2179];
 
 const SIGMA: [[u8; 16]; 10] = [
     [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15],
@@ -100,15 +100,7 @@ impl Definition for Blake2b {
         v[12] = v[12] ^ position.absorbed[0].join(position.absorbed[1]);
         v[14] = v[14] ^ position.last.join(position.last);
         for round in 0..12 {
-            let s = &SIGMA[round % 10];
-            mix(&mut v, [0, 4, 8, 12], &m, &s[0..]);
-            mix(&mut v, [1, 5, 9, 13], &m, &s[2..]);
-            mix(&mut v, [2, 6, 10, 14], &m, &s[4..]);
-            mix(&mut v, [3, 7, 11, 15], &m, &s[6..]);
-            mix(&mut v, [0, 5, 10, 15], &m, &s[8..]);
-            mix(&mut v, [1, 6, 11, 12], &m, &s[10..]);
-            mix(&mut v, [2, 7, 8, 13], &m, &s[12..]);
-            mix(&mut v, [3, 4, 9, 14], &m, &s[14..]);
+            mix_all(&mut v, &m, round);
         }
         for i in 0..8 {
             let (low, high) = (v[i] ^ v[i + 8]).split();
@@ -123,9 +115,23 @@ impl Definition for Blake2b {
     }
 }
 
+/// One round: the columns, then the diagonals.
+#[inline(always)]
+pub(crate) fn mix_all<D: Word64>(v: &mut [D; 16], m: &[D; 16], round: usize) {
+    let s = &SIGMA[round % 10];
+    mix(v, [0, 4, 8, 12], m, &s[0..]);
+    mix(v, [1, 5, 9, 13], m, &s[2..]);
+    mix(v, [2, 6, 10, 14], m, &s[4..]);
+    mix(v, [3, 7, 11, 15], m, &s[6..]);
+    mix(v, [0, 5, 10, 15], m, &s[8..]);
+    mix(v, [1, 6, 11, 12], m, &s[10..]);
+    mix(v, [2, 7, 8, 13], m, &s[12..]);
+    mix(v, [3, 4, 9, 14], m, &s[14..]);
+}
+
 /// The function G, on the two message words that `picks` names first.
 #[inline(always)]
-fn mix<D: Wide>(v: &mut [D; 16], [a, b, c, d]: [usize; 4], m: &[D; 16], picks: &[u8]) {
+fn mix<D: Word64>(v: &mut [D; 16], [a, b, c, d]: [usize; 4], m: &[D; 16], picks: &[u8]) {
     v[a] = v[a] + m[usize::from(picks[0] % 16)] + v[b];
     v[d] = (v[d] ^ v[a]).rotate_right(32);
     v[c] = v[c] + v[d];

@@ -42,22 +42,10 @@ impl Definition for Sha256 {
 
     #[inline(always)]
     fn compress<W: Word>(&self, state: &mut [W], block: &[W], _: Position<W>) {
-        let mut w = [block[0]; 64];
-        for t in 0..16 {
-            w[t] = block[t].swap_bytes();
-        }
-        let mut v = [state[0]; 8];
-        v.copy_from_slice(state);
-        // Eight rounds a pass bring the variables back to their registers on a CPU.
-        for t in (0..64).step_by(8) {
-            v = round(v, &mut w, t);
-            v = round(v, &mut w, t + 1);
-            v = round(v, &mut w, t + 2);
-            v = round(v, &mut w, t + 3);
-            v = round(v, &mut w, t + 4);
-            v = round(v, &mut w, t + 5);
-            v = round(v, &mut w, t + 6);
-            v = round(v, &mut w, t + 7);
+        let (mut v, mut w) = load(state, block);
+        sixteen_rounds::<W, false>(&mut v, &mut w, 0);
+        for pass in 1..4 {
+            sixteen_rounds::<W, true>(&mut v, &mut w, pass);
         }
         for (word, variable) in state.iter_mut().zip(v) {
             *word = *word + variable;
@@ -76,15 +64,38 @@ impl Definition for Sha256 {
     }
 }
 
-/// Round `t`, with its word of the message schedule.
+/// The working variables, and the first sixteen words of the message schedule.
 #[inline(always)]
-fn round<W: Word>([a, b, c, d, e, f, g, h]: [W; 8], w: &mut [W; 64], t: usize) -> [W; 8] {
-    if t >= 16 {
-        w[t] = small_sigma(w[t - 2], 17, 19, 10) + w[t - 7] + small_sigma(w[t - 15], 7, 18, 3) + w[t - 16];
+fn load<W: Word>(state: &[W], block: &[W]) -> ([W; 8], [W; 16]) {
+    let (mut v, mut w) = ([state[0]; 8], [block[0]; 16]);
+    v.copy_from_slice(state);
+    for t in 0..16 {
+        w[t] = block[t].swap_bytes();
     }
+    (v, w)
+}
+
+/// Rounds `16 × pass` and on. `w` holds the schedule's latest words, which all passes but the
+/// first `EXTEND`. Written out, so that on a CPU every word keeps its register.
+#[inline(always)]
+pub(crate) fn sixteen_rounds<W: Word, const EXTEND: bool>(v: &mut [W; 8], w: &mut [W; 16], pass: usize) {
+    let constants = &ROUND_CONSTANTS.as_chunks::<16>().0[pass];
+    macro_rules! rounds {
+        ($($t:literal)*) => {$(
+            if EXTEND {
+                w[$t] = w[$t] + small_sigma(w[($t + 1) % 16], 7, 18, 3) + w[($t + 9) % 16] + small_sigma(w[($t + 14) % 16], 17, 19, 10);
+            }
+            *v = round(*v, w[$t], constants[$t]);
+        )*};
+    }
+    rounds!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+}
+
+#[inline(always)]
+fn round<W: Word>([a, b, c, d, e, f, g, h]: [W; 8], word: W, constant: u32) -> [W; 8] {
     let choice = W::gate(e, f, g, #[inline(always)] |e, f, g| g ^ (e & (f ^ g)));
     let majority = W::gate(a, b, c, #[inline(always)] |a, b, c| b ^ ((a ^ b) & (b ^ c)));
-    let t1 = h + a.constant(ROUND_CONSTANTS[t]) + w[t] + choice + big_sigma(e, 6, 11, 25);
+    let t1 = h + a.constant(constant) + word + choice + big_sigma(e, 6, 11, 25);
     let t2 = majority + big_sigma(a, 2, 13, 22);
     [t1 + t2, a, b, c, d + t1, e, f, g]
 }

@@ -113,3 +113,12 @@ fn ptx_is_old_enough_for_any_driver_and_chip() {
     assert!(ptx(150).contains(".version 6.3\n.target sm_75\n"));
     assert!(ptx(52).contains(".target sm_52\n") && !ptx(52).contains("dp4a"));
 }
+
+#[test]
+fn the_usual_layout_agrees_on_its_unrolled_paths() {
+    for seed in 0..24 {
+        let chain =
+            ["sha256+sha256", "blake2b-256", "blake2b-512", "blake2b-256(key=01)"][seed % 4];
+        assert_searches_agree(&mut Rng::with_seed(seed as u64), &puzzle(chain, Layout::BITCOIN));
+    }
+}
