@@ -1,7 +1,9 @@
 //! From `-d` to open devices.
 
 use std::cell::LazyCell;
+use std::fs;
 use std::num::NonZeroUsize;
+use std::path::Path;
 use std::sync::Arc;
 
 use tracing::info;
@@ -51,6 +53,7 @@ struct Drivers {
     cuda: LazyCell<Listing, Box<dyn FnOnce() -> Listing>>,
     opencl: LazyCell<Listing, Box<dyn FnOnce() -> Listing>>,
     cpu: Found,
+    may_have_other_gpus: bool,
 }
 
 impl Drivers {
@@ -63,6 +66,7 @@ impl Drivers {
                 opencl().map(|found| numbered("opencl", found))
             })),
             cpu: cpu::find(threads),
+            may_have_other_gpus: may_have_other_gpus(),
         }
     }
 
@@ -77,12 +81,13 @@ impl Drivers {
 
     /// A card that both drivers list is left to CUDA.
     fn every_gpu(&self) -> Result<Vec<&Found>, String> {
-        let others = self
-            .opencl
-            .iter()
-            .flatten()
-            .filter(|found| found.is_gpu && !self.cuda().any(|card| card.is_same_card(found)));
-        let gpus: Vec<&Found> = self.cuda().chain(others).collect();
+        let mut gpus: Vec<&Found> = self.cuda().collect();
+        // OpenCL runtimes take some 70 MB, so a rig with only NVIDIA cards does without.
+        if gpus.is_empty() || self.may_have_other_gpus {
+            let is_new =
+                |found: &&Found| found.is_gpu && !self.cuda().any(|card| card.is_same_card(found));
+            gpus.extend(self.opencl.iter().flatten().filter(is_new));
+        }
         if gpus.is_empty() {
             let why = |listing: &Listing, none: &str| {
                 listing.as_ref().err().cloned().unwrap_or(none.into())
@@ -134,6 +139,19 @@ impl Drivers {
         }
         Ok(chosen)
     }
+}
+
+/// On Linux, every GPU that OpenCL can use has a render node, except under WSL.
+fn may_have_other_gpus() -> bool {
+    const NVIDIA: &str = "0x10de";
+    let is_foreign = |node: fs::DirEntry| {
+        node.file_name().to_string_lossy().starts_with("renderD")
+            && !fs::read_to_string(node.path().join("device/vendor"))
+                .is_ok_and(|vendor| vendor.trim() == NVIDIA)
+    };
+    !cfg!(target_os = "linux")
+        || Path::new("/dev/dxg").exists()
+        || fs::read_dir("/sys/class/drm").into_iter().flatten().flatten().any(is_foreign)
 }
 
 /// GPUs first and in PCI order, as `nvidia-smi` counts them and CUDA does not.
@@ -200,7 +218,7 @@ mod tests {
 
     #[test]
     fn cards_go_by_pci_order_address_or_uuid_and_are_used_once() {
-        let drivers = Drivers::new(
+        let mut drivers = Drivers::new(
             || {
                 Ok(vec![
                     found("b", Some("0000:0a:00.0"), Some(UUID)),
@@ -217,6 +235,7 @@ mod tests {
             },
             NonZeroUsize::new(3),
         );
+        drivers.may_have_other_gpus = true;
         for (list, expected) in [
             ("", "cuda:0=a cuda:1=b opencl:1=r"),
             ("GPU,cpu", "cuda:0=a cuda:1=b opencl:1=r cpu=3"),
@@ -247,11 +266,13 @@ mod tests {
 
     #[test]
     fn a_driver_that_is_not_needed_is_not_loaded() {
-        let drivers = Drivers::new(
+        let mut drivers = Drivers::new(
             || Ok(vec![found("a", Some("0000:01:00.0"), None)]),
             || panic!("loaded"),
             NonZeroUsize::new(3),
         );
+        drivers.may_have_other_gpus = false;
+        assert_eq!(choose(&drivers, "").unwrap(), "cuda:0=a");
         assert_eq!(choose(&drivers, "0,01:00.0,cpu").unwrap(), "cuda:0=a cuda:0=a cpu=3");
     }
 }

@@ -123,6 +123,7 @@ impl Device for Cuda {
             let source = SearchKernel::new(&puzzle, profile.tuning);
             let function =
                 Function::compile(&device.context, source.ptx(device.arch), SearchKernel::ENTRY)?;
+            release_compiler_memory();
             let compiled = device.lanes.host(Arc::new(Compiled { source, function }));
             Ok(Box::new(CudaKernel { compiled, launch_time: profile.launch_time() })
                 as Box<dyn Kernel>)
@@ -159,6 +160,15 @@ impl Gpu for Cuda {
 
     fn batch_hasher(&self, chain: &Chain) -> Result<Box<dyn BatchHasher>, Fault> {
         Ok(Box::new(batch::CudaBatch::new(&self.context, self.arch, chain)?))
+    }
+}
+
+/// The driver's compiler frees tens of megabytes, which glibc would otherwise keep.
+fn release_compiler_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it takes no pointer, and touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }
 
