@@ -79,7 +79,8 @@ pub(crate) enum AlgorithmError {
 /// The algorithms that have names. Letter case and surrounding spaces do not matter in a name.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Catalog {
-    algorithms: Vec<Arc<Algorithm>>,
+    /// By name in lower case.
+    algorithms: BTreeMap<String, Arc<Algorithm>>,
 }
 
 impl Catalog {
@@ -88,28 +89,27 @@ impl Catalog {
     pub(crate) fn built_in() -> Self {
         let specs: BTreeMap<String, AlgorithmSpec> =
             toml::from_str(BUILT_IN).expect("built_in.toml is valid");
-        let build = |(name, spec): (&String, &AlgorithmSpec)| {
-            Arc::new(Algorithm::new(name, spec).expect("built_in.toml is valid"))
-        };
-        Self { algorithms: specs.iter().map(build).collect() }
+        let mut catalog = Self { algorithms: BTreeMap::new() };
+        for (name, spec) in specs {
+            catalog.insert(Algorithm::new(&name, &spec).expect("built_in.toml is valid"));
+        }
+        catalog
     }
 
     /// Adds an algorithm, in place of any other of that name.
     pub(crate) fn insert(&mut self, algorithm: Algorithm) {
-        self.algorithms.retain(|other| !other.name.eq_ignore_ascii_case(&algorithm.name));
-        self.algorithms.push(Arc::new(algorithm));
+        self.algorithms.insert(algorithm.name.to_ascii_lowercase(), Arc::new(algorithm));
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<Algorithm>> {
-        self.algorithms.iter()
+        self.algorithms.values()
     }
 
     /// Looks up a name, never a bare chain: a pool must not choose what gets compiled.
     pub(crate) fn named(&self, name: &str) -> Option<Arc<Algorithm>> {
-        let name = name.trim();
-        let find =
-            |name: &str| self.iter().find(|algorithm| algorithm.name.eq_ignore_ascii_case(name));
-        find(name).or_else(|| find("luffa").filter(|_| name.eq_ignore_ascii_case("doom"))).cloned()
+        let name = name.trim().to_ascii_lowercase();
+        let aliased = || self.algorithms.get("luffa").filter(|_| name == "doom");
+        self.algorithms.get(&name).or_else(aliased).cloned()
     }
 
     /// Looks up a name, or gives a bare chain the 80-byte layout.

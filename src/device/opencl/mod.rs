@@ -67,7 +67,7 @@ fn pci_of(handle: Handle) -> Option<String> {
         Some(pci_address(at.pci_domain, at.pci_bus, at.pci_device, at.pci_function))
     } else if extensions.contains("cl_amd_device_attribute_query") {
         let at = handle.topology_amd().ok()?;
-        Some(pci_address(0, at.bus as u8 as u32, at.device as u8 as u32, at.function as u8 as u32))
+        Some(pci_address(0, at.bus.into(), at.device.into(), at.function.into()))
     } else {
         Some(pci_address(0, handle.pci_bus_id_nv().ok()?, handle.pci_slot_id_nv().ok()?, 0))
     }
