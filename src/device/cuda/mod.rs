@@ -22,7 +22,7 @@ use super::{
 /// While one launch ends, the next fills the multiprocessors that it leaves.
 const STREAMS: usize = 2;
 /// Shorter costs the host more wake-ups; longer holds hits back, so that more go stale.
-const LAUNCH_MS: u8 = 20;
+const LAUNCH_MS: u8 = 30;
 /// Several times what the longest header and chain need.
 const VALUE_BUFFER_BYTES: usize = 64 << 10;
 

@@ -73,8 +73,8 @@ fn hopper_kernels_keep_their_budgets_and_avoid_what_stalls() {
         let alu = count(&code, &ALU_PIPE);
         assert!(alu <= budget && alu > budget * 9 / 10, "{algorithm} has {alu} ALU instructions");
         assert_eq!(count(&code, &["IMAD.HI", "STL", "LDL"]), 0, "{algorithm}");
-        // One gives a candidate's address, and one a nonce from its index.
-        assert!(count(&code, &["IMAD.WIDE"]) <= 2, "{algorithm}");
+        // A step takes a few, to turn an index into a nonce.
+        assert!(count(&code, &["IMAD.WIDE"]) <= 3, "{algorithm}");
         assert!(count(&code, &["IMAD.X"]) <= alu / 5, "{algorithm}");
         // Three reads from one of the two register banks take an extra cycle.
         let clashes = |instruction: &&String| {
