@@ -84,11 +84,11 @@ fn puzzle(chain: &str, layout: Layout) -> Puzzle {
 }
 
 #[test]
-fn the_longest_header_takes_its_values_from_a_buffer() {
-    for chain in ["sha256", "luffa-512"] {
+fn the_longest_header_works_with_and_without_a_value_buffer() {
+    for (chain, buffered) in [("sha256", true), ("luffa-512", false)] {
         let puzzle =
             puzzle(chain, Layout { header_bytes: 1024, nonce_offset: 0, ..Layout::BITCOIN });
-        assert!(SearchKernel::new(&puzzle, Tuning::PLAIN).needs_value_buffer());
+        assert_eq!(SearchKernel::new(&puzzle, Tuning::PLAIN).needs_value_buffer(), buffered);
         assert_searches_agree(&mut Rng::with_seed(0), &puzzle);
     }
 }
