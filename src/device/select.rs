@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 
-use tracing::info;
+use tracing::{error, info};
 
 use super::{Device, DeviceInfo, Fault, Selector, cpu, cuda, opencl};
 
@@ -101,6 +101,25 @@ impl Drivers {
         Ok(gpus)
     }
 
+    /// A card that will not open is left out, unless it was named or nothing else is left.
+    fn open(&self, selectors: &[Selector]) -> Result<Vec<Arc<dyn Device>>, SelectError> {
+        let (mut devices, mut problems) = (Vec::new(), Vec::new());
+        for found in self.choose(selectors)? {
+            match (found.open)(found.info.clone()) {
+                Ok(device) => devices.push(device),
+                Err(fault) => problems.push(format!("cannot open {}: {fault}", found.info.id)),
+            }
+        }
+        let is_optional = selectors.iter().all(|selector| *selector == Selector::EveryGpu);
+        if !problems.is_empty() && (devices.is_empty() || !is_optional) {
+            return Err(SelectError::Unusable(
+                problems.join("; ") + "; choose other devices with -d",
+            ));
+        }
+        problems.iter().for_each(|problem| error!("{problem}; going on without it"));
+        Ok(devices)
+    }
+
     fn choose(&self, selectors: &[Selector]) -> Result<Vec<&Found>, SelectError> {
         if selectors.is_empty() {
             return Ok(self.every_gpu().unwrap_or_else(|why| {
@@ -165,16 +184,7 @@ fn numbered(driver: &str, mut found: Vec<Found>) -> Vec<Found> {
 
 /// Opens the chosen devices. Blocks while drivers start.
 pub(crate) fn open(settings: &DeviceSettings) -> Result<Vec<Arc<dyn Device>>, SelectError> {
-    let drivers = Drivers::new(cuda::find, opencl::find, settings.threads);
-    let open = |found: &Found| {
-        (found.open)(found.info.clone()).map_err(|fault| {
-            SelectError::Unusable(format!(
-                "cannot open {}: {fault}; leave it out with -d",
-                found.info.id
-            ))
-        })
-    };
-    drivers.choose(&settings.selectors)?.into_iter().map(open).collect()
+    Drivers::new(cuda::find, opencl::find, settings.threads).open(&settings.selectors)
 }
 
 /// Every device, with whether `settings` choose it.
@@ -261,6 +271,23 @@ mod tests {
         );
         assert!(
             matches!(choose(&drivers, "0"), Err(SelectError::Unknown(why)) if why.contains("no NVIDIA driver"))
+        );
+    }
+
+    #[test]
+    fn a_card_that_will_not_open_stops_the_others_only_if_it_was_named() {
+        let cards = || {
+            let good = Found {
+                open: Box::new(|_| Ok(Simulated::new(1, 1.0))),
+                ..found("good", Some("2"), None)
+            };
+            Ok(vec![found("bad", Some("1"), None), good])
+        };
+        let drivers = Drivers::new(cards, || Ok(Vec::new()), None);
+        assert_eq!(drivers.open(&[Selector::EveryGpu]).unwrap().len(), 1);
+        let named = drivers.open(&[Selector::Cuda(0), Selector::Cuda(1)]);
+        assert!(
+            matches!(named, Err(SelectError::Unusable(why)) if why.contains("cannot open cuda:0"))
         );
     }
 

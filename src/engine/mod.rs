@@ -2,6 +2,7 @@
 
 mod confirm;
 mod dispatcher;
+mod flights;
 mod pace;
 mod status;
 #[cfg(test)]

@@ -14,6 +14,9 @@ const MIN_SPRINT: u32 = 1 << 23;
 const MEMORY_SECONDS: f64 = 0.3;
 /// A card is judged over this much working time, so that a hiccup is no fault.
 const WINDOW_SECONDS: f64 = 10.0;
+/// A launch that took this long more likely met a suspended host than a slow card, whose launches
+/// soon shrink.
+const STALL_SECONDS: f64 = 1.0;
 
 #[derive(Default)]
 struct Tally {
@@ -91,6 +94,9 @@ impl Pace {
             hashes: self.recent.hashes * kept + hashes,
             seconds: self.recent.seconds * kept + seconds,
         };
+        if seconds > STALL_SECONDS {
+            return None;
+        }
         self.window.hashes += hashes;
         self.window.seconds += seconds;
         (self.window.seconds >= WINDOW_SECONDS).then(|| {
@@ -99,5 +105,19 @@ impl Pace {
             self.best_rate = self.best_rate.max(rate);
             rate / self.best_rate
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_suspended_host_is_not_a_slow_card() {
+        let launch = Duration::from_millis(20);
+        let mut pace = Pace::new(launch, 1);
+        let times = (0..2000).map(|i| if i == 700 { Duration::from_secs(600) } else { launch });
+        let fractions: Vec<f64> = times.filter_map(|took| pace.record(1_000_000, took)).collect();
+        assert!(fractions.len() == 3 && fractions.iter().all(|&fraction| fraction > 0.99));
     }
 }

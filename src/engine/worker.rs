@@ -4,19 +4,17 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, timeout};
 use tracing::{debug, error, info, warn};
 
 use super::dispatcher::Dispatcher;
+use super::flights::{Flight, Flights, answer};
 use super::pace::Pace;
 use super::status::{DeviceState, Gauges};
 use super::{Report, confirm};
 use crate::device::{Device, DeviceKind, Fault, Kernel, Launch, Searched};
-use crate::work::{Algorithm, Job, Lease};
+use crate::work::{Algorithm, Job};
 
 /// A driver needs minutes for sixteen stages over the longest header.
 const COMPILE_TIMEOUT: Duration = Duration::from_secs(900);
@@ -30,14 +28,6 @@ struct Prepared {
     algorithm: Arc<Algorithm>,
     kernel: Box<dyn Kernel>,
     pace: Pace,
-}
-
-struct Flight {
-    job: Arc<Job>,
-    lease: Lease,
-    epoch: u64,
-    /// Sized by time alone, so its duration tells the device's speed.
-    full_sized: bool,
 }
 
 enum Trouble {
@@ -60,11 +50,12 @@ pub(super) struct Worker {
     reports: mpsc::Sender<Report>,
     /// The first is in use. Every launch in flight is on that one.
     kernels: VecDeque<Prepared>,
-    flights: FuturesUnordered<BoxFuture<'static, (Flight, Result<Searched, Fault>)>>,
-    flight_epochs: Vec<u64>,
+    flights: Flights,
     /// When a launch last ended, or the first of a run began.
     last_progress: Instant,
     last_check: Instant,
+    /// It has had a fault, and has not found a planted nonce since.
+    on_probation: bool,
 }
 
 impl Worker {
@@ -83,10 +74,10 @@ impl Worker {
             gauges,
             reports,
             kernels: VecDeque::new(),
-            flights: FuturesUnordered::new(),
-            flight_epochs: Vec::new(),
+            flights: Flights::default(),
             last_progress: Instant::now(),
             last_check: Instant::now(),
+            on_probation: false,
         }
     }
 
@@ -95,18 +86,9 @@ impl Worker {
         let (mut faults_in_a_row, mut was_hung) = (0, false);
         loop {
             let began = Instant::now();
-            let (trouble, recovered) = match self.self_test().await {
-                Err(trouble) => (trouble, false),
-                Ok(()) => {
-                    if faults_in_a_row > 0 {
-                        info!("{id} is back at work");
-                    }
-                    let Err(trouble) = self.work().await else { return };
-                    (trouble, true)
-                }
-            };
+            let Err(trouble) = self.work().await else { return };
             let watchdog = self.dispatcher.watchdog();
-            let still_hung = was_hung && !recovered;
+            let still_hung = was_hung && self.on_probation;
             was_hung = matches!(trouble, Trouble::Hung);
             let fault = match trouble {
                 Trouble::Fault(fault) => fault,
@@ -136,8 +118,8 @@ impl Worker {
 
     /// Gives the unfinished leases to the other workers. Late results are never read.
     fn stand_down(&mut self, state: DeviceState, fault: &Fault) {
-        self.flights.clear();
-        self.flight_epochs.clear();
+        self.flights = Flights::default();
+        self.on_probation = true;
         self.gauges.count_fault(self.number, state, fault.to_string());
         self.dispatcher.wake_workers();
     }
@@ -150,6 +132,7 @@ impl Worker {
 
     /// Searches until the engine stops or the device misbehaves.
     async fn work(&mut self) -> Result<(), Trouble> {
+        self.self_test().await?;
         loop {
             self.changes.mark_unchanged();
             self.fill().await?;
@@ -168,16 +151,11 @@ impl Worker {
             if stopping && !busy {
                 return Ok(());
             }
-            let deadline = self.last_progress + self.dispatcher.watchdog().hang_timeout;
             tokio::select! {
                 biased;
-                Some((flight, result)) = self.flights.next() => self.land(flight, result?).await?,
-                () = sleep_until(deadline), if busy => {
-                    // After a suspend the deadline has passed for a healthy device too.
-                    tokio::select! {
-                        Some((flight, result)) = self.flights.next() => self.land(flight, result?).await?,
-                        () = sleep(Duration::from_millis(200)) => return Err(Trouble::Hung),
-                    }
+                landing = self.flights.next() => {
+                    let (flight, result) = landing.ok_or(Trouble::Hung)?;
+                    self.land(flight, result?).await?;
                 }
                 _ = self.changes.changed() => {}
             }
@@ -237,8 +215,7 @@ impl Worker {
             self.last_progress = Instant::now();
         }
         let flight = Flight { full_sized: lease.count == full_size, job, lease, epoch };
-        self.flight_epochs.push(epoch);
-        self.flights.push(result.map(|result| (flight, result)).boxed());
+        self.flights.push(flight, result, self.dispatcher.watchdog().hang_timeout);
     }
 
     async fn land(&mut self, flight: Flight, searched: Searched) -> Result<(), Fault> {
@@ -274,15 +251,12 @@ impl Worker {
         }
     }
 
-    /// Forgets a landed launch, and measures the switch if it was the last one on void work.
-    fn time_job_switch(&mut self, landed: u64) {
-        if let Some(position) = self.flight_epochs.iter().position(|&epoch| epoch == landed) {
-            self.flight_epochs.swap_remove(position);
-        }
+    /// Measures the switch, if the launch that landed was the last one on void work.
+    fn time_job_switch(&self, landed: u64) {
         let (current, began) = self.dispatcher.read(|board| (board.epoch, board.epoch_began));
         if let Some(began) = began
             && landed < current
-            && self.flight_epochs.iter().all(|&epoch| epoch == current)
+            && self.flights.are_all_of(current)
         {
             self.gauges.count_switch(began.elapsed());
         }
@@ -302,9 +276,9 @@ impl Worker {
         }
         self.gauges.set_state(self.number, DeviceState::Preparing);
         let began = Instant::now();
-        let kernel = timeout(COMPILE_TIMEOUT, self.device.prepare(&algorithm))
+        let kernel = answer(COMPILE_TIMEOUT, self.device.prepare(&algorithm))
             .await
-            .map_err(|_| Trouble::Hung)??;
+            .ok_or(Trouble::Hung)??;
         debug!("{}: compiled {} in {:.2?}", self.device.info().id, algorithm.name, began.elapsed());
         let pace = Pace::new(kernel.launch_time(), self.device.parallelism());
         self.kernels.truncate(KEPT_KERNELS - 1);
@@ -317,11 +291,14 @@ impl Worker {
         let Some(prepared) = self.kernels.front() else { return Ok(()) };
         let (launch, expected) = confirm::plant(&prepared.algorithm, &mut fastrand::Rng::new());
         let result =
-            timeout(self.dispatcher.watchdog().hang_timeout, prepared.kernel.search(launch));
-        if result.await.map_err(|_| Trouble::Hung)?? != expected {
+            answer(self.dispatcher.watchdog().hang_timeout, prepared.kernel.search(launch));
+        if result.await.ok_or(Trouble::Hung)?? != expected {
             return Err(Fault::Passing("did not find exactly the planted nonce".into()).into());
         }
         self.last_check = Instant::now();
+        if std::mem::take(&mut self.on_probation) {
+            info!("{} is back at work", self.device.info().id);
+        }
         Ok(())
     }
 }

@@ -23,9 +23,12 @@ pub(crate) struct Arguments {
 
 fn parse_arch(text: &str) -> Result<u32, &'static str> {
     let digits = text.trim().to_ascii_lowercase().replace("sm_", "");
-    let arch =
-        digits.trim_end_matches(['a', 'f']).parse().ok().filter(|arch| (50..1000).contains(arch));
-    arch.ok_or("expected sm_50 or later, such as sm_90")
+    let arch = digits
+        .trim_end_matches(['a', 'f'])
+        .parse()
+        .ok()
+        .filter(|arch| matches!(arch, 50 | 52 | 53 | 60..=62 | 70 | 72 | 75..1000));
+    arch.ok_or("expected a chip from sm_50 on, such as sm_90")
 }
 
 pub(super) fn run(arguments: &Arguments, context: &Context) -> Result<(), Failure> {

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hashloom_kernels::{Chain, Hasher};
+use hashloom_kernels::{Chain, ChainError, Hasher};
 
 use super::Context;
 use crate::device::MAX_BATCH_MESSAGE_BYTES;
@@ -97,6 +97,11 @@ fn hash_file(path: &Path, output: &mut Output) -> Result<(), Failure> {
         .map_err(unusable)?;
     if start.len() <= MAX_BATCH_MESSAGE_BYTES {
         return output.queue(start, Some(path));
+    }
+    if let Err(ChainError::InputLength { stage, wanted, .. }) =
+        output.chain.check_input(start.len() as u64)
+    {
+        return Err(unusable(format!("{stage} takes exactly {wanted} bytes, and this is longer")));
     }
     let mut hasher = Hasher::new(output.chain);
     io::copy(&mut start.chain(file), &mut hasher).map_err(unusable)?;

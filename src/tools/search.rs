@@ -131,14 +131,7 @@ impl Meter {
         let (fraction, outlook) = match self.expected.filter(|&expected| expected < total) {
             Some(expected) => {
                 let chance = 1.0 - (-done / expected).exp();
-                (
-                    chance,
-                    format!(
-                        "{:.0} % of searches have ended by now; a hit takes {} on average",
-                        chance * 100.0,
-                        time(expected)
-                    ),
-                )
+                (chance, format!("{:.0} % chance so far; mean {}", chance * 100.0, time(expected)))
             }
             None => (
                 done / total,

@@ -1,16 +1,18 @@
 //! `hashloom selftest`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use fastrand::Rng;
 use hashloom_kernels::Chain;
+use tokio::time::sleep;
 
 use super::cases::{Edge, check_batch, check_search, random_algorithm, random_chain};
 use super::{Context, print};
-use crate::device::{Device, Launch, MAX_CANDIDATES};
+use crate::device::{Device, DeviceKind, Launch, MAX_CANDIDATES};
 use crate::direct::block_on;
 use crate::failure::Failure;
-use crate::work::Algorithm;
+use crate::work::{Algorithm, Catalog};
 
 /// Between them, every stage as the first of a batch, and keys in the first place and later.
 const BATCH_CHAINS: [&str; 4] = [
@@ -77,10 +79,10 @@ fn checks(
         };
         checks.push(search(format!("search {} {purpose}", algorithm.chain()), algorithm, edge));
     }
-    let short = context.catalog.resolve("blake2b-256")?;
+    let slow = Catalog::built_in().resolve(Catalog::DEFAULT)?;
     checks.push((
         "launches that overflow or are interrupted".into(),
-        Box::new(move |device, _| check_cut_launches(device.as_ref(), &short)),
+        Box::new(move |device, _| check_cut_launches(device.as_ref(), &slow)),
     ));
     for name in BATCH_CHAINS.into_iter().filter(|_| device.as_gpu().is_some()) {
         let chain: Chain = name.parse().expect("the chain is valid");
@@ -92,27 +94,34 @@ fn checks(
     Ok(checks)
 }
 
-/// A launch that ends early has to own up to it, or hits would be lost.
+/// A launch that ends early has to own up to it, or hits would be lost. This leaves the device
+/// interrupted for good, so it is the last search.
 fn check_cut_launches(device: &dyn Device, algorithm: &Algorithm) -> Result<(), String> {
-    let count = 4 * MAX_CANDIDATES as u32;
-    let launch = Launch {
+    let crowded = Launch {
         header: [7; 80].into(),
         first_index: 0,
-        count,
+        count: 4 * MAX_CANDIDATES as u32,
         rank_limit: u32::MAX,
         stop_at_first: false,
-        epoch: u64::MAX,
+        epoch: u64::MAX - 1,
     };
+    // About a second's work for the fastest card.
+    let long = Launch { count: 1 << 31, rank_limit: 0, ..crowded.clone() };
     let outcomes = block_on(async {
         let kernel = device.prepare(algorithm).await?;
-        device.interrupt(1);
-        Ok([
-            kernel.search(launch.clone()).await?,
-            kernel.search(Launch { epoch: 0, ..launch }).await?,
-        ])
+        let overflowed = kernel.search(crowded.clone()).await?;
+        // OpenCL cannot stop a launch that has begun.
+        let running =
+            (device.info().kind != DeviceKind::OpenCl).then(|| kernel.search(long.clone()));
+        sleep(Duration::from_millis(20)).await;
+        device.interrupt(u64::MAX);
+        Ok((overflowed, running.unwrap_or_else(|| kernel.search(long.clone())).await?))
     });
-    let honest = outcomes.map_err(|failure| failure.to_string())?.iter().all(|searched| {
-        searched.count < count && searched.candidates.iter().copied().eq(0..searched.count)
-    });
-    if honest { Ok(()) } else { Err("it claimed nonces whose candidates it did not report".into()) }
+    let (overflowed, interrupted) = outcomes.map_err(|failure| failure.to_string())?;
+    if overflowed.count == crowded.count
+        || !overflowed.candidates.into_iter().eq(0..overflowed.count)
+    {
+        return Err("it claimed nonces whose candidates it did not report".into());
+    }
+    if interrupted.count < long.count { Ok(()) } else { Err("it ignored an interrupt".into()) }
 }

@@ -131,11 +131,12 @@ fn tune(
         }
     };
     let cache = CacheEntry::new(info, gpu, algorithm);
-    let best = climb(
-        cache.default,
-        &DIMENSIONS[if info.kind == DeviceKind::Cuda { 0 } else { 3 }..],
-        score,
-    )?;
+    let first_dimension = match info.kind {
+        // A chip whose default is plain code may lack the instructions that balancing uses.
+        DeviceKind::Cuda => usize::from(cache.default.tuning.balance == 0),
+        _ => 3,
+    };
+    let best = climb(cache.default, &DIMENSIONS[first_dimension..], score)?;
     match cache.store(&best) {
         Ok(path) => {
             print(format_args!("{}  is best, and is kept in {}", columns(best), path.display()))

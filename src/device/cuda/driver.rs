@@ -9,6 +9,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUjit_option as Jit};
+use tracing::error;
 
 use crate::device::Fault;
 use crate::device::selector::{pci_address, uuid_text};
@@ -88,7 +89,10 @@ impl Driver {
         let mut count = 0;
         // SAFETY: it writes one integer.
         unsafe { call!(cuDeviceGetCount(&mut count)) }?;
-        (0..count).map(|ordinal| self.card(ordinal)).collect()
+        let usable = |ordinal: i32| {
+            self.card(ordinal).inspect_err(|fault| error!("a card is left out: {fault}")).ok()
+        };
+        Ok((0..count).filter_map(usable).collect())
     }
 
     fn card(self, ordinal: i32) -> Result<Card, Fault> {

@@ -72,3 +72,28 @@ fn no_hit_is_status_1_and_bad_input_status_2() {
     search("nano", &header[..80], &format!("--target {ANY}"))
         .assert_refused(2, "wider than the 8 bytes");
 }
+
+#[test]
+#[cfg(unix)]
+fn a_signal_stops_a_search_whose_output_is_not_being_read() {
+    use std::io::Read;
+    use std::process::{Command, Stdio};
+
+    use crate::support::{eventually, hashloom};
+
+    let arguments = ["search", "-d", "cpu", "--all", "--target", ANY, "--header", &"00".repeat(80)];
+    let mut child =
+        hashloom(&arguments).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    // Time for the pipe to fill.
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill {}", child.id())])
+            .status()
+            .unwrap()
+            .success()
+    );
+    eventually("the search to end", || child.try_wait().unwrap());
+    assert!(child.wait().unwrap().success());
+}

@@ -1,0 +1,133 @@
+//! A device's launches in flight, and when to give up on them.
+
+use std::collections::BTreeMap;
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::device::{Fault, Searched};
+use crate::work::{Job, Lease};
+
+/// After a suspend, a deadline has passed for a healthy device too. It then gets this much longer.
+const GRACE: Duration = Duration::from_millis(200);
+
+pub(super) struct Flight {
+    pub job: Arc<Job>,
+    pub lease: Lease,
+    pub epoch: u64,
+    /// Sized by time alone, so its duration tells the device's speed.
+    pub full_sized: bool,
+}
+
+type Landing = (Flight, Result<Searched, Fault>);
+
+struct Timer {
+    epoch: u64,
+    due: Instant,
+    in_grace: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Flights {
+    landings: FuturesUnordered<BoxFuture<'static, (u64, Landing)>>,
+    /// One for each launch, so that a stuck one shows even while others land.
+    timers: BTreeMap<u64, Timer>,
+    launched: u64,
+}
+
+impl Flights {
+    pub(super) fn len(&self) -> usize {
+        self.timers.len()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.timers.is_empty()
+    }
+
+    pub(super) fn are_all_of(&self, epoch: u64) -> bool {
+        self.timers.values().all(|timer| timer.epoch == epoch)
+    }
+
+    pub(super) fn push(
+        &mut self,
+        flight: Flight,
+        result: BoxFuture<'static, Result<Searched, Fault>>,
+        patience: Duration,
+    ) {
+        self.launched += 1;
+        let number = self.launched;
+        self.timers.insert(
+            number,
+            Timer { epoch: flight.epoch, due: Instant::now() + patience, in_grace: false },
+        );
+        self.landings.push(result.map(move |result| (number, (flight, result))).boxed());
+    }
+
+    /// The next launch to end, or `None` once one has hung. Safe to cancel.
+    pub(super) async fn next(&mut self) -> Option<Landing> {
+        loop {
+            let Some(oldest) = self.timers.values_mut().next() else { return pending().await };
+            tokio::select! {
+                biased;
+                Some((number, landing)) = self.landings.next() => {
+                    self.timers.remove(&number);
+                    return Some(landing);
+                }
+                () = sleep_until(oldest.due) => {
+                    if std::mem::replace(&mut oldest.in_grace, true) {
+                        return None;
+                    }
+                    oldest.due = Instant::now() + GRACE;
+                }
+            }
+        }
+    }
+}
+
+/// The answer to a single request, or `None` if the device has hung.
+pub(super) async fn answer<T>(patience: Duration, mut request: BoxFuture<'static, T>) -> Option<T> {
+    match timeout(patience, &mut request).await {
+        Ok(answer) => Some(answer),
+        Err(_) => timeout(GRACE, request).await.ok(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::work::{IndexRange, Space, Target, algorithm};
+
+    #[tokio::test(start_paused = true)]
+    async fn one_stuck_launch_is_a_hang_even_while_others_land() {
+        let space = Space::single(algorithm("bsl"), vec![0; 80], IndexRange { first: 0, count: 9 });
+        let job = Arc::new(Job::new(space.clone(), Target::MAX));
+        let flight = || Flight {
+            job: job.clone(),
+            lease: space.lease(1).unwrap(),
+            epoch: 0,
+            full_sized: true,
+        };
+        let (mut flights, patience) = (Flights::default(), Duration::from_secs(10));
+        flights.push(flight(), pending().boxed(), patience);
+        let mut landed = 0;
+        while landed < 1000 {
+            flights.push(
+                flight(),
+                sleep(Duration::from_millis(20)).map(|()| Ok(Searched::default())).boxed(),
+                patience,
+            );
+            if flights.next().await.is_none() {
+                break;
+            }
+            landed += 1;
+        }
+        assert!((500..520).contains(&landed), "{landed}");
+    }
+}
