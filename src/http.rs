@@ -1,6 +1,5 @@
 //! A small HTTP/1 server with bounded connections, requests and time.
 
-use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -16,6 +15,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -60,7 +60,8 @@ pub(crate) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-/// Answers requests until it is dropped. A handler's future is dropped if its client hangs up.
+/// Answers requests until it is dropped. If a client hangs up, its handler still runs until it
+/// first has to wait: a Nano node does not stay for the answer to a cancel.
 pub(crate) async fn serve<F: Future<Output = Response> + Send + 'static>(
     listener: TcpListener,
     handler: impl Fn(Request) -> F + Clone + Send + Sync + 'static,
@@ -98,19 +99,18 @@ pub(crate) async fn serve_until<F: Future<Output = Response> + Send + 'static>(
     while connections.join_next().await.is_some() {}
 }
 
-async fn converse<F: Future<Output = Response>>(
+async fn converse<F: Future<Output = Response> + Send + 'static>(
     stream: TcpStream,
     stop: CancellationToken,
-    handler: impl Fn(Request) -> F,
+    handler: impl Fn(Request) -> F + Clone + Send + Sync + 'static,
 ) {
     // It fails only if the client has gone, which the first read will show.
     let _ = stream.set_nodelay(true);
-    let service = service_fn(|request: hyper::Request<Incoming>| async {
-        let (head, body) = request.into_parts();
-        Ok::<_, Infallible>(match read_body(body).await {
-            Ok(body) => handler(Request::from_parts(head, body)).await,
-            Err((status, error)) => json_reply(status, &json!({ "error": error })),
-        })
+    // On a task of its own, since hyper drops a request unseen if the hang-up comes with it.
+    let service = service_fn(|request: hyper::Request<Incoming>| {
+        let (client, response) = oneshot::channel();
+        tokio::spawn(respond(request, handler.clone(), client));
+        response
     });
     let mut connection = pin!(
         http1::Builder::new()
@@ -123,6 +123,23 @@ async fn converse<F: Future<Output = Response>>(
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;
     }
+}
+
+async fn respond<F: Future<Output = Response>>(
+    request: hyper::Request<Incoming>,
+    handler: impl Fn(Request) -> F,
+    mut client: oneshot::Sender<Response>,
+) {
+    let (head, body) = request.into_parts();
+    let response = match read_body(body).await {
+        Err((status, error)) => json_reply(status, &json!({ "error": error })),
+        Ok(body) => tokio::select! {
+            biased;
+            response = handler(Request::from_parts(head, body)) => response,
+            () = client.closed() => return,
+        },
+    };
+    let _ = client.send(response);
 }
 
 async fn read_body(mut body: Incoming) -> Result<Bytes, (StatusCode, String)> {
@@ -146,4 +163,27 @@ async fn read_body(mut body: Incoming) -> Result<Bytes, (StatusCode, String)> {
     ));
     let error = format!("The request body is over the limit of {} KiB", MAX_BODY_BYTES / 1024);
     Err((StatusCode::PAYLOAD_TOO_LARGE, error))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_request_is_handled_even_if_its_client_has_already_gone() {
+        let listener = bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let mut client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let request = b"POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 6\r\n\r\ncancel";
+        std::io::Write::write_all(&mut client, request).unwrap();
+        drop(client);
+        let (seen, mut bodies) = tokio::sync::mpsc::unbounded_channel();
+        tokio::spawn(serve(listener, move |request| {
+            seen.send(request.into_body()).unwrap();
+            std::future::pending()
+        }));
+        assert_eq!(
+            timeout(Duration::from_secs(30), bodies.recv()).await.unwrap().unwrap(),
+            "cancel"
+        );
+    }
 }

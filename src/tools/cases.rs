@@ -185,8 +185,12 @@ mod tests {
 
     #[test]
     #[ignore = "needs an OpenCL runtime"]
-    fn opencl_finds_exactly_the_hits_of_brute_force() {
-        random_cases_agree_with_brute_force("opencl:0", 3);
+    fn opencl_searches_the_longest_header_which_its_self_test_leaves_out() {
+        let settings =
+            DeviceSettings { selectors: vec!["opencl:0".parse().unwrap()], threads: None };
+        let (device, mut random) = (open(&settings).unwrap().remove(0), Rng::with_seed(0));
+        let algorithm = random_algorithm(&mut random, "sha256".into(), Edge::LongestHeader);
+        assert_eq!(check_search(&device, &mut random, &algorithm, Edge::LongestHeader), Ok(()));
     }
 
     #[test]

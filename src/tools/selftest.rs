@@ -66,7 +66,11 @@ fn checks(
     if context.algorithm_from_flag {
         return Ok(checks);
     }
-    for edge in Edge::ALL {
+    // OpenCL compilers take a third of the whole test over the longest header, for a path that
+    // only CUDA has.
+    let is_worthwhile =
+        |edge: &Edge| *edge != Edge::LongestHeader || device.info().kind != DeviceKind::OpenCl;
+    for edge in Edge::ALL.into_iter().filter(is_worthwhile) {
         // Over the longest header, other stages take a driver too long to compile.
         let chain =
             if edge == Edge::LongestHeader { "sha256".into() } else { random_chain(random, 2) };

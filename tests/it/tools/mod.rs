@@ -85,7 +85,7 @@ fn a_missing_device_or_algorithm_is_named() {
 #[test]
 #[ignore = "needs an OpenCL runtime"]
 fn opencl_passes_its_self_test() {
-    assert!(run(&["selftest", "-d", "opencl:0"], "").results().ends_with("17 passed, 0 failed\n"));
+    assert!(run(&["selftest", "-d", "opencl:0"], "").results().ends_with("16 passed, 0 failed\n"));
 }
 
 #[test]
