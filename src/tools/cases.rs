@@ -157,10 +157,14 @@ mod tests {
     use super::*;
     use crate::device::{DeviceSettings, open};
 
-    fn random_cases_agree_with_brute_force(device: &str, seeds: u64) {
+    fn device(name: &str) -> Arc<dyn Device> {
         let settings =
-            DeviceSettings { selectors: vec![device.parse().unwrap()], threads: 3.try_into().ok() };
-        let device = open(&settings).unwrap().remove(0);
+            DeviceSettings { selectors: vec![name.parse().unwrap()], threads: 3.try_into().ok() };
+        open(&settings).unwrap().remove(0)
+    }
+
+    fn random_cases_agree_with_brute_force(name: &str, seeds: u64) {
+        let device = device(name);
         for seed in 0..seeds {
             let (mut random, edge) = (Rng::with_seed(seed), Edge::ALL[seed as usize % 4]);
             let stages = random.usize(1..=3);
@@ -186,9 +190,7 @@ mod tests {
     #[test]
     #[ignore = "needs an OpenCL runtime"]
     fn opencl_searches_the_longest_header_which_its_self_test_leaves_out() {
-        let settings =
-            DeviceSettings { selectors: vec!["opencl:0".parse().unwrap()], threads: None };
-        let (device, mut random) = (open(&settings).unwrap().remove(0), Rng::with_seed(0));
+        let (device, mut random) = (device("opencl:0"), Rng::with_seed(0));
         let algorithm = random_algorithm(&mut random, "sha256".into(), Edge::LongestHeader);
         assert_eq!(check_search(&device, &mut random, &algorithm, Edge::LongestHeader), Ok(()));
     }

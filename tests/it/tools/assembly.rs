@@ -9,8 +9,8 @@ use super::run;
 const ALU_BUDGETS: [(&str, usize); 8] = [
     ("bsl", 6820),
     ("sha256d", 1650),
-    ("sha256t", 2540),
-    ("sha256q", 3400),
+    ("sha256t", 2440),
+    ("sha256q", 3285),
     ("blake2b", 1245),
     ("luffa", 2585),
     ("sia", 1300),
@@ -75,7 +75,8 @@ fn hopper_kernels_keep_their_budgets_and_avoid_what_stalls() {
         assert_eq!(count(&code, &["IMAD.HI", "STL", "LDL"]), 0, "{algorithm}");
         // A step takes a few, to turn an index into a nonce.
         assert!(count(&code, &["IMAD.WIDE"]) <= 3, "{algorithm}");
-        assert!(count(&code, &["IMAD.X"]) <= alu / 5, "{algorithm}");
+        // It may finish a 64-bit add that the ALU began, but not carry on a chain of its own.
+        assert!(count(&code, &["IMAD.X"]) <= count(&code, &["IADD3 "]), "{algorithm}");
         // Three reads from one of the two register banks take an extra cycle.
         let clashes = |instruction: &&String| {
             let registers = instruction

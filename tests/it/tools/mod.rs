@@ -1,6 +1,8 @@
 //! The commands that need no work source.
 
 mod assembly;
+#[cfg(target_os = "linux")]
+mod driver;
 mod hash;
 mod search;
 

@@ -1,0 +1,42 @@
+/* A stand-in for libcuda: two cards of an unknown chip, listed against their PCI order, on a driver
+ * that cannot compile anything. It says on standard error what it was asked. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { PCI_BUS_ID = 33, COMPUTE_CAPABILITY_MAJOR = 75, UNSUPPORTED_PTX_VERSION = 222 };
+
+int cuDriverGetVersion(int *version) { *version = 11020; return 0; }
+int cuDeviceGetCount(int *count) { *count = 2; return 0; }
+int cuDeviceGet(int *card, int ordinal) { *card = ordinal; return 0; }
+int cuDeviceGetName(char *name, int size, int card) { snprintf(name, size, "card-%d", card); return 0; }
+int cuDeviceGetUuid(char *uuid, int card) { memset(uuid, card + 1, 16); return 0; }
+int cuMemHostAlloc(void **memory, size_t size) { *memory = calloc(1, size); return 0; }
+
+int cuDeviceGetAttribute(int *value, int which, int card) {
+    *value = which == PCI_BUS_ID ? (card == 0 ? 0x0a : 0x01) : which == COMPUTE_CAPABILITY_MAJOR ? 15 : 0;
+    return 0;
+}
+
+int cuDevicePrimaryCtxSetFlags_v2(int card, unsigned flags) {
+    fprintf(stderr, "card-%d has flags %u\n", card, flags);
+    return 0;
+}
+
+int cuModuleLoadDataEx(void **module, const char *ptx) {
+    *module = NULL;
+    fprintf(stderr, "asked for %.13s\n", strstr(ptx, ".target"));
+    return UNSUPPORTED_PTX_VERSION;
+}
+
+#define SUCCEEDS(name) int name(void) { return 0; }
+SUCCEEDS(cuInit)
+SUCCEEDS(cuDevicePrimaryCtxRetain)
+SUCCEEDS(cuCtxSetCurrent)
+SUCCEEDS(cuMemAlloc_v2)
+SUCCEEDS(cuMemFree_v2)
+SUCCEEDS(cuMemFreeHost)
+SUCCEEDS(cuMemcpyHtoDAsync_v2)
+SUCCEEDS(cuStreamCreate)
+SUCCEEDS(cuStreamSynchronize)
+SUCCEEDS(cuStreamDestroy_v2)
