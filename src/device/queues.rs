@@ -3,12 +3,13 @@
 use std::ops::Deref;
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 
-use super::Fault;
+use super::{Fault, Kernel, Launch, Searched};
 
 type Task<Q> = Box<dyn FnOnce(&mut Q) + Send>;
 
@@ -64,12 +65,13 @@ pub(super) struct Resident<T: Send + Sync + 'static, Q: Send + 'static> {
 }
 
 impl<T: Send + Sync, Q: Send> Resident<T, Q> {
-    pub(super) fn run<R: Send + 'static>(
-        &self,
-        task: impl FnOnce(&T, &mut Q) -> Result<R, Fault> + Send + 'static,
-    ) -> BoxFuture<'static, Result<R, Fault>> {
-        let value = self.shared().clone();
-        self.queues.run(move |queue| task(&value, queue))
+    /// Makes a compiled program a kernel, whose launches `search` carries out on a free queue.
+    pub(super) fn into_kernel(
+        self,
+        launch_time: Duration,
+        search: Search<T, Q>,
+    ) -> Box<dyn Kernel> {
+        Box::new(QueuedKernel { program: self, launch_time, search })
     }
 
     fn shared(&self) -> &Arc<T> {
@@ -95,5 +97,24 @@ impl<T: Send + Sync, Q: Send> Drop for Resident<T, Q> {
     fn drop(&mut self) {
         let value = self.value.take();
         let _ = self.queues.tasks.send(Box::new(move |_| drop(value)));
+    }
+}
+
+type Search<T, Q> = fn(&mut Q, &T, &Launch) -> Result<Searched, Fault>;
+
+struct QueuedKernel<T: Send + Sync + 'static, Q: Send + 'static> {
+    program: Resident<T, Q>,
+    launch_time: Duration,
+    search: Search<T, Q>,
+}
+
+impl<T: Send + Sync, Q: Send> Kernel for QueuedKernel<T, Q> {
+    fn launch_time(&self) -> Duration {
+        self.launch_time
+    }
+
+    fn search(&self, launch: Launch) -> BoxFuture<'static, Result<Searched, Fault>> {
+        let (program, search) = (self.program.shared().clone(), self.search);
+        self.program.queues.run(move |queue| search(queue, &program, &launch))
     }
 }

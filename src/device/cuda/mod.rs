@@ -5,7 +5,6 @@ mod driver;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use hashloom_kernels::{Chain, Puzzle, SearchKernel};
@@ -125,8 +124,7 @@ impl Device for Cuda {
                 Function::compile(&device.context, source.ptx(device.arch), SearchKernel::ENTRY)?;
             release_compiler_memory();
             let compiled = device.lanes.host(Arc::new(Compiled { source, function }));
-            Ok(Box::new(CudaKernel { compiled, launch_time: profile.launch_time() })
-                as Box<dyn Kernel>)
+            Ok(compiled.into_kernel(profile.launch_time(), Lane::search))
         })
     }
 
@@ -175,21 +173,6 @@ fn release_compiler_memory() {
 struct Compiled {
     source: SearchKernel,
     function: Function,
-}
-
-struct CudaKernel {
-    compiled: Resident<Compiled, Lane>,
-    launch_time: Duration,
-}
-
-impl Kernel for CudaKernel {
-    fn launch_time(&self) -> Duration {
-        self.launch_time
-    }
-
-    fn search(&self, launch: Launch) -> BoxFuture<'static, Result<Searched, Fault>> {
-        self.compiled.run(move |compiled, lane| lane.search(compiled, &launch))
-    }
 }
 
 impl Lane {

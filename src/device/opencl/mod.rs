@@ -5,7 +5,6 @@ mod runtime;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use hashloom_kernels::{Chain, Puzzle, SearchKernel, Tuning};
@@ -148,8 +147,7 @@ impl Device for OpenCl {
                 },
             )?;
             let compiled = device.lanes.host(Arc::new(compiled));
-            Ok(Box::new(OpenClKernel { compiled, launch_time: profile.launch_time() })
-                as Box<dyn Kernel>)
+            Ok(compiled.into_kernel(profile.launch_time(), Lane::search))
         })
     }
 
@@ -182,21 +180,6 @@ impl Gpu for OpenCl {
 struct Compiled {
     source: SearchKernel,
     program: Program,
-}
-
-struct OpenClKernel {
-    compiled: Resident<Compiled, Lane>,
-    launch_time: Duration,
-}
-
-impl Kernel for OpenClKernel {
-    fn launch_time(&self) -> Duration {
-        self.launch_time
-    }
-
-    fn search(&self, launch: Launch) -> BoxFuture<'static, Result<Searched, Fault>> {
-        self.compiled.run(move |compiled, lane| lane.search(compiled, &launch))
-    }
 }
 
 impl Lane {
