@@ -1,14 +1,14 @@
-//! A puzzle's search kernel: from an offset in the launch to the rank of that nonce's digest.
+//! A proof of work's search kernel: from an offset in the launch to the rank of that nonce's digest.
 
 use crate::graph::{Graph, Program, Symbol, Tracer};
-use crate::puzzle::{Layout, Puzzle};
+use crate::proof_of_work::{Layout, ProofOfWork};
 use crate::tuning::Tuning;
 use crate::word::{Wide, Word};
 use crate::{emit, fuse};
 
 /// A compiled search. A new header or key changes only its launch values.
 pub struct SearchKernel {
-    puzzle: Puzzle,
+    pow: ProofOfWork,
     tuning: Tuning,
     program: Program,
 }
@@ -19,14 +19,14 @@ impl SearchKernel {
     /// The most candidates that one launch can report.
     pub const MAX_CANDIDATES: usize = 1024;
 
-    /// Traces and optimises the puzzle's chain.
-    pub fn new(puzzle: &Puzzle, tuning: Tuning) -> Self {
-        Self { puzzle: puzzle.clone(), tuning, program: trace(puzzle).lower(tuning.balance) }
+    /// Traces and optimises the proof of work's chain.
+    pub fn new(pow: &ProofOfWork, tuning: Tuning) -> Self {
+        Self { pow: pow.clone(), tuning, program: trace(pow).lower(tuning.balance) }
     }
 
     /// A good tuning for an NVIDIA chip of compute capability `arch`, such as 90.
-    pub fn default_tuning(puzzle: &Puzzle, arch: u32) -> Tuning {
-        Tuning::for_nvidia(&trace(puzzle).lower(0), arch)
+    pub fn default_tuning(pow: &ProofOfWork, arch: u32) -> Tuning {
+        Tuning::for_nvidia(&trace(pow).lower(0), arch)
     }
 
     /// The shape that launches must have.
@@ -53,11 +53,11 @@ impl SearchKernel {
     /// Everything that the host works out for a launch from `first_index` on. With a step of 1,
     /// the launch must not cross a multiple of 2^32.
     pub fn launch_values(&self, header: &[u8], first_index: u64) -> Vec<u32> {
-        let layout = self.puzzle.layout();
+        let layout = self.pow.layout();
         let first_nonce = first_index * u64::from(layout.nonce_step);
         let mut inputs = vec![first_nonce as u32, (first_nonce >> 32) as u32];
         inputs.extend(layout.blank_words(header));
-        inputs.extend(fuse::prefix_words(self.puzzle.chain().stages()));
+        inputs.extend(fuse::prefix_words(self.pow.chain().stages()));
         self.program.launch_values(&inputs)
     }
 
@@ -68,8 +68,8 @@ impl SearchKernel {
 }
 
 /// The fixed inputs are in the order of [`SearchKernel::launch_values`].
-fn trace(puzzle: &Puzzle) -> Graph {
-    let (layout, rule) = (puzzle.layout(), puzzle.rule());
+fn trace(pow: &ProofOfWork) -> Graph {
+    let (layout, rule) = (pow.layout(), pow.rule());
     Tracer::trace(|tracer| {
         let mut inputs = 0..;
         let mut next_input = || tracer.fixed(inputs.next().unwrap_or_default());
@@ -81,7 +81,7 @@ fn trace(puzzle: &Puzzle) -> Graph {
         header[field.start.div_ceil(4)..field.end / 4].fill(tracer.constant(0));
         layout.merge_nonce(&mut header, layout.nonce_offset / 4, low, high);
         let digest = fuse::digest(
-            puzzle.chain().stages(),
+            pow.chain().stages(),
             low,
             (header, layout.header_bytes),
             rule.words_needed(),

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
-use hashloom_kernels::{CpuPath, Puzzle};
+use hashloom_kernels::{CpuPath, ProofOfWork};
 use tracing::debug;
 
 use super::queues::Queues;
@@ -60,17 +60,15 @@ impl Device for Cpu {
         self.threads
     }
 
-    fn prepare(&self, puzzle: &Puzzle) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
-        let (puzzle, queues, epoch) = (puzzle.clone(), self.queues.clone(), self.epoch.clone());
+    fn prepare(&self, pow: &ProofOfWork) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
+        let (pow, queues, epoch) = (pow.clone(), self.queues.clone(), self.epoch.clone());
         self.queues.run(move |()| {
-            let (path, trial_time) = fastest_path(&puzzle);
+            let (path, trial_time) = fastest_path(&pow);
             debug!("cpu: searching with {path}");
             let chunk =
                 TRIAL_NONCES * (CHUNK_TIME.div_duration_f64(trial_time) as u32).clamp(1, 1024);
-            Ok(Box::new(CpuKernel {
-                search: Arc::new(Search { puzzle, path, chunk, epoch }),
-                queues,
-            }) as Box<dyn Kernel>)
+            Ok(Box::new(CpuKernel { search: Arc::new(Search { pow, path, chunk, epoch }), queues })
+                as Box<dyn Kernel>)
         })
     }
 
@@ -80,20 +78,20 @@ impl Device for Cpu {
 }
 
 /// Whether AVX-512 beats the SHA extensions, or even AVX2, differs between processors, so they race.
-fn fastest_path(puzzle: &Puzzle) -> (CpuPath, Duration) {
-    let header = vec![0x5a; puzzle.layout().header_bytes];
+fn fastest_path(pow: &ProofOfWork) -> (CpuPath, Duration) {
+    let header = vec![0x5a; pow.layout().header_bytes];
     let time = |path: CpuPath| {
-        let (search, began) = (path.load(puzzle, &header), Instant::now());
+        let (search, began) = (path.load(pow, &header), Instant::now());
         std::hint::black_box(search.candidates(0, TRIAL_NONCES, 0));
         (path, began.elapsed())
     };
     // Each path's best of several runs, so that a cold or interrupted one does not count.
-    let trials = CpuPath::available(puzzle).into_iter().flat_map(|path| [path; 12]).map(time);
+    let trials = CpuPath::available(pow).into_iter().flat_map(|path| [path; 12]).map(time);
     trials.min_by_key(|(_, took)| *took).expect("there is always a baseline path")
 }
 
 struct Search {
-    puzzle: Puzzle,
+    pow: ProofOfWork,
     path: CpuPath,
     chunk: u32,
     epoch: Arc<AtomicU64>,
@@ -101,7 +99,7 @@ struct Search {
 
 impl Search {
     fn run(&self, launch: &Launch) -> Searched {
-        let search = self.path.load(&self.puzzle, &launch.header);
+        let search = self.path.load(&self.pow, &launch.header);
         let enough = if launch.stop_at_first { 1 } else { MAX_CANDIDATES };
         let mut done = Searched::default();
         while done.count < launch.count

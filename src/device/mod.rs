@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use hashloom_kernels::{BatchKernel, BatchPlan, Chain, Puzzle, SearchKernel};
+use hashloom_kernels::{BatchKernel, BatchPlan, Chain, ProofOfWork, SearchKernel};
 pub(crate) use select::{DeviceSettings, SelectError, list, open};
 pub(crate) use selector::Selector;
 use serde::Serialize;
@@ -96,7 +96,7 @@ pub(crate) trait Device: Send + Sync {
     fn parallelism(&self) -> usize;
 
     /// Compiles a search kernel.
-    fn prepare(&self, puzzle: &Puzzle) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>>;
+    fn prepare(&self, pow: &ProofOfWork) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>>;
 
     /// Cuts short every launch, running or yet to come, whose epoch is lower. Never blocks.
     fn interrupt(&self, epoch: u64);
@@ -117,7 +117,7 @@ pub(crate) trait Kernel: Send + Sync {
 
 pub(crate) trait Gpu {
     /// How searches run until they are tuned, and the text of the kernel that this gives.
-    fn default_kernel(&self, puzzle: &Puzzle) -> (Profile, String);
+    fn default_kernel(&self, pow: &ProofOfWork) -> (Profile, String);
 
     /// The same device, running every search with `profile`.
     fn with_profile(&self, profile: Profile) -> Arc<dyn Device>;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs, io};
 
-use hashloom_kernels::{Puzzle, Tuning};
+use hashloom_kernels::{ProofOfWork, Tuning};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tracing::debug;
@@ -39,8 +39,8 @@ pub(crate) struct CacheEntry {
 }
 
 impl CacheEntry {
-    pub(crate) fn new(info: &DeviceInfo, gpu: &dyn Gpu, puzzle: &Puzzle) -> Self {
-        let (default, kernel) = gpu.default_kernel(puzzle);
+    pub(crate) fn new(info: &DeviceInfo, gpu: &dyn Gpu, pow: &ProofOfWork) -> Self {
+        let (default, kernel) = gpu.default_kernel(pow);
         Self { path: folder().map(|folder| path_in(&folder, info, &kernel)), default }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, pending, ready};
-use hashloom_kernels::Puzzle;
+use hashloom_kernels::ProofOfWork;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
@@ -108,9 +108,10 @@ impl Device for Simulated {
         1
     }
 
-    fn prepare(&self, puzzle: &Puzzle) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
-        ready(Ok(Box::new(SimulatedKernel { device: self.clone(), puzzle: puzzle.clone() })
-            as Box<dyn Kernel>))
+    fn prepare(&self, pow: &ProofOfWork) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
+        ready(Ok(
+            Box::new(SimulatedKernel { device: self.clone(), pow: pow.clone() }) as Box<dyn Kernel>
+        ))
         .boxed()
     }
 
@@ -123,18 +124,18 @@ impl Device for Simulated {
 #[derive(Clone)]
 struct SimulatedKernel {
     device: Simulated,
-    puzzle: Puzzle,
+    pow: ProofOfWork,
 }
 
 impl SimulatedKernel {
     fn is_candidate(&self, launch: &Launch, offset: u32) -> bool {
-        let (layout, rule) = (self.puzzle.layout(), self.puzzle.rule());
+        let (layout, rule) = (self.pow.layout(), self.pow.rule());
         let mut header = launch.header.to_vec();
         layout.place_nonce(
             &mut header,
             (launch.first_index + u64::from(offset)) * u64::from(layout.nonce_step),
         );
-        rule.rank(&rule.value(&self.puzzle.digest(&header))) <= launch.rank_limit
+        rule.rank(&rule.value(&self.pow.digest(&header))) <= launch.rank_limit
     }
 
     fn result(&self, launch: &Launch, count: u32, behaviour: Behaviour) -> Result<Searched, Fault> {

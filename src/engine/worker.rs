@@ -174,11 +174,7 @@ impl Worker {
             else {
                 break;
             };
-            if self
-                .kernels
-                .front()
-                .is_none_or(|prepared| prepared.algorithm.puzzle != algorithm.puzzle)
-            {
+            if self.kernels.front().is_none_or(|prepared| prepared.algorithm.pow != algorithm.pow) {
                 if !self.flights.is_empty() {
                     break;
                 }
@@ -269,7 +265,7 @@ impl Worker {
 
     async fn switch_kernel(&mut self, algorithm: Arc<Algorithm>) -> Result<(), Trouble> {
         if let Some(kept) =
-            self.kernels.iter().position(|prepared| prepared.algorithm.puzzle == algorithm.puzzle)
+            self.kernels.iter().position(|prepared| prepared.algorithm.pow == algorithm.pow)
         {
             self.kernels.make_contiguous()[..=kept].rotate_right(1);
             return Ok(());

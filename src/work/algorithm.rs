@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hashloom_kernels::{Accept, ByteOrder, Chain, ChainError, Layout, Puzzle, PuzzleError, Rule};
+use hashloom_kernels::{
+    Accept, ByteOrder, Chain, ChainError, DescriptionError, Layout, ProofOfWork, Rule,
+};
 use serde::Deserialize;
 
 /// The built-in algorithms, in the form that users write their own.
@@ -24,16 +26,16 @@ pub(crate) struct AlgorithmSpec {
     pub accept: Option<Accept>,
 }
 
-/// A puzzle with a name. It dereferences to the puzzle.
+/// A proof of work with a name. It dereferences to [`ProofOfWork`].
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Algorithm {
     pub name: String,
-    pub puzzle: Puzzle,
+    pub pow: ProofOfWork,
 }
 
 impl Algorithm {
-    pub(crate) fn new(name: &str, spec: &AlgorithmSpec) -> Result<Self, PuzzleError> {
-        let chain = spec.chain.parse().map_err(|error: ChainError| PuzzleError {
+    pub(crate) fn new(name: &str, spec: &AlgorithmSpec) -> Result<Self, DescriptionError> {
+        let chain = spec.chain.parse().map_err(|error: ChainError| DescriptionError {
             key: "chain",
             problem: error.to_string(),
         })?;
@@ -52,15 +54,15 @@ impl Algorithm {
             compare_order: spec.compare_order.unwrap_or(ByteOrder::Little),
             accept: spec.accept.unwrap_or(Accept::AtMost),
         };
-        Ok(Self { name: name.to_owned(), puzzle: Puzzle::new(chain, layout, rule)? })
+        Ok(Self { name: name.to_owned(), pow: ProofOfWork::new(chain, layout, rule)? })
     }
 }
 
 impl std::ops::Deref for Algorithm {
-    type Target = Puzzle;
+    type Target = ProofOfWork;
 
-    fn deref(&self) -> &Puzzle {
-        &self.puzzle
+    fn deref(&self) -> &ProofOfWork {
+        &self.pow
     }
 }
 
@@ -73,7 +75,7 @@ pub(crate) enum AlgorithmError {
     #[error(transparent)]
     Chain(#[from] ChainError),
     #[error("{}", .0.problem)]
-    Puzzle(#[from] PuzzleError),
+    Description(#[from] DescriptionError),
 }
 
 /// The algorithms that have names. Letter case and surrounding spaces do not matter in a name.

@@ -14,7 +14,7 @@ use std::fmt;
 use fearless_simd::Level;
 
 use self::plan::Plan;
-use crate::puzzle::Puzzle;
+use crate::proof_of_work::ProofOfWork;
 
 /// A set of instructions that this processor has. Only detection can make one.
 #[derive(Clone, Copy)]
@@ -49,21 +49,21 @@ impl CpuPath {
         found.into_iter().flatten().map(Self).collect()
     }
 
-    /// Every path that can search `puzzle`. Which is fastest depends on the processor.
-    pub fn available(puzzle: &Puzzle) -> Vec<Self> {
+    /// Every path that can search `pow`. Which is fastest depends on the processor.
+    pub fn available(pow: &ProofOfWork) -> Vec<Self> {
         let special: [Option<Instructions>; _] = [
             #[cfg(target_arch = "x86_64")]
-            sha_extensions::ShaExtensions::detect(puzzle.chain()).map(Instructions::Sha),
+            sha_extensions::ShaExtensions::detect(pow.chain()).map(Instructions::Sha),
             #[cfg(target_arch = "x86_64")]
-            unrolled::Unrolled::detect(puzzle).map(Instructions::Unrolled),
+            unrolled::Unrolled::detect(pow).map(Instructions::Unrolled),
         ];
-        let _ = puzzle;
+        let _ = pow;
         Self::vector_widths().into_iter().chain(special.into_iter().flatten().map(Self)).collect()
     }
 
-    /// Gets ready to search one header. The path must be [available](Self::available) for `puzzle`.
-    pub fn load<'a>(self, puzzle: &'a Puzzle, header: &[u8]) -> CpuSearch<'a> {
-        CpuSearch { path: self, plan: Plan::new(puzzle, header) }
+    /// Gets ready to search one header. The path must be [available](Self::available) for `pow`.
+    pub fn load<'a>(self, pow: &'a ProofOfWork, header: &[u8]) -> CpuSearch<'a> {
+        CpuSearch { path: self, plan: Plan::new(pow, header) }
     }
 }
 
@@ -115,7 +115,7 @@ impl CpuSearch<'_> {
     /// The offsets, in rising order, of the nonces whose rank is at most `rank_limit`. As on a GPU,
     /// the indices must not cross a multiple of 2^32.
     pub fn candidates(&self, first_index: u64, count: u32, rank_limit: u32) -> Vec<u32> {
-        let first_nonce = first_index * u64::from(self.plan.puzzle.layout().nonce_step);
+        let first_nonce = first_index * u64::from(self.plan.pow.layout().nonce_step);
         let mut found = with_simd!(self.path,
             simd => vector::scan(simd, &self.plan, first_nonce, count, rank_limit),
             shortcut => shortcut.scan(&self.plan, first_nonce, count, rank_limit)

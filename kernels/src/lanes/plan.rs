@@ -1,11 +1,11 @@
 //! What is left to do for each nonce, once a header's leading blocks are absorbed.
 
-use crate::puzzle::Puzzle;
+use crate::proof_of_work::ProofOfWork;
 use crate::stages::{Framing, Position, Stage};
 use crate::word::{Scalar, scalar};
 
 pub(super) struct Plan<'a> {
-    pub puzzle: &'a Puzzle,
+    pub pow: &'a ProofOfWork,
     pub steps: Vec<Step<'a>>,
 }
 
@@ -22,8 +22,8 @@ pub(super) struct Step<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub(super) fn new(puzzle: &'a Puzzle, header: &[u8]) -> Self {
-        let (layout, stages) = (puzzle.layout(), puzzle.chain().stages());
+    pub(super) fn new(pow: &'a ProofOfWork, header: &[u8]) -> Self {
+        let (layout, stages) = (pow.layout(), pow.chain().stages());
         let mut steps = vec![Step::new(
             &stages[0],
             header.len(),
@@ -33,8 +33,8 @@ impl<'a> Plan<'a> {
         steps.extend(
             stages.windows(2).map(|pair| Step::new(&pair[1], pair[0].digest_bytes(), &[], 0)),
         );
-        steps[stages.len() - 1].digest_words = puzzle.rule().words_needed();
-        Self { puzzle, steps }
+        steps[stages.len() - 1].digest_words = pow.rule().words_needed();
+        Self { pow, steps }
     }
 }
 

@@ -47,7 +47,7 @@ impl ShaExtensions {
 
 #[target_feature(enable = "sha,avx")]
 fn scan(plan: &Plan, first_nonce: u64, count: u32, rank_limit: u32) -> Vec<u32> {
-    let (layout, rule) = (plan.puzzle.layout(), plan.puzzle.rule());
+    let (layout, rule) = (plan.pow.layout(), plan.pow.rule());
     let first = &plan.steps[0];
     // Writing the nonce whose bytes are 0, 1, 2… into the blocks makes the shuffle that places any.
     let mut placement = vec![NOTHING; 4 * first.words.len()];

@@ -8,7 +8,7 @@ use fearless_simd::{Avx2, Avx512, Level};
 use super::plan::Plan;
 use super::vector::note_candidates;
 use super::words::{Lanes, Lanes64};
-use crate::puzzle::{Accept, ByteOrder, Layout, Puzzle, Rule};
+use crate::proof_of_work::{Accept, ByteOrder, Layout, ProofOfWork, Rule};
 use crate::stages::{Stage, blake2b, sha256};
 use crate::word::Word;
 
@@ -25,10 +25,10 @@ pub(super) enum Unrolled {
 }
 
 impl Unrolled {
-    pub(super) fn detect(puzzle: &Puzzle) -> Option<Self> {
+    pub(super) fn detect(pow: &ProofOfWork) -> Option<Self> {
         let level = Level::new();
-        match puzzle.chain().stages() {
-            _ if *puzzle.layout() != Layout::BITCOIN || *puzzle.rule() != USUAL_RULE => None,
+        match pow.chain().stages() {
+            _ if *pow.layout() != Layout::BITCOIN || *pow.rule() != USUAL_RULE => None,
             [Stage::Sha256(_), Stage::Sha256(_)] => level.as_avx512().map(Self::Sha256Twice),
             [only @ Stage::Blake2b(_)] if only.prefix().is_empty() => {
                 level.as_avx512().map(Self::Blake2b).or(level.as_avx2().map(Self::NarrowBlake2b))

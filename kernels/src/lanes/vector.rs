@@ -32,7 +32,7 @@ pub(super) fn scan<S: Simd>(
     simd.vectorize(
         #[inline(always)]
         || {
-            let (layout, rule) = (plan.puzzle.layout(), plan.puzzle.rule());
+            let (layout, rule) = (plan.pow.layout(), plan.pow.rule());
             let lane = Lanes::<S>(S::u32s::from_fn(simd, |lane| lane as u32));
             let (first_low, first_high) =
                 (lane.constant(first_nonce as u32), lane.constant((first_nonce >> 32) as u32));

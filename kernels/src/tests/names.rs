@@ -1,6 +1,6 @@
 //! What chains and layouts are refused, and what the refusal says.
 
-use crate::{Accept, ByteOrder, Chain, Layout, Puzzle, Rule};
+use crate::{Accept, ByteOrder, Chain, Layout, ProofOfWork, Rule};
 
 #[test]
 fn bad_chains_are_refused_with_the_way_out() {
@@ -46,6 +46,6 @@ fn bad_layouts_name_their_key() {
         ("bls12-381-reduce", usual, 32, "chain"),
     ] {
         let rule = Rule { compare_bytes, compare_order: ByteOrder::Little, accept: Accept::AtMost };
-        assert_eq!(Puzzle::new(chain.parse().unwrap(), layout, rule).unwrap_err().key, key);
+        assert_eq!(ProofOfWork::new(chain.parse().unwrap(), layout, rule).unwrap_err().key, key);
     }
 }

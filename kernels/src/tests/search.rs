@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::bytes;
-use crate::{Accept, ByteOrder, CpuPath, Layout, Puzzle, Rule, SearchKernel, Tuning};
+use crate::{Accept, ByteOrder, CpuPath, Layout, ProofOfWork, Rule, SearchKernel, Tuning};
 
 const CHAINS: [&str; 8] = [
     "sha256",
@@ -16,7 +16,7 @@ const CHAINS: [&str; 8] = [
     "sha256+luffa-256",
 ];
 
-fn random_puzzle(random: &mut Rng, chain: &str) -> Puzzle {
+fn random_pow(random: &mut Rng, chain: &str) -> ProofOfWork {
     let order = |random: &mut Rng| [ByteOrder::Little, ByteOrder::Big][random.usize(..2)];
     let nonce_bytes = [4, 8][random.usize(..2)];
     let header_bytes = random.usize(nonce_bytes..200);
@@ -32,12 +32,12 @@ fn random_puzzle(random: &mut Rng, chain: &str) -> Puzzle {
         compare_order: order(random),
         accept: [Accept::AtMost, Accept::AtLeast][random.usize(..2)],
     };
-    Puzzle::new(chain.parse().unwrap(), layout, rule).unwrap()
+    ProofOfWork::new(chain.parse().unwrap(), layout, rule).unwrap()
 }
 
-fn assert_searches_agree(random: &mut Rng, puzzle: &Puzzle) {
+fn assert_searches_agree(random: &mut Rng, pow: &ProofOfWork) {
     const COUNT: u32 = 37;
-    let (layout, rule) = (puzzle.layout(), puzzle.rule());
+    let (layout, rule) = (pow.layout(), pow.rule());
     let (header, step) = (bytes(random, layout.header_bytes), u64::from(layout.nonce_step));
     let highest = layout.max_nonce() / step - u64::from(COUNT - 1);
     // The very top; a nonce that carries into its upper half; anywhere.
@@ -46,25 +46,25 @@ fn assert_searches_agree(random: &mut Rng, puzzle: &Puzzle) {
     let rank = |offset: u32| {
         let mut header = header.clone();
         layout.place_nonce(&mut header, (first + u64::from(offset)) * step);
-        rule.rank(&rule.value(&puzzle.digest(&header)))
+        rule.rank(&rule.value(&pow.digest(&header)))
     };
     let ranks: Vec<u32> = (0..COUNT).map(rank).collect();
 
     let kernel = SearchKernel::new(
-        puzzle,
+        pow,
         Tuning { balance: [0, 30, 100][random.usize(..3)], ..Tuning::PLAIN },
     );
     let values = kernel.launch_values(&header, first);
     for offset in [0, 17, COUNT - 1] {
-        assert_eq!(kernel.evaluate(&values, offset), ranks[offset as usize], "{puzzle:?}");
+        assert_eq!(kernel.evaluate(&values, offset), ranks[offset as usize], "{pow:?}");
     }
     let limit = ranks[random.usize(..ranks.len())];
     let expected: Vec<u32> = (0..COUNT).filter(|&offset| ranks[offset as usize] <= limit).collect();
-    for path in CpuPath::available(puzzle) {
+    for path in CpuPath::available(pow) {
         assert_eq!(
-            path.load(puzzle, &header).candidates(first, COUNT, limit),
+            path.load(pow, &header).candidates(first, COUNT, limit),
             expected,
-            "{path}: {puzzle:?}"
+            "{path}: {pow:?}"
         );
     }
 }
@@ -73,23 +73,22 @@ fn assert_searches_agree(random: &mut Rng, puzzle: &Puzzle) {
 fn lowered_graphs_and_cpu_paths_rank_nonces_as_the_host_does() {
     for seed in 0..240 {
         let mut random = Rng::with_seed(seed);
-        let puzzle = random_puzzle(&mut random, CHAINS[seed as usize % CHAINS.len()]);
-        assert_searches_agree(&mut random, &puzzle);
+        let pow = random_pow(&mut random, CHAINS[seed as usize % CHAINS.len()]);
+        assert_searches_agree(&mut random, &pow);
     }
 }
 
-fn puzzle(chain: &str, layout: Layout) -> Puzzle {
+fn pow(chain: &str, layout: Layout) -> ProofOfWork {
     let rule = Rule { compare_bytes: 32, compare_order: ByteOrder::Little, accept: Accept::AtMost };
-    Puzzle::new(chain.parse().unwrap(), layout, rule).unwrap()
+    ProofOfWork::new(chain.parse().unwrap(), layout, rule).unwrap()
 }
 
 #[test]
 fn the_longest_header_works_with_and_without_a_value_buffer() {
     for (chain, buffered) in [("sha256", true), ("luffa-512", false)] {
-        let puzzle =
-            puzzle(chain, Layout { header_bytes: 1024, nonce_offset: 0, ..Layout::BITCOIN });
-        assert_eq!(SearchKernel::new(&puzzle, Tuning::PLAIN).needs_value_buffer(), buffered);
-        assert_searches_agree(&mut Rng::with_seed(0), &puzzle);
+        let pow = pow(chain, Layout { header_bytes: 1024, nonce_offset: 0, ..Layout::BITCOIN });
+        assert_eq!(SearchKernel::new(&pow, Tuning::PLAIN).needs_value_buffer(), buffered);
+        assert_searches_agree(&mut Rng::with_seed(0), &pow);
     }
 }
 
@@ -97,7 +96,7 @@ fn the_longest_header_works_with_and_without_a_value_buffer() {
 fn a_new_key_needs_no_new_kernel() {
     let [one, other] = ["aaaa", "bbbb"].map(|key| {
         SearchKernel::new(
-            &puzzle(&format!("blake2b-256(key={key})+blake2b-256(key={key})"), Layout::BITCOIN),
+            &pow(&format!("blake2b-256(key={key})+blake2b-256(key={key})"), Layout::BITCOIN),
             Tuning::PLAIN,
         )
     });
@@ -107,9 +106,8 @@ fn a_new_key_needs_no_new_kernel() {
 
 #[test]
 fn ptx_is_old_enough_for_any_driver_and_chip() {
-    let puzzle = puzzle("blake2b-256", Layout::BITCOIN);
-    let ptx =
-        |arch| SearchKernel::new(&puzzle, SearchKernel::default_tuning(&puzzle, arch)).ptx(arch);
+    let pow = pow("blake2b-256", Layout::BITCOIN);
+    let ptx = |arch| SearchKernel::new(&pow, SearchKernel::default_tuning(&pow, arch)).ptx(arch);
     assert!(ptx(150).contains(".version 6.3\n.target sm_75\n"));
     assert!(ptx(52).contains(".target sm_52\n") && !ptx(52).contains("dp4a"));
 }
@@ -119,6 +117,6 @@ fn the_usual_layout_agrees_on_its_unrolled_paths() {
     for seed in 0..24 {
         let chain =
             ["sha256+sha256", "blake2b-256", "blake2b-512", "blake2b-256(key=01)"][seed % 4];
-        assert_searches_agree(&mut Rng::with_seed(seed as u64), &puzzle(chain, Layout::BITCOIN));
+        assert_searches_agree(&mut Rng::with_seed(seed as u64), &pow(chain, Layout::BITCOIN));
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use futures_util::future::BoxFuture;
-use hashloom_kernels::{Chain, Puzzle, SearchKernel};
+use hashloom_kernels::{Chain, ProofOfWork, SearchKernel};
 
 use self::driver::{Buffer, Card, Context, Driver, Function, Pinned, Stream, argument};
 use super::profile::{CacheEntry, Profile};
@@ -113,13 +113,13 @@ impl Device for Cuda {
         1
     }
 
-    fn prepare(&self, puzzle: &Puzzle) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
-        let (device, puzzle) = (self.clone(), puzzle.clone());
+    fn prepare(&self, pow: &ProofOfWork) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
+        let (device, pow) = (self.clone(), pow.clone());
         self.lanes.run(move |_| {
             let profile = device
                 .forced_profile
-                .unwrap_or_else(|| CacheEntry::new(&device.info, &device, &puzzle).load());
-            let source = SearchKernel::new(&puzzle, profile.tuning);
+                .unwrap_or_else(|| CacheEntry::new(&device.info, &device, &pow).load());
+            let source = SearchKernel::new(&pow, profile.tuning);
             let function =
                 Function::compile(&device.context, source.ptx(device.arch), SearchKernel::ENTRY)?;
             release_compiler_memory();
@@ -147,9 +147,9 @@ impl Device for Cuda {
 }
 
 impl Gpu for Cuda {
-    fn default_kernel(&self, puzzle: &Puzzle) -> (Profile, String) {
-        let tuning = SearchKernel::default_tuning(puzzle, self.arch);
-        (Profile { tuning, launch_ms: LAUNCH_MS }, SearchKernel::new(puzzle, tuning).ptx(self.arch))
+    fn default_kernel(&self, pow: &ProofOfWork) -> (Profile, String) {
+        let tuning = SearchKernel::default_tuning(pow, self.arch);
+        (Profile { tuning, launch_ms: LAUNCH_MS }, SearchKernel::new(pow, tuning).ptx(self.arch))
     }
 
     fn with_profile(&self, profile: Profile) -> Arc<dyn Device> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::future::BoxFuture;
-use hashloom_kernels::{Chain, Puzzle, SearchKernel, Tuning};
+use hashloom_kernels::{Chain, ProofOfWork, SearchKernel, Tuning};
 use opencl3::context::Context;
 use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU, Device as Handle};
 use opencl3::memory::Buffer;
@@ -121,20 +121,20 @@ impl Device for OpenCl {
         1
     }
 
-    fn prepare(&self, puzzle: &Puzzle) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
-        let (device, puzzle) = (self.clone(), puzzle.clone());
+    fn prepare(&self, pow: &ProofOfWork) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
+        let (device, pow) = (self.clone(), pow.clone());
         self.lanes.run(move |lane| {
             let profile = device
                 .forced_profile
-                .unwrap_or_else(|| CacheEntry::new(&device.info, &device, &puzzle).load());
+                .unwrap_or_else(|| CacheEntry::new(&device.info, &device, &pow).load());
             let source = SearchKernel::new(
-                &puzzle,
+                &pow,
                 Tuning { block_threads: profile.tuning.block_threads, ..Tuning::PLAIN },
             );
             let compiled =
                 Compiled { program: runtime::compile(&device.context, &source.opencl())?, source };
             // Some runtimes finish compiling at the first launch, which the watchdog would take for a hang.
-            let header = vec![0; puzzle.layout().header_bytes].into();
+            let header = vec![0; pow.layout().header_bytes].into();
             lane.search(
                 &compiled,
                 &Launch {
@@ -161,10 +161,10 @@ impl Device for OpenCl {
 }
 
 impl Gpu for OpenCl {
-    fn default_kernel(&self, puzzle: &Puzzle) -> (Profile, String) {
+    fn default_kernel(&self, pow: &ProofOfWork) -> (Profile, String) {
         (
             Profile { tuning: Tuning::PLAIN, launch_ms: LAUNCH_MS },
-            SearchKernel::new(puzzle, Tuning::PLAIN).opencl(),
+            SearchKernel::new(pow, Tuning::PLAIN).opencl(),
         )
     }
 

@@ -154,10 +154,10 @@ impl Rule {
     }
 }
 
-/// Why a description of a puzzle was refused.
+/// Why a description of a proof of work was refused.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{key}: {problem}")]
-pub struct PuzzleError {
+pub struct DescriptionError {
     /// The field at fault, as the config file spells it.
     pub key: &'static str,
     /// What is wrong, and the way out.
@@ -166,16 +166,16 @@ pub struct PuzzleError {
 
 /// A chain, a layout and a rule that fit together.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Puzzle {
+pub struct ProofOfWork {
     chain: Chain,
     layout: Layout,
     rule: Rule,
 }
 
-impl Puzzle {
+impl ProofOfWork {
     /// Checks the parts. A digest shorter than `compare_bytes` is compared whole.
-    pub fn new(chain: Chain, layout: Layout, mut rule: Rule) -> Result<Self, PuzzleError> {
-        let refuse = |key: &'static str, problem: String| Err(PuzzleError { key, problem });
+    pub fn new(chain: Chain, layout: Layout, mut rule: Rule) -> Result<Self, DescriptionError> {
+        let refuse = |key: &'static str, problem: String| Err(DescriptionError { key, problem });
         let Layout { header_bytes, nonce_offset, nonce_bytes, .. } = layout;
         if ![4, 8].contains(&nonce_bytes) {
             return refuse("nonce_bytes", format!("a nonce has 4 or 8 bytes, not {nonce_bytes}"));
