@@ -7,6 +7,7 @@ mod interop;
 mod limits;
 mod nano;
 mod pools;
+mod released;
 mod service;
 mod soak;
 mod solo;

@@ -28,7 +28,7 @@ fn request(address: &str, method: &str, path: &str, body: &str) -> Option<(u16, 
 }
 
 /// A daemon on one CPU thread, with its API on.
-struct Daemon {
+pub(crate) struct Daemon {
     process: Process,
     api: String,
 }
@@ -40,7 +40,7 @@ impl Daemon {
         command
     }
 
-    fn start(arguments: &[&str]) -> Self {
+    pub(crate) fn start(arguments: &[&str]) -> Self {
         Self::spawn(&mut Self::command(arguments))
     }
 
@@ -58,11 +58,11 @@ impl Daemon {
         daemon
     }
 
-    fn get(&self, path: &str) -> (u16, String) {
+    pub(crate) fn get(&self, path: &str) -> (u16, String) {
         request(&self.api, "GET", path, "").unwrap()
     }
 
-    fn status(&self) -> Value {
+    pub(crate) fn status(&self) -> Value {
         serde_json::from_str(&self.get("/api/status").1).unwrap()
     }
 
