@@ -2,7 +2,7 @@
 __kernel void hash_batch(
     __global const uint *messages, // each filled with zeros to a whole word
     __global uint *digests,        // {{digest_words}} words for each message
-    __global const uint *table,    // the initial state, then each block's padding and position
+    __global const uint *table,    // the initial state, then each block's padding and tweak
     __constant uint *values,       // what the host worked out from the keys
     const uint count,              // messages
     const uint message_words,
@@ -16,11 +16,11 @@ __kernel void hash_batch(
     {{each state_words}} uint state{{i}} = table[{{i}}];
     table += {{state_words}};
 
-    for (uint block = 0; block < blocks; block++, table += {{block_words}} + 3) {
+    for (uint block = 0; block < blocks; block++, table += {{block_words}} + {{tweak_words}}) {
     // Words from the message's start. Inside the key it wraps around, so it is out of range.
     const uint at = block * {{block_words}} - message_start;
     {{each block_words}} const uint word{{i}} = table[{{i}}] ^ (at + {{i}} < message_words ? messages[at + {{i}}] : 0);
-    const uint position0 = table[{{block_words}}], position1 = table[{{block_words}} + 1], position2 = table[{{block_words}} + 2];
+    {{each tweak_words}} const uint tweak{{i}} = table[{{block_words}} + {{i}}];
 
     {{absorb}}
 

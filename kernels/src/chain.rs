@@ -53,6 +53,16 @@ impl Chain {
         check_input(&self.stages[0], length)
     }
 
+    /// The longest message that a kernel hashes. The host takes any length.
+    pub fn longest_device_input(&self) -> usize {
+        self.stages[0].longest_device_input()
+    }
+
+    /// A name for each kind of stage, with random sizes and keys, for self-tests.
+    pub fn random_stage_names(random: &mut fastrand::Rng) -> Vec<String> {
+        Stage::random_names(random)
+    }
+
     /// Hashes one message on the host.
     pub fn digest(&self, message: &[u8]) -> Result<Vec<u8>, ChainError> {
         self.check_input(message.len() as u64)?;
@@ -101,7 +111,7 @@ impl FromStr for Chain {
 
 impl fmt::Display for Chain {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<String> = self.stages.iter().map(Stage::name).collect();
+        let names: Vec<String> = self.stages.iter().map(|stage| stage.name()).collect();
         f.write_str(&names.join("+"))
     }
 }

@@ -1,30 +1,27 @@
 //! Runs stage after stage over words of any kind, with every length known in advance.
 
 use crate::stages::{Framing, Stage};
-use crate::word::Word;
+use crate::word::{Word, constants, words_of};
 
 /// The first `wanted` words of the last stage's digest of `message`, which has `length` bytes.
-/// `prefix_word` stands in for each word of each stage's prefix, in the order of [`prefix_words`].
-#[inline(always)]
+/// `key_word` stands in for each word of each stage's key block, in the order of [`key_words`].
 pub(crate) fn digest<W: Word>(
     stages: &[Stage],
     like: W,
     (mut message, mut length): (Vec<W>, usize),
     wanted: usize,
-    mut prefix_word: impl FnMut() -> W,
+    mut key_word: impl FnMut() -> W,
 ) -> Vec<W> {
     for (number, stage) in stages.iter().enumerate() {
         let framing = Framing::new(stage, length);
         let mut words = constants(like, &framing.words);
-        let (prefix, rest) = words.split_at_mut(framing.message_start);
-        prefix.fill_with(&mut prefix_word);
+        let (key, rest) = words.split_at_mut(framing.message_start);
+        key.fill_with(&mut key_word);
         for (word, &input) in rest.iter_mut().zip(&message) {
             *word = *word ^ input;
         }
-        let mut state = constants(like, &stage.init());
-        for (block, position) in words.chunks(framing.block_words).zip(&framing.positions) {
-            stage.compress(&mut state, block, position.constants(like));
-        }
+        let mut state = constants(like, &framing.state);
+        framing.absorb(&mut state, &words, &constants(like, &framing.tweaks));
         message =
             vec![like; if number + 1 == stages.len() { wanted } else { stage.digest_words() }];
         stage.finish(&mut state, &mut message);
@@ -35,15 +32,6 @@ pub(crate) fn digest<W: Word>(
 }
 
 /// The stages' keys, which are launch inputs and so stay out of a kernel's text.
-pub(crate) fn prefix_words(stages: &[Stage]) -> Vec<u32> {
-    crate::word::words_of(&stages.iter().flat_map(Stage::prefix).collect::<Vec<u8>>()).collect()
-}
-
-#[inline(always)]
-pub(crate) fn constants<W: Word>(like: W, values: &[u32]) -> Vec<W> {
-    let mut words = Vec::with_capacity(values.len());
-    for &value in values {
-        words.push(like.constant(value));
-    }
-    words
+pub(crate) fn key_words(stages: &[Stage]) -> Vec<u32> {
+    stages.iter().flat_map(|stage| words_of(&stage.key_block()).collect::<Vec<u32>>()).collect()
 }

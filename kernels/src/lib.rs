@@ -21,7 +21,7 @@ mod word;
 
 pub use batch::{BatchKernel, BatchPlan};
 pub use chain::{Chain, ChainError};
-pub use lanes::{CpuPath, CpuSearch};
+pub use lanes::{CpuPath, LoadedHeader};
 pub use proof_of_work::{Accept, ByteOrder, DescriptionError, Layout, ProofOfWork, Rule};
 pub use search::SearchKernel;
 pub use stream::Hasher;

@@ -1,5 +1,7 @@
 //! What a search kernel is compiled from: a chain, where the nonce lies, and how a digest is judged.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::chain::{Chain, ChainError};
@@ -36,7 +38,7 @@ pub struct Layout {
     pub header_bytes: usize,
     /// The nonce's first byte.
     pub nonce_offset: usize,
-    /// 4 or 8.
+    /// 4 or 8; in between only after [`ProofOfWork::without_low_nonce_bytes`].
     pub nonce_bytes: usize,
     /// How the nonce is written.
     pub nonce_order: ByteOrder,
@@ -75,19 +77,29 @@ impl Layout {
         words_of(&blank).collect()
     }
 
-    /// Xors the nonce into header words that hold zeros in its place.
+    /// The words that hold any of the nonce.
+    pub(crate) fn nonce_words(&self) -> Range<usize> {
+        self.nonce_offset / 4..(self.nonce_offset + self.nonce_bytes).div_ceil(4)
+    }
+
+    /// Xors the nonce that lies `offset` steps after `first` into the header's
+    /// [nonce words](Self::nonce_words), which hold zeros in its place.
     #[inline(always)]
-    pub(crate) fn merge_nonce<W: Word>(&self, words: &mut [W], at: usize, low: W, high: W) {
+    pub(crate) fn merge_nonce<W: Word>(&self, words: &mut [W], first: [W; 2], offset: W) {
+        let [low, high] = match self.nonce_step {
+            1 => [first[0] + offset, first[1]],
+            step => W::split(first[0].join(first[1]) + offset.widening_mul(offset.constant(step))),
+        };
         let field = match (self.nonce_order, self.nonce_bytes) {
             (ByteOrder::Little, _) => [low, high],
             (ByteOrder::Big, 4) => [low.swap_bytes(), high],
             (ByteOrder::Big, _) => [high.swap_bytes(), low.swap_bytes()],
         };
         let shift = 8 * (self.nonce_offset % 4) as u32;
-        for (i, &word) in field[..self.nonce_bytes / 4].iter().enumerate() {
-            words[at + i] = words[at + i] ^ word.shift_left(shift);
-            if shift > 0 {
-                words[at + i + 1] = words[at + i + 1] ^ word.shift_right(32 - shift);
+        for (i, &word) in field[..self.nonce_bytes.div_ceil(4)].iter().enumerate() {
+            words[i] = words[i] ^ word.shift_left(shift);
+            if shift > 0 && i + 1 < words.len() {
+                words[i + 1] = words[i + 1] ^ word.shift_right(32 - shift);
             }
         }
     }
@@ -116,7 +128,7 @@ impl Rule {
         value
     }
 
-    /// All that a kernel compares: the most significant 32 bits of a value or target, turned so
+    /// A number's *rank* is all that a kernel compares: the most significant 32 bits of a value or target, turned so
     /// that lower is better. A value can only meet a target whose rank is at least its own.
     pub fn rank(&self, value: &[u8; 32]) -> u32 {
         let number = &value[32 - self.compare_bytes..];
@@ -208,6 +220,16 @@ impl ProofOfWork {
         }
         rule.compare_bytes = rule.compare_bytes.min(chain.digest_bytes());
         Ok(Self { chain, layout, rule })
+    }
+
+    /// The same work with the nonce's lowest `bytes` left to the header, for a pool that fixes them.
+    /// `None` unless the nonce is little-endian, has no step, and keeps at least 4 bytes.
+    pub fn without_low_nonce_bytes(&self, bytes: usize) -> Option<Self> {
+        let Layout { nonce_offset, nonce_bytes, nonce_order, nonce_step, .. } = self.layout;
+        let nonce_bytes = nonce_bytes.checked_sub(bytes).filter(|&left| left >= 4)?;
+        let layout = Layout { nonce_offset: nonce_offset + bytes, nonce_bytes, ..self.layout };
+        (nonce_order == ByteOrder::Little && nonce_step == 1)
+            .then(|| Self { layout, ..self.clone() })
     }
 
     /// The chain.

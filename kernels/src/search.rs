@@ -1,9 +1,9 @@
 //! A proof of work's search kernel: from an offset in the launch to the rank of that nonce's digest.
 
-use crate::graph::{Graph, Program, Symbol, Tracer};
-use crate::proof_of_work::{Layout, ProofOfWork};
+use crate::graph::{Graph, Program, Tracer};
+use crate::proof_of_work::ProofOfWork;
 use crate::tuning::Tuning;
-use crate::word::{Wide, Word};
+use crate::word::halves;
 use crate::{emit, fuse};
 
 /// A compiled search. A new header or key changes only its launch values.
@@ -55,15 +55,10 @@ impl SearchKernel {
     pub fn launch_values(&self, header: &[u8], first_index: u64) -> Vec<u32> {
         let layout = self.pow.layout();
         let first_nonce = first_index * u64::from(layout.nonce_step);
-        let mut inputs = vec![first_nonce as u32, (first_nonce >> 32) as u32];
+        let mut inputs = halves(first_nonce).to_vec();
         inputs.extend(layout.blank_words(header));
-        inputs.extend(fuse::prefix_words(self.pow.chain().stages()));
+        inputs.extend(fuse::key_words(self.pow.chain().stages()));
         self.program.launch_values(&inputs)
-    }
-
-    /// Interprets the very operations that get printed, for checks that have no GPU.
-    pub fn evaluate(&self, launch_values: &[u32], offset: u32) -> u32 {
-        self.program.thread.evaluate(launch_values, &[offset])[0]
     }
 }
 
@@ -71,31 +66,16 @@ impl SearchKernel {
 fn trace(pow: &ProofOfWork) -> Graph {
     let (layout, rule) = (pow.layout(), pow.rule());
     Tracer::trace(|tracer| {
-        let mut inputs = 0..;
-        let mut next_input = || tracer.fixed(inputs.next().unwrap_or_default());
-        let (low, high) = nonce(layout, next_input(), next_input(), tracer.varying(0));
-        let mut header: Vec<Symbol> =
+        let next_input = || tracer.next_fixed();
+        let first_nonce = [next_input(), next_input()];
+        let mut header: Vec<_> =
             (0..layout.header_bytes.div_ceil(4)).map(|_| next_input()).collect();
         // Saying which words are nothing but nonce saves an xor with a parameter of zero.
         let field = layout.nonce_offset..layout.nonce_offset + layout.nonce_bytes;
         header[field.start.div_ceil(4)..field.end / 4].fill(tracer.constant(0));
-        layout.merge_nonce(&mut header, layout.nonce_offset / 4, low, high);
-        let digest = fuse::digest(
-            pow.chain().stages(),
-            low,
-            (header, layout.header_bytes),
-            rule.words_needed(),
-            next_input,
-        );
+        layout.merge_nonce(&mut header[layout.nonce_words()], first_nonce, tracer.varying(1)[0]);
+        let (stages, message) = (pow.chain().stages(), (header, layout.header_bytes));
+        let digest = fuse::digest(stages, first_nonce[0], message, rule.words_needed(), next_input);
         vec![rule.rank_of_words(&digest)]
     })
-}
-
-/// The low and high words of the nonce that lies `offset` steps after the launch's first.
-#[inline(always)]
-pub(crate) fn nonce<W: Word>(layout: &Layout, first_low: W, first_high: W, offset: W) -> (W, W) {
-    match layout.nonce_step {
-        1 => (first_low + offset, first_high),
-        step => (first_low.join(first_high) + offset.widening_mul(offset.constant(step))).split(),
-    }
 }

@@ -1,10 +1,11 @@
 //! Hashing on the host, one message at a time and of any size.
 
 use std::io;
+use std::num::Wrapping;
 
 use crate::chain::{Chain, ChainError};
-use crate::stages::{MAX_DIGEST_WORDS, Position, Stage};
-use crate::word::{Scalar, bytes_of, scalar, words_of};
+use crate::stages::Stage;
+use crate::word::{Scalar, bytes_of, constants, words_of};
 
 /// One stage part of the way through a message.
 pub(crate) trait Incremental: Send {
@@ -12,61 +13,77 @@ pub(crate) trait Incremental: Send {
     fn digest(self: Box<Self>) -> Vec<u8>;
 }
 
+/// Another crate's hasher, given as its state and its two functions.
+pub(crate) fn incremental<H: Send + 'static>(
+    state: H,
+    absorb: fn(&mut H, &[u8]),
+    digest: fn(H) -> Vec<u8>,
+) -> Box<dyn Incremental> {
+    Box::new((state, absorb, digest))
+}
+
+impl<H: Send> Incremental for (H, fn(&mut H, &[u8]), fn(H) -> Vec<u8>) {
+    fn absorb(&mut self, bytes: &[u8]) {
+        self.1(&mut self.0, bytes);
+    }
+
+    fn digest(self: Box<Self>) -> Vec<u8> {
+        self.2(self.0)
+    }
+}
+
+pub(crate) fn rust_crypto<H: sha2::Digest + Send + 'static>() -> Box<dyn Incremental> {
+    incremental(H::new(), |state, bytes| state.update(bytes), |state| state.finalize().to_vec())
+}
+
 /// A stage's own definition, run on plain integers.
 pub(crate) struct ScalarStage {
     stage: Stage,
     state: Vec<Scalar>,
     block: Vec<Scalar>,
-    /// Up to one block. A full one waits, since it may turn out to be the last.
+    /// Input that is not yet compressed. A full block waits, since it may turn out to be the last.
     pending: Vec<u8>,
-    length: u64,
+    compressed: u64,
 }
 
 impl ScalarStage {
     pub(crate) fn new(stage: &Stage) -> Self {
-        let mut hasher = Self {
-            stage: stage.clone(),
-            state: stage.init().into_iter().map(scalar).collect(),
-            block: Vec::new(),
-            pending: Vec::new(),
-            length: 0,
-        };
-        hasher.absorb(&stage.prefix());
-        hasher
+        let (state, pending) = (constants(Wrapping(0), &stage.init()), stage.key_block());
+        Self { stage: stage.clone(), state, block: Vec::new(), pending, compressed: 0 }
     }
 
-    fn compress_pending_block(&mut self, last: bool) {
-        let block_bytes = self.stage.block_bytes();
-        self.block.clear();
-        self.block.extend(words_of(&self.pending[..block_bytes]).map(scalar));
-        self.pending.drain(..block_bytes);
-        let position = Position::new(self.length, last).constants(scalar(0));
-        self.stage.compress(&mut self.state, &self.block, position);
+    /// Compresses the first `bytes` that are pending. The padding begins at `length`.
+    fn compress(&mut self, bytes: usize, length: u64) {
+        let end = self.compressed + self.pending.len() as u64;
+        for block in self.pending[..bytes].chunks(self.stage.block_bytes()) {
+            let (start, next) = (self.compressed, self.compressed + block.len() as u64);
+            let tweak = self.stage.tweak(start.min(length)..next.min(length), next == end);
+            self.block.clear();
+            self.block.extend(words_of(block).map(Wrapping));
+            self.stage.compress(&mut self.state, &self.block, &tweak.map(Wrapping));
+            self.compressed = next;
+        }
+        self.pending.drain(..bytes);
     }
 }
 
 impl Incremental for ScalarStage {
-    fn absorb(&mut self, mut bytes: &[u8]) {
-        let block_bytes = self.stage.block_bytes();
-        while !bytes.is_empty() {
-            if self.pending.len() == block_bytes {
-                self.compress_pending_block(false);
-            }
-            let (taken, rest) = bytes.split_at(bytes.len().min(block_bytes - self.pending.len()));
-            self.pending.extend_from_slice(taken);
-            self.length += taken.len() as u64;
-            bytes = rest;
+    fn absorb(&mut self, bytes: &[u8]) {
+        // In pieces, so that a long message is never copied whole.
+        for piece in bytes.chunks(1 << 16) {
+            self.pending.extend_from_slice(piece);
+            let held_back = (self.pending.len() - 1) % self.stage.block_bytes() + 1;
+            self.compress(self.pending.len() - held_back, u64::MAX);
         }
     }
 
     fn digest(mut self: Box<Self>) -> Vec<u8> {
-        self.pending.extend(self.stage.padding(self.length));
-        while !self.pending.is_empty() {
-            self.compress_pending_block(self.pending.len() == self.stage.block_bytes());
-        }
-        let mut digest = [scalar(0); MAX_DIGEST_WORDS];
-        self.stage.finish(&mut self.state, &mut digest[..self.stage.digest_words()]);
-        bytes_of(digest.map(|word| word.0), self.stage.digest_bytes())
+        let length = self.compressed + self.pending.len() as u64;
+        self.pending.extend(self.stage.padding(length));
+        self.compress(self.pending.len(), length);
+        let mut digest = vec![Wrapping(0); self.stage.digest_words()];
+        self.stage.finish(&mut self.state, &mut digest);
+        bytes_of(digest.iter().map(|word| word.0), self.stage.digest_bytes())
     }
 }
 

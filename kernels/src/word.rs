@@ -1,19 +1,71 @@
 //! The words that stages compute with. A stage written over [`Word`] runs on plain integers, on
 //! vector lanes, and on the recording word from which GPU kernels are printed.
 
+use std::num::Wrapping;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Not};
 
-/// A 32-bit word, or several side by side. Addition wraps.
-pub(crate) trait Word:
-    Copy
-    + Add<Output = Self>
-    + BitXor<Output = Self>
-    + BitAnd<Output = Self>
-    + BitOr<Output = Self>
-    + Not<Output = Self>
+/// A word of any width, as far as logic goes.
+pub(crate) trait Bits:
+    Copy + BitXor<Output = Self> + BitAnd<Output = Self> + BitOr<Output = Self> + Not<Output = Self>
 {
+    /// Any bitwise function of three words; see [`gate!`]. A GPU does it in one instruction.
+    #[inline(always)]
+    fn gate(a: Self, b: Self, c: Self, formula: impl Fn(Self, Self, Self) -> Self) -> Self {
+        formula(a, b, c)
+    }
+}
+
+/// `gate!(a, b, c => formula)` is the formula's value, as one operation on those three variables.
+macro_rules! gate {
+    ($a:ident, $b:ident, $c:ident => $formula:expr) => {
+        $crate::word::Bits::gate(
+            $a,
+            $b,
+            $c,
+            #[inline(always)]
+            |$a, $b, $c| $formula,
+        )
+    };
+}
+
+/// Gives a type of word its operators, as `operators!([generics] Type: Add add |a, b| sum)`. The
+/// `logic` form gives all four bitwise ones, from a body in which `op` stands for `^`, `&` or `|`.
+macro_rules! operators {
+    ($generics:tt $type:ty: logic |$a:ident, $b:ident, $op:ident| $body:expr) => {
+        operators!($generics $type: BitXor bitxor |$a, $b| { let $op = BitXor::bitxor; $body });
+        operators!($generics $type: BitAnd bitand |$a, $b| { let $op = BitAnd::bitand; $body });
+        operators!($generics $type: BitOr bitor |$a, $b| { let $op = BitOr::bitor; $body });
+        operators!($generics $type: Not);
+    };
+    ([$($generics:tt)*] $type:ty: $trait:ident $method:ident |$a:ident, $b:ident| $body:expr) => {
+        impl<$($generics)*> $trait for $type {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, $b: Self) -> Self {
+                let $a = self;
+                $body
+            }
+        }
+    };
+    ([$($generics:tt)*] $type:ty: Not) => {
+        impl<$($generics)*> Not for $type {
+            type Output = Self;
+
+            #[inline(always)]
+            fn not(self) -> Self {
+                self ^ self.constant(!0)
+            }
+        }
+    };
+}
+
+pub(crate) use {gate, operators};
+
+/// A 32-bit word, or several side by side. Addition wraps.
+pub(crate) trait Word: Bits + Add<Output = Self> {
     /// The 64-bit word with as many lanes.
-    type Wide: Wide<Half = Self>;
+    type Wide: Word64;
 
     /// A constant. `self` only lends its context: the instruction set, or the graph being traced.
     fn constant(self, value: u32) -> Self;
@@ -23,6 +75,8 @@ pub(crate) trait Word:
     fn swap_bytes(self) -> Self;
     /// The 64-bit word whose low half is `self`.
     fn join(self, high: Self) -> Self::Wide;
+    /// The low and the high half.
+    fn split(wide: Self::Wide) -> [Self; 2];
     fn widening_mul(self, other: Self) -> Self::Wide;
 
     /// The low word of `high:self` shifted right by 1 to 31 bits.
@@ -31,20 +85,15 @@ pub(crate) trait Word:
         self.shift_right(bits) | high.shift_left(32 - bits)
     }
 
+    /// By 0 to 31 bits, here and to the left.
     #[inline(always)]
     fn rotate_right(self, bits: u32) -> Self {
-        self.funnel_right(self, bits)
+        if bits == 0 { self } else { self.funnel_right(self, bits) }
     }
 
     #[inline(always)]
     fn rotate_left(self, bits: u32) -> Self {
-        self.rotate_right(32 - bits)
-    }
-
-    /// Any bitwise function of three words. A GPU does it in one instruction.
-    #[inline(always)]
-    fn gate(a: Self, b: Self, c: Self, formula: impl Fn(Self, Self, Self) -> Self) -> Self {
-        formula(a, b, c)
+        self.rotate_right((32 - bits) % 32)
     }
 
     /// Subtracts in place, least significant limb first. Returns all ones if that borrowed.
@@ -53,35 +102,31 @@ pub(crate) trait Word:
         let zero = limbs[0].constant(0);
         let mut carry = zero.constant(1);
         for (limb, &other) in limbs.iter_mut().zip(subtrahend) {
-            (*limb, carry) = (limb.join(zero) + (!other).join(zero) + carry.join(zero)).split();
+            [*limb, carry] = Self::split(limb.join(zero) + (!other).join(zero) + carry.join(zero));
         }
         carry + zero.constant(u32::MAX)
     }
+
+    /// Runs `work`. Vector lanes compile it as a function of its own, once for all its callers.
+    #[inline(always)]
+    fn out_of_line(self, work: impl FnOnce()) {
+        work();
+    }
 }
 
-/// A 64-bit word, or several side by side. Addition wraps.
-pub(crate) trait Word64: Copy + Add<Output = Self> + BitXor<Output = Self> {
-    /// By 1 to 63 bits.
+/// A 64-bit word, or several side by side. Addition wraps. Shifts and rotations take 0 to 63 bits.
+pub(crate) trait Word64: Bits + Add<Output = Self> {
+    /// A constant, as in [`Word::constant`].
+    fn constant(self, value: u64) -> Self;
     fn rotate_right(self, bits: u32) -> Self;
 }
 
-/// A 64-bit word with as many lanes as a 32-bit one.
-pub(crate) trait Wide: Word64 {
-    type Half;
+pub(crate) type Scalar = Wrapping<u32>;
 
-    /// The low and the high half.
-    fn split(self) -> (Self::Half, Self::Half);
-}
-
-pub(crate) type Scalar = std::num::Wrapping<u32>;
-type WideScalar = std::num::Wrapping<u64>;
-
-pub(crate) fn scalar(value: u32) -> Scalar {
-    std::num::Wrapping(value)
-}
+impl Bits for Scalar {}
 
 impl Word for Scalar {
-    type Wide = WideScalar;
+    type Wide = Wrapping<u64>;
 
     fn constant(self, value: u32) -> Self {
         Self(value)
@@ -99,27 +144,51 @@ impl Word for Scalar {
         Self(self.0.swap_bytes())
     }
 
-    fn join(self, high: Self) -> WideScalar {
-        std::num::Wrapping(u64::from(high.0) << 32 | u64::from(self.0))
+    fn join(self, high: Self) -> Self::Wide {
+        Wrapping(joined(&[self.0, high.0]))
     }
 
-    fn widening_mul(self, other: Self) -> WideScalar {
-        std::num::Wrapping(u64::from(self.0) * u64::from(other.0))
+    fn split(wide: Self::Wide) -> [Self; 2] {
+        halves(wide.0).map(Self)
     }
-}
 
-impl Wide for WideScalar {
-    type Half = Scalar;
-
-    fn split(self) -> (Scalar, Scalar) {
-        (scalar(self.0 as u32), scalar((self.0 >> 32) as u32))
+    fn widening_mul(self, other: Self) -> Self::Wide {
+        Wrapping(u64::from(self.0) * u64::from(other.0))
     }
 }
 
-impl Word64 for WideScalar {
+impl Bits for Wrapping<u64> {}
+
+impl Word64 for Wrapping<u64> {
+    fn constant(self, value: u64) -> Self {
+        Self(value)
+    }
+
     fn rotate_right(self, bits: u32) -> Self {
         Self(self.0.rotate_right(bits))
     }
+}
+
+/// The low and the high half.
+#[inline(always)]
+pub(crate) fn halves(value: u64) -> [u32; 2] {
+    [value as u32, (value >> 32) as u32]
+}
+
+/// The number whose low and high half are the first two words.
+#[inline(always)]
+pub(crate) fn joined(words: &[u32]) -> u64 {
+    u64::from(words[1]) << 32 | u64::from(words[0])
+}
+
+/// Each value as a word of the same kind as `like`.
+#[inline(always)]
+pub(crate) fn constants<W: Word>(like: W, values: &[u32]) -> Vec<W> {
+    let mut words = Vec::with_capacity(values.len());
+    for &value in values {
+        words.push(like.constant(value));
+    }
+    words
 }
 
 /// Bytes as stages exchange them: little-endian words, the last one filled with zeros.
@@ -133,8 +202,7 @@ pub(crate) fn words_of(bytes: &[u8]) -> impl Iterator<Item = u32> {
 
 /// The first `length` bytes of little-endian words.
 pub(crate) fn bytes_of(words: impl IntoIterator<Item = u32>, length: usize) -> Vec<u8> {
-    let bytes = words.into_iter().flat_map(u32::to_le_bytes);
-    bytes.take(length).collect()
+    words.into_iter().flat_map(u32::to_le_bytes).take(length).collect()
 }
 
 /// The word with its lowest `bytes` bytes set: 1 to 4.

@@ -39,7 +39,8 @@ impl BatchHash {
         let mut digests = vec![0; messages.len() * size];
         let (mut packed, mut results) = (Vec::new(), Vec::new());
         for (length, indices) in by_length {
-            let Some(gpu) = self.gpu.as_mut().filter(|_| length <= MAX_BATCH_MESSAGE_BYTES) else {
+            let fits = length <= MAX_BATCH_MESSAGE_BYTES.min(chain.longest_device_input());
+            let Some(gpu) = self.gpu.as_mut().filter(|_| fits) else {
                 for index in indices {
                     digests[index * size..][..size].copy_from_slice(&on_host(index)?);
                 }

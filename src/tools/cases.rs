@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use hashloom_kernels::{Accept, ByteOrder, Chain};
+use hashloom_kernels::{Accept, ByteOrder, Chain, ChainError};
 
 use crate::device::Device;
 use crate::direct::{self, BatchHash, Query};
@@ -31,22 +31,21 @@ fn bytes(random: &mut Rng, length: usize) -> Vec<u8> {
     (0..length).map(|_| random.u8(..)).collect()
 }
 
-pub(super) fn random_chain(random: &mut Rng, stages: usize) -> String {
-    let mut stage = || match random.u8(..6) {
-        0 | 1 => "sha256".into(),
-        2 => format!("luffa-{}", [224, 256, 384, 512][random.usize(..4)]),
-        3 => format!("blake2b-{}", 8 * random.u32(1..=64)),
-        4 => {
-            let key_bytes = random.usize(..=64);
-            format!(
-                "blake2b-{}(key={})",
-                8 * random.u32(1..=64),
-                hex::encode(bytes(random, key_bytes))
-            )
-        }
-        _ => "blake2b-384+bls12-381-reduce".into(),
+/// A stage of each kind, behind one that gives it the right length if it is particular.
+pub(super) fn random_links(random: &mut Rng) -> Vec<String> {
+    let fit = |name: String| match name.parse().and_then(|chain: Chain| chain.check_input(0)) {
+        Err(ChainError::InputLength { wanted, .. }) => format!("blake2b-{}+{name}", 8 * wanted),
+        _ => name,
     };
-    (0..stages).map(|_| stage()).collect::<Vec<String>>().join("+")
+    Chain::random_stage_names(random).into_iter().map(fit).collect()
+}
+
+pub(super) fn random_chain(random: &mut Rng, links: usize) -> String {
+    let mut link = || {
+        let mut links = random_links(random);
+        links.swap_remove(random.usize(..links.len()))
+    };
+    (0..links).map(|_| link()).collect::<Vec<String>>().join("+")
 }
 
 pub(super) fn random_algorithm(random: &mut Rng, chain: String, edge: Edge) -> Arc<Algorithm> {

@@ -7,20 +7,12 @@ use fastrand::Rng;
 use hashloom_kernels::Chain;
 use tokio::time::sleep;
 
-use super::cases::{Edge, check_batch, check_search, random_algorithm, random_chain};
+use super::cases::{Edge, check_batch, check_search, random_algorithm, random_chain, random_links};
 use super::{Context, print};
 use crate::device::{Device, DeviceKind, Launch, MAX_CANDIDATES};
 use crate::direct::block_on;
 use crate::failure::Failure;
 use crate::work::{Algorithm, Catalog};
-
-/// Between them, every stage as the first of a batch, and keys in the first place and later.
-const BATCH_CHAINS: [&str; 4] = [
-    "sha256+blake2b-56(key=0123)",
-    "blake2b-264(key=ff)+luffa-224",
-    "luffa-384+bls12-381-reduce",
-    "bls12-381-reduce+sha256",
-];
 
 type Check<'a> = Box<dyn FnOnce(&Arc<dyn Device>, &mut Rng) -> Result<(), String> + 'a>;
 
@@ -88,8 +80,11 @@ fn checks(
         "launches that overflow or are interrupted".into(),
         Box::new(move |device, _| check_cut_launches(device.as_ref(), &slow)),
     ));
-    for name in BATCH_CHAINS.into_iter().filter(|_| device.as_gpu().is_some()) {
-        let chain: Chain = name.parse().expect("the chain is valid");
+    // Every kind of stage comes first in one batch, where it loops, and later in another.
+    let firsts = Chain::random_stage_names(random);
+    let laters = random_links(random).into_iter().cycle().skip(1);
+    for (first, later) in firsts.iter().zip(laters).filter(|_| device.as_gpu().is_some()) {
+        let chain: Chain = format!("{first}+{later}").parse().expect("the lengths fit");
         checks.push((
             format!("batch {chain}"),
             Box::new(move |device, random| check_batch(device.as_ref(), random, &chain)),

@@ -4,6 +4,7 @@ pub(crate) mod opencl;
 pub(crate) mod ptx;
 
 use crate::batch::BatchKernel;
+use crate::stages::TWEAK_WORDS;
 
 /// Replaces each `{{name}}`. A line that starts with `{{each name}}` is first repeated that many
 /// times, with `{{i}}` counting from zero.
@@ -33,6 +34,7 @@ fn batch_sizes(kernel: &BatchKernel) -> Vec<(&'static str, String)> {
     let sizes = [
         ("state_words", kernel.state_words),
         ("block_words", kernel.block_words),
+        ("tweak_words", TWEAK_WORDS),
         ("digest_words", kernel.digest_words()),
     ];
     sizes.map(|(name, size)| (name, size.to_string())).into()
@@ -40,13 +42,7 @@ fn batch_sizes(kernel: &BatchKernel) -> Vec<(&'static str, String)> {
 
 /// The variables that the batch frames keep the first stage's inputs in, each after `sigil`.
 fn batch_inputs(kernel: &BatchKernel, sigil: &str) -> Vec<String> {
-    let groups = [
-        ("state", kernel.state_words),
-        ("word", kernel.block_words),
-        ("position", BatchKernel::POSITION_WORDS),
-    ];
-    groups
-        .iter()
-        .flat_map(|&(name, count)| (0..count).map(move |i| format!("{sigil}{name}{i}")))
-        .collect()
+    let group = |name, count| (0..count).map(move |i| format!("{sigil}{name}{i}"));
+    let state = group("state", kernel.state_words);
+    state.chain(group("word", kernel.block_words)).chain(group("tweak", TWEAK_WORDS)).collect()
 }

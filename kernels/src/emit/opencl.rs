@@ -12,10 +12,8 @@ const BATCH_FRAME: &str = include_str!("../../frames/batch.cl");
 
 pub(crate) fn search(program: &Program) -> String {
     let chain = print(program, &["offset".into()], "rank");
-    fill(
-        SEARCH_FRAME,
-        &[("max_candidates", SearchKernel::MAX_CANDIDATES.to_string()), ("chain", chain)],
-    )
+    let max_candidates = SearchKernel::MAX_CANDIDATES.to_string();
+    fill(SEARCH_FRAME, &[("max_candidates", max_candidates), ("chain", chain)])
 }
 
 pub(crate) fn batch(kernel: &BatchKernel) -> String {
@@ -38,11 +36,8 @@ fn print(program: &Program, inputs: &[String], output: &str) -> String {
     let statement = |instruction: &Instruction| {
         statement(instruction, &instruction.args.iter().map(name).collect::<Vec<_>>())
     };
-    let outputs = code
-        .outputs
-        .iter()
-        .enumerate()
-        .map(|(i, operand)| format!("uint {output}{i} = {};", name(operand)));
+    let output = |(i, operand)| format!("uint {output}{i} = {};", name(operand));
+    let outputs = code.outputs.iter().enumerate().map(output);
     code.instructions.iter().map(statement).chain(outputs).collect::<Vec<_>>().join("\n    ")
 }
 
@@ -50,47 +45,38 @@ fn statement(&Instruction { op, result, .. }: &Instruction, args: &[String]) -> 
     let a = &args[0];
     let word = |value: String| format!("uint r{result} = {value};");
     let wide = |value: String| {
+        let (whole, high) = (format!("w{result}"), result + 1);
         format!(
-            "ulong w{result} = {value}; uint r{result} = (uint)w{result}, r{} = (uint)(w{result} >> 32);",
-            result + 1
+            "ulong {whole} = {value}; uint r{result} = (uint){whole}, r{high} = (uint)({whole} >> 32);"
         )
     };
     match op {
         Op::Sum => word(args.join(" + ")),
         Op::Xor => word(args.join(" ^ ")),
-        Op::Gate(table) => word(
-            FORMULAS[usize::from(table)]
-                .replace('A', a)
-                .replace('B', &args[1])
-                .replace('C', &args[2]),
-        ),
+        Op::Gate(table) => {
+            let formula = &FORMULAS[usize::from(table)];
+            word(formula.replace('A', a).replace('B', &args[1]).replace('C', &args[2]))
+        }
         Op::ShiftLeft(bits) => word(format!("{a} << {bits}")),
         Op::ShiftRight(bits) => word(format!("{a} >> {bits}")),
         Op::Funnel(bits) if *a == args[1] => word(format!("rotate({a}, {}u)", 32 - bits)),
         Op::Funnel(bits) => word(format!("{a} >> {bits} | {} << {}", args[1], 32 - bits)),
         Op::SwapBytes => word(format!("as_uint(as_uchar4({a}).wzyx)")),
-        Op::Sum64 => wide(
-            args.chunks(2)
-                .map(|term| format!("upsample({}, {})", term[1], term[0]))
-                .collect::<Vec<_>>()
-                .join(" + "),
-        ),
+        Op::Sum64 => {
+            let terms = args.chunks(2).map(|term| format!("upsample({}, {})", term[1], term[0]));
+            wide(terms.collect::<Vec<_>>().join(" + "))
+        }
         Op::WideningMul => wide(format!("(ulong){a} * {}", args[1])),
         Op::Subtract => {
             let (limbs, borrow) = (args.len() / 2, format!("b{result}"));
             let limb = |i: usize| {
+                let (a, b, r) = (&args[i], &args[limbs + i], result + i);
                 format!(
-                    "{borrow} += (long){} - {}; uint r{} = (uint){borrow}; {borrow} >>= 32; ",
-                    args[i],
-                    args[limbs + i],
-                    result + i
+                    "{borrow} += (long){a} - {b}; uint r{r} = (uint){borrow}; {borrow} >>= 32; "
                 )
             };
-            format!(
-                "long {borrow} = 0; {}uint r{} = (uint){borrow};",
-                (0..limbs).map(limb).collect::<String>(),
-                result + limbs
-            )
+            let steps: String = (0..limbs).map(limb).collect();
+            format!("long {borrow} = 0; {steps}uint r{} = (uint){borrow};", result + limbs)
         }
         Op::MulAdd | Op::DotHalves | Op::DotBytes | Op::FloatShift(_) => {
             unreachable!("OpenCL kernels are not balanced")
@@ -121,10 +107,9 @@ static FORMULAS: LazyLock<Vec<String>> = LazyLock::new(|| {
             offers.extend(improves(!x, left.len() + 1).then(|| (!x, format!("~{left}"))));
             for (y, right) in known() {
                 for (table, sign) in [(x & y, '&'), (x | y, '|'), (x ^ y, '^')] {
-                    offers.extend(
-                        improves(table, left.len() + right.len() + 5)
-                            .then(|| (table, format!("({left} {sign} {right})"))),
-                    );
+                    if improves(table, left.len() + right.len() + 5) {
+                        offers.push((table, format!("({left} {sign} {right})")));
+                    }
                 }
             }
         }

@@ -57,17 +57,12 @@ pub(crate) fn batch(kernel: &BatchKernel, arch: u32) -> String {
 fn print(program: &Program, inputs: &[String], output: &str, buffered: bool) -> String {
     let code = &program.thread;
     let mut printer = Printer { lines: Vec::new(), inputs, buffered, loaded: 0 };
-    printer.lines.push(format!(
-        ".reg .b32 %r<{}>, %p<{}>",
-        code.registers + 1,
-        program.parameter_count() + 1
-    ));
+    let (registers, parameters) = (code.registers + 1, program.parameter_count() + 1);
+    printer.lines.push(format!(".reg .b32 %r<{registers}>, %p<{parameters}>"));
     printer.lines.push(".reg .b64 %wide, %term, %values".into());
     if buffered {
-        printer.lines.extend([
-            "ld.param.u64 %values, [values]".into(),
-            "cvta.to.global.u64 %values, %values".into(),
-        ]);
+        printer.lines.push("ld.param.u64 %values, [values]".into());
+        printer.lines.push("cvta.to.global.u64 %values, %values".into());
     }
     code.instructions.iter().for_each(|instruction| printer.instruction(instruction));
     for (i, &operand) in code.outputs.iter().enumerate() {
@@ -142,22 +137,18 @@ impl Printer<'_> {
                 let limbs = args.len() / 2;
                 for i in 0..limbs {
                     let name = if i == 0 { "sub" } else { "subc" };
-                    line(format!(
-                        "{name}.cc.u32 %r{}, {}, {}",
-                        result + i,
-                        args[i],
-                        args[limbs + i]
-                    ));
+                    let (a, b) = (&args[i], &args[limbs + i]);
+                    line(format!("{name}.cc.u32 %r{}, {a}, {b}", result + i));
                 }
                 line(format!("subc.u32 %r{}, 0, 0", result + limbs));
             }
             Op::MulAdd => line(format!("mad.lo.u32 {d}, {all}")),
             Op::DotHalves => line(format!("dp2a.lo.u32.u32 {d}, {all}, 0")),
             Op::DotBytes => line(format!("dp4a.u32.u32 {d}, {all}, 0")),
-            Op::FloatShift(bits) => line(format!(
-                "mul.rz.f32 {d}, {all}, 0f{:08x}",
-                Op::float_shift_factor(bits).to_bits()
-            )),
+            Op::FloatShift(bits) => {
+                let factor = Op::float_shift_factor(bits).to_bits();
+                line(format!("mul.rz.f32 {d}, {all}, 0f{factor:08x}"));
+            }
             Op::Constant(_) | Op::Opaque(_) | Op::Fixed(_) | Op::Varying(_) | Op::Part(_) => {
                 unreachable!("{op:?} is an operand")
             }

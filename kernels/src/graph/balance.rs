@@ -1,5 +1,12 @@
 //! Moves work from an NVIDIA GPU's ALU pipe, which bounds every hash, to its idle FMA pipe.
 //!
+//! ```text
+//! before, on the ALU pipe    after, on the FMA pipe
+//! a + b                      a × 1 + b
+//! x rotated right by 16      x × 2^16 + top_half(x)
+//! x rotated right by 19      x × 2^13 + float_shift(top_half(x), 3)
+//! ```
+//!
 //! Each move costs more instructions than it removes, so the pass keeps a running account and
 //! moves only as much as brings the two pipes to the ratio asked for. The account is short-sighted
 //! on purpose: the threads of a block run the same stage at the same time, so each stage has to

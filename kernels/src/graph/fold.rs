@@ -1,4 +1,9 @@
-//! Simplifications made as each node is added.
+//! Simplifications made as each node is added. Padding and initial values vanish this way.
+//!
+//! ```text
+//! before:  a = 0x80 << 24;  b = x + 0;  c = swap(swap(b));  d = c ^ a
+//! after:   d = x ^ 0x80000000
+//! ```
 
 use super::op::gate;
 use super::{Class, Graph, Id, Node, Op};

@@ -1,4 +1,9 @@
 //! Gathers binary sums and xors into wide ones, so that all their fixed terms become one.
+//!
+//! ```text
+//! before:  t = x + k1;  u = t + y;  v = u + k2     three adds for each nonce
+//! after:   k = k1 + k2;  v = k + x + y             two, since the host works out k
+//! ```
 
 use super::{Graph, Id, Node, Op};
 

@@ -16,7 +16,7 @@ use std::collections::HashMap;
 
 pub(crate) use op::Op;
 pub(crate) use program::{Instruction, Operand, Program};
-pub(crate) use trace::{Symbol, Tracer};
+pub(crate) use trace::Tracer;
 
 /// A node's index. Arguments always come before their users.
 pub(crate) type Id = usize;

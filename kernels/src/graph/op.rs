@@ -1,5 +1,7 @@
 //! The operations of a graph, and what each one computes.
 
+use crate::word::joined;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
     Constant(u32),
@@ -54,7 +56,6 @@ impl Op {
 
     /// Word `part` of the result. Inputs and parts are for the caller to resolve.
     pub(super) fn apply(self, args: &[u32], part: usize) -> u32 {
-        let wide = |pair: &[u32]| u64::from(pair[1]) << 32 | u64::from(pair[0]);
         let weight = |byte: usize| args[1] >> (8 * byte) & 0xff;
         match self {
             Self::Fixed(_) | Self::Varying(_) | Self::Part(_) => {
@@ -66,10 +67,10 @@ impl Op {
             Self::Gate(table) => gate(table, [args[0], args[1], args[2]]),
             Self::ShiftLeft(bits) => args[0] << bits,
             Self::ShiftRight(bits) => args[0] >> bits,
-            Self::Funnel(bits) => (wide(args) >> bits) as u32,
+            Self::Funnel(bits) => (joined(args) >> bits) as u32,
             Self::SwapBytes => args[0].swap_bytes(),
             Self::Sum64 => {
-                (args.chunks(2).map(wide).fold(0, u64::wrapping_add) >> (32 * part)) as u32
+                (args.chunks(2).map(joined).fold(0, u64::wrapping_add) >> (32 * part)) as u32
             }
             Self::WideningMul => ((u64::from(args[0]) * u64::from(args[1])) >> (32 * part)) as u32,
             Self::Subtract => {

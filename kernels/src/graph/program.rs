@@ -1,4 +1,10 @@
-//! A finished graph, split into what the host computes once and what each thread computes.
+//! A finished graph, split into what the host computes once and what each thread computes. What
+//! no output needs is pruned, and what is fixed for a launch is hoisted to the host.
+//!
+//! ```text
+//! before:  a = header0 + header1;  b = a ^ nonce;  c = b + header2;  output b
+//! after:   host: parameter0 = header0 + header1    thread: output parameter0 ^ nonce
+//! ```
 
 use super::{Class, Graph, Id, Op};
 
@@ -62,40 +68,33 @@ pub(crate) struct Program {
 impl Program {
     pub(super) fn new(graph: &Graph) -> Self {
         let mut program = Self::default();
-        let mut places = vec![Operand::Immediate(0); graph.nodes.len()];
+        let mut operands = vec![Operand::Immediate(0); graph.nodes.len()];
         let mut slots = vec![None; graph.nodes.len()];
         let mut seen_by_thread =
-            |host: &mut Code, places: &[Operand], id: Id| match graph.classes[id] {
+            |host: &mut Code, operands: &[Operand], id: Id| match graph.classes[id] {
                 Class::Fixed => Operand::Parameter(*slots[id].get_or_insert_with(|| {
-                    host.outputs.push(places[id]);
+                    host.outputs.push(operands[id]);
                     host.outputs.len() - 1
                 })),
-                _ => places[id],
+                _ => operands[id],
             };
         let uses = graph.use_counts();
         for (id, node) in graph.nodes.iter().enumerate().filter(|&(id, _)| uses[id] > 0) {
-            places[id] = match (node.op, node.args.first().map(|&arg| places[arg])) {
+            operands[id] = match (node.op, node.args.first().map(|&arg| operands[arg])) {
                 (Op::Constant(value) | Op::Opaque(value), _) => Operand::Immediate(value),
                 (Op::Fixed(index) | Op::Varying(index), _) => Operand::Input(index),
                 (Op::Part(part), Some(Operand::Register(first))) => Operand::Register(first + part),
                 (op, _) if graph.varies(id) => {
-                    let args = node
-                        .args
-                        .iter()
-                        .map(|&arg| seen_by_thread(&mut program.host, &places, arg))
-                        .collect();
-                    program.thread.append(op, args)
+                    let seen = |&arg: &Id| seen_by_thread(&mut program.host, &operands, arg);
+                    program.thread.append(op, node.args.iter().map(seen).collect())
                 }
                 (op, _) => {
-                    program.host.append(op, node.args.iter().map(|&arg| places[arg]).collect())
+                    program.host.append(op, node.args.iter().map(|&arg| operands[arg]).collect())
                 }
             };
         }
-        program.thread.outputs = graph
-            .outputs
-            .iter()
-            .map(|&id| seen_by_thread(&mut program.host, &places, id))
-            .collect();
+        let seen = |&id: &Id| seen_by_thread(&mut program.host, &operands, id);
+        program.thread.outputs = graph.outputs.iter().map(seen).collect();
         program
     }
 

@@ -1,14 +1,15 @@
 //! The recording word: running a stage on it builds the stage's graph.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::{Add, BitAnd, BitOr, BitXor, Not};
 
 use super::{Graph, Id, Op};
-use crate::word::{Wide, Word, Word64};
+use crate::word::{Bits, Word, Word64, halves, operators};
 
 #[derive(Default)]
 pub(crate) struct Tracer {
     graph: RefCell<Graph>,
+    fixed_inputs: Cell<usize>,
 }
 
 impl Tracer {
@@ -19,12 +20,14 @@ impl Tracer {
         Graph { outputs, ..tracer.graph.into_inner() }
     }
 
-    pub(crate) fn fixed(&self, index: usize) -> Symbol<'_> {
-        self.record(Op::Fixed(index), &[])
+    /// A new input that is the same for a whole launch. They are numbered from zero.
+    pub(crate) fn next_fixed(&self) -> Symbol<'_> {
+        self.record(Op::Fixed(self.fixed_inputs.replace(self.fixed_inputs.get() + 1)), &[])
     }
 
-    pub(crate) fn varying(&self, index: usize) -> Symbol<'_> {
-        self.record(Op::Varying(index), &[])
+    /// All the inputs that differ between threads.
+    pub(crate) fn varying(&self, count: usize) -> Vec<Symbol<'_>> {
+        (0..count).map(|index| self.record(Op::Varying(index), &[])).collect()
     }
 
     pub(crate) fn constant(&self, value: u32) -> Symbol<'_> {
@@ -36,9 +39,8 @@ impl Tracer {
     }
 
     fn record_wide(&self, op: Op, args: &[Id]) -> WideSymbol<'_> {
-        let [low, high] =
-            self.graph.borrow_mut().push_wide(op, args).map(|id| Symbol { tracer: self, id });
-        WideSymbol { low, high }
+        let parts = self.graph.borrow_mut().push_wide(op, args);
+        WideSymbol(parts.map(|id| Symbol { tracer: self, id }))
     }
 }
 
@@ -51,43 +53,25 @@ pub(crate) struct Symbol<'t> {
 const A: u8 = Op::GATE_INPUTS[0];
 const B: u8 = Op::GATE_INPUTS[1];
 
-impl Add for Symbol<'_> {
-    type Output = Self;
+operators!([] Symbol<'_>: Add add |a, b| a.tracer.record(Op::Sum, &[a.id, b.id]));
+operators!([] Symbol<'_>: BitXor bitxor |a, b| a.tracer.record(Op::Xor, &[a.id, b.id]));
+operators!([] Symbol<'_>: BitAnd bitand |a, b| a.tracer.record(Op::Gate(A & B), &[a.id, b.id, b.id]));
+operators!([] Symbol<'_>: BitOr bitor |a, b| a.tracer.record(Op::Gate(A | B), &[a.id, b.id, b.id]));
+operators!([] Symbol<'_>: Not);
 
-    fn add(self, other: Self) -> Self {
-        self.tracer.record(Op::Sum, &[self.id, other.id])
+impl Bits for Symbol<'_> {
+    /// On constants the formula folds to its own truth table.
+    fn gate(a: Self, b: Self, c: Self, formula: impl Fn(Self, Self, Self) -> Self) -> Self {
+        let [x, y, z] = Op::GATE_INPUTS.map(|column| a.constant(column.into()));
+        a.gate_with_table(b, c, formula(x, y, z))
     }
 }
 
-impl BitXor for Symbol<'_> {
-    type Output = Self;
-
-    fn bitxor(self, other: Self) -> Self {
-        self.tracer.record(Op::Xor, &[self.id, other.id])
-    }
-}
-
-impl BitAnd for Symbol<'_> {
-    type Output = Self;
-
-    fn bitand(self, other: Self) -> Self {
-        self.tracer.record(Op::Gate(A & B), &[self.id, other.id, other.id])
-    }
-}
-
-impl BitOr for Symbol<'_> {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        self.tracer.record(Op::Gate(A | B), &[self.id, other.id, other.id])
-    }
-}
-
-impl Not for Symbol<'_> {
-    type Output = Self;
-
-    fn not(self) -> Self {
-        self ^ self.constant(u32::MAX)
+impl Symbol<'_> {
+    fn gate_with_table(self, b: Self, c: Self, table: Self) -> Self {
+        let table = self.tracer.graph.borrow().constant_value(table.id);
+        let table = table.expect("a gate reads only its arguments");
+        self.tracer.record(Op::Gate(table as u8), &[self.id, b.id, c.id])
     }
 }
 
@@ -111,7 +95,11 @@ impl<'t> Word for Symbol<'t> {
     }
 
     fn join(self, high: Self) -> WideSymbol<'t> {
-        WideSymbol { low: self, high }
+        WideSymbol([self, high])
+    }
+
+    fn split(wide: WideSymbol<'t>) -> [Self; 2] {
+        wide.0
     }
 
     fn widening_mul(self, other: Self) -> WideSymbol<'t> {
@@ -120,19 +108,6 @@ impl<'t> Word for Symbol<'t> {
 
     fn funnel_right(self, high: Self, bits: u32) -> Self {
         self.tracer.record(Op::Funnel(bits), &[self.id, high.id])
-    }
-
-    /// On constants the formula folds to its own truth table.
-    fn gate(a: Self, b: Self, c: Self, formula: impl Fn(Self, Self, Self) -> Self) -> Self {
-        let [x, y, z] = Op::GATE_INPUTS.map(|column| a.constant(column.into()));
-        let result = formula(x, y, z).id;
-        let table = a
-            .tracer
-            .graph
-            .borrow()
-            .constant_value(result)
-            .expect("a gate reads only its arguments");
-        a.tracer.record(Op::Gate(table as u8), &[a.id, b.id, c.id])
     }
 
     fn subtract_limbs(limbs: &mut [Self], subtrahend: &[Self]) -> Self {
@@ -146,44 +121,33 @@ impl<'t> Word for Symbol<'t> {
     }
 }
 
+/// The low and the high half.
 #[derive(Clone, Copy)]
-pub(crate) struct WideSymbol<'t> {
-    low: Symbol<'t>,
-    high: Symbol<'t>,
-}
+pub(crate) struct WideSymbol<'t>([Symbol<'t>; 2]);
 
-impl Add for WideSymbol<'_> {
-    type Output = Self;
+operators!([] WideSymbol<'_>: logic |a, b, op| Self([0, 1].map(|i| op(a.0[i], b.0[i]))));
+operators!([] WideSymbol<'_>: Add add |a, b| {
+    a.0[0].tracer.record_wide(Op::Sum64, &[a.0[0].id, a.0[1].id, b.0[0].id, b.0[1].id])
+});
 
-    fn add(self, other: Self) -> Self {
-        self.low
-            .tracer
-            .record_wide(Op::Sum64, &[self.low.id, self.high.id, other.low.id, other.high.id])
-    }
-}
-
-impl BitXor for WideSymbol<'_> {
-    type Output = Self;
-
-    fn bitxor(self, other: Self) -> Self {
-        Self { low: self.low ^ other.low, high: self.high ^ other.high }
-    }
-}
-
-impl<'t> Wide for WideSymbol<'t> {
-    type Half = Symbol<'t>;
-
-    fn split(self) -> (Symbol<'t>, Symbol<'t>) {
-        (self.low, self.high)
+impl Bits for WideSymbol<'_> {
+    fn gate(a: Self, b: Self, c: Self, formula: impl Fn(Self, Self, Self) -> Self) -> Self {
+        let [x, y, z] = Op::GATE_INPUTS.map(|column| a.constant(column.into()));
+        let table = formula(x, y, z).0[0];
+        Self([0, 1].map(|i| a.0[i].gate_with_table(b.0[i], c.0[i], table)))
     }
 }
 
 impl Word64 for WideSymbol<'_> {
+    fn constant(self, value: u64) -> Self {
+        Self(halves(value).map(|half| self.0[0].constant(half)))
+    }
+
     fn rotate_right(self, bits: u32) -> Self {
-        let (low, high) = if bits < 32 { (self.low, self.high) } else { (self.high, self.low) };
-        match bits % 32 {
-            0 => Self { low, high },
-            bits => Self { low: low.funnel_right(high, bits), high: high.funnel_right(low, bits) },
-        }
+        let [low, high] = if bits < 32 { self.0 } else { [self.0[1], self.0[0]] };
+        Self(match bits % 32 {
+            0 => [low, high],
+            bits => [low.funnel_right(high, bits), high.funnel_right(low, bits)],
+        })
     }
 }

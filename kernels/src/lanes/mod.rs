@@ -4,6 +4,8 @@ mod plan;
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
 mod sha_extensions;
+#[cfg(test)]
+mod tests;
 #[cfg(target_arch = "x86_64")]
 mod unrolled;
 mod vector;
@@ -13,8 +15,8 @@ use std::fmt;
 
 use fearless_simd::Level;
 
-use self::plan::Plan;
 use crate::proof_of_work::ProofOfWork;
+use crate::stages::Framing;
 
 /// A set of instructions that this processor has. Only detection can make one.
 #[derive(Clone, Copy)]
@@ -62,8 +64,8 @@ impl CpuPath {
     }
 
     /// Gets ready to search one header. The path must be [available](Self::available) for `pow`.
-    pub fn load<'a>(self, pow: &'a ProofOfWork, header: &[u8]) -> CpuSearch<'a> {
-        CpuSearch { path: self, plan: Plan::new(pow, header) }
+    pub fn load<'a>(self, pow: &'a ProofOfWork, header: &[u8]) -> LoadedHeader<'a> {
+        LoadedHeader { path: self, pow, framings: plan::framings(pow, header) }
     }
 }
 
@@ -85,51 +87,41 @@ impl fmt::Display for CpuPath {
     }
 }
 
-/// Runs `$vector` with the token of a vector width, or `$special` with a path for certain chains.
-macro_rules! with_simd {
-    ($path:expr, $simd:ident => $vector:expr, $shortcut:ident => $special:expr) => {
-        match $path.0 {
-            Instructions::Baseline => {
-                let $simd = vector::baseline();
-                $vector
-            }
-            #[cfg(target_arch = "x86_64")]
-            Instructions::Avx2($simd) => $vector,
-            #[cfg(target_arch = "x86_64")]
-            Instructions::Avx512($simd) => $vector,
-            #[cfg(target_arch = "x86_64")]
-            Instructions::Sha($shortcut) => $special,
-            #[cfg(target_arch = "x86_64")]
-            Instructions::Unrolled($shortcut) => $special,
-        }
-    };
-}
-
 /// A header whose constant blocks have been absorbed.
-pub struct CpuSearch<'a> {
+pub struct LoadedHeader<'a> {
     path: CpuPath,
-    plan: Plan<'a>,
+    pow: &'a ProofOfWork,
+    framings: Vec<Framing<'a>>,
 }
 
-impl CpuSearch<'_> {
+/// What a path is asked to try. It tries whole groups of lanes, so it may run past `count`.
+#[derive(Clone, Copy)]
+struct Scan<'a> {
+    pow: &'a ProofOfWork,
+    framings: &'a [Framing<'a>],
+    first_nonce: u64,
+    count: u32,
+    rank_limit: u32,
+}
+
+impl LoadedHeader<'_> {
     /// The offsets, in rising order, of the nonces whose rank is at most `rank_limit`. As on a GPU,
     /// the indices must not cross a multiple of 2^32.
     pub fn candidates(&self, first_index: u64, count: u32, rank_limit: u32) -> Vec<u32> {
-        let first_nonce = first_index * u64::from(self.plan.pow.layout().nonce_step);
-        let mut found = with_simd!(self.path,
-            simd => vector::scan(simd, &self.plan, first_nonce, count, rank_limit),
-            shortcut => shortcut.scan(&self.plan, first_nonce, count, rank_limit)
-        );
-        // The last group of lanes may run past the end.
+        let first_nonce = first_index * u64::from(self.pow.layout().nonce_step);
+        let scan = Scan { pow: self.pow, framings: &self.framings, first_nonce, count, rank_limit };
+        let mut found = match self.path.0 {
+            Instructions::Baseline => vector::run(vector::baseline(), scan),
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Avx2(simd) => vector::run(simd, scan),
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Avx512(simd) => vector::run(simd, scan),
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Sha(extensions) => extensions.run(scan),
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Unrolled(unrolled) => unrolled.run(scan),
+        };
         found.retain(|&offset| offset < count);
         found
-    }
-}
-
-#[cfg(test)]
-impl CpuPath {
-    /// The chain's whole digest, as the last lane computes it.
-    pub(crate) fn digest(self, chain: &crate::Chain, message: &[u8]) -> Vec<u8> {
-        with_simd!(self, simd => vector::digest(simd, chain, message), _shortcut => panic!("not a vector width"))
     }
 }

@@ -6,7 +6,7 @@
 use std::arch::x86_64::*;
 use std::array::from_fn;
 
-use super::plan::Plan;
+use super::Scan;
 use crate::chain::Chain;
 use crate::stages::Stage;
 use crate::stages::sha256::{INITIAL, ROUND_CONSTANTS};
@@ -32,26 +32,18 @@ impl ShaExtensions {
             .then_some(Self(()))
     }
 
-    /// Tries whole groups of nonces, so it may report offsets past `count`.
-    pub(super) fn scan(
-        self,
-        plan: &Plan,
-        first_nonce: u64,
-        count: u32,
-        rank_limit: u32,
-    ) -> Vec<u32> {
-        // SAFETY: `self` is only made once the features that `scan` needs have been detected.
-        unsafe { scan(plan, first_nonce, count, rank_limit) }
+    pub(super) fn run(self, scan: Scan) -> Vec<u32> {
+        // SAFETY: `self` is only made once the features that `run` needs have been detected.
+        unsafe { run(scan) }
     }
 }
 
 #[target_feature(enable = "sha,avx")]
-fn scan(plan: &Plan, first_nonce: u64, count: u32, rank_limit: u32) -> Vec<u32> {
-    let (layout, rule) = (plan.pow.layout(), plan.pow.rule());
-    let first = &plan.steps[0];
+fn run(Scan { pow, framings, first_nonce, count, rank_limit }: Scan) -> Vec<u32> {
+    let (layout, rule, first) = (pow.layout(), pow.rule(), &framings[0]);
     // Writing the nonce whose bytes are 0, 1, 2… into the blocks makes the shuffle that places any.
     let mut placement = vec![NOTHING; 4 * first.words.len()];
-    let at = 4 * first.input_at + layout.nonce_offset % 4;
+    let at = 4 * first.message_start + layout.nonce_offset % 4;
     crate::Layout { nonce_offset: at, ..*layout }
         .place_nonce(&mut placement, 0x0706_0504_0302_0100);
     let placement: Vec<u32> = crate::word::words_of(&placement).collect();
@@ -79,7 +71,7 @@ fn scan(plan: &Plan, first_nonce: u64, count: u32, rank_limit: u32) -> Vec<u32> 
             }
             states = compress(states, inputs);
         }
-        for _ in 1..plan.steps.len() {
+        for _ in 1..framings.len() {
             for (input, state) in inputs.iter_mut().zip(states) {
                 let [abcd, efgh] = unpack(state);
                 *input = [abcd, efgh, digest_padding[0], digest_padding[1]];

@@ -4,7 +4,7 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Not};
 
 use fearless_simd::prelude::*;
 
-use crate::word::{Wide, Word, Word64};
+use crate::word::{Bits, Word, Word64, operators};
 
 #[derive(Clone, Copy)]
 pub(super) struct Lanes<S: Simd>(pub S::u32s);
@@ -17,32 +17,16 @@ pub(super) struct WideLanes<S: Simd>([Lanes64<S>; 2]);
 #[derive(Clone, Copy)]
 pub(super) struct Lanes64<S: Simd>(pub S::u64s);
 
-macro_rules! lanewise {
-    ($type:ident: $($trait:ident $method:ident),*; |$a:ident, $b:ident, $op:ident| $body:expr) => {$(
-        impl<S: Simd> $trait for $type<S> {
-            type Output = Self;
+operators!([S: Simd] Lanes<S>: logic |a, b, op| Self(op(a.0, b.0)));
+operators!([S: Simd] Lanes<S>: Add add |a, b| Self(a.0 + b.0));
+operators!([S: Simd] Lanes64<S>: logic |a, b, op| Self(op(a.0, b.0)));
+operators!([S: Simd] Lanes64<S>: Add add |a, b| Self(a.0 + b.0));
+operators!([S: Simd] WideLanes<S>: logic |a, b, op| Self([op(a.0[0], b.0[0]), op(a.0[1], b.0[1])]));
+operators!([S: Simd] WideLanes<S>: Add add |a, b| Self([a.0[0] + b.0[0], a.0[1] + b.0[1]]));
 
-            #[inline(always)]
-            fn $method(self, other: Self) -> Self {
-                let ($a, $b, $op) = (self.0, other.0, $trait::$method);
-                Self($body)
-            }
-        }
-    )*};
-}
-
-lanewise!(Lanes: Add add, BitXor bitxor, BitAnd bitand, BitOr bitor; |a, b, op| op(a, b));
-lanewise!(Lanes64: Add add, BitXor bitxor; |a, b, op| op(a, b));
-lanewise!(WideLanes: Add add, BitXor bitxor; |a, b, op| [op(a[0], b[0]), op(a[1], b[1])]);
-
-impl<S: Simd> Not for Lanes<S> {
-    type Output = Self;
-
-    #[inline(always)]
-    fn not(self) -> Self {
-        Self(!self.0)
-    }
-}
+impl<S: Simd> Bits for Lanes<S> {}
+impl<S: Simd> Bits for Lanes64<S> {}
+impl<S: Simd> Bits for WideLanes<S> {}
 
 const LOW_HALF: u64 = u32::MAX as u64;
 
@@ -85,22 +69,25 @@ impl<S: Simd> Word for Lanes<S> {
         let (a, b) = (self.join(zero).0, other.join(zero).0);
         WideLanes([Lanes64(a[0].0 * b[0].0), Lanes64(a[1].0 * b[1].0)])
     }
-}
-
-impl<S: Simd> Wide for WideLanes<S> {
-    type Half = Lanes<S>;
 
     #[inline(always)]
-    fn split(self) -> (Lanes<S>, Lanes<S>) {
-        let [Lanes64(even), Lanes64(odd)] = self.0;
-        (
-            Lanes(((even & LOW_HALF) | (odd << 32)).bitcast()),
-            Lanes(((even >> 32) | (odd & !LOW_HALF)).bitcast()),
-        )
+    fn split(WideLanes([Lanes64(even), Lanes64(odd)]): WideLanes<S>) -> [Self; 2] {
+        let (low, high) = ((even & LOW_HALF) | (odd << 32), (even >> 32) | (odd & !LOW_HALF));
+        [Self(low.bitcast()), Self(high.bitcast())]
+    }
+
+    #[inline(never)]
+    fn out_of_line(self, work: impl FnOnce()) {
+        self.0.token().vectorize(work);
     }
 }
 
 impl<S: Simd> Word64 for WideLanes<S> {
+    #[inline(always)]
+    fn constant(self, value: u64) -> Self {
+        Self([self.0[0].constant(value); 2])
+    }
+
     #[inline(always)]
     fn rotate_right(self, bits: u32) -> Self {
         Self([self.0[0].rotate_right(bits), self.0[1].rotate_right(bits)])
@@ -109,7 +96,12 @@ impl<S: Simd> Word64 for WideLanes<S> {
 
 impl<S: Simd> Word64 for Lanes64<S> {
     #[inline(always)]
+    fn constant(self, value: u64) -> Self {
+        Self(S::u64s::splat(self.0.token(), value))
+    }
+
+    #[inline(always)]
     fn rotate_right(self, bits: u32) -> Self {
-        Self((self.0 >> bits) | (self.0 << (64 - bits)))
+        Self((self.0 >> bits) | (self.0 << ((64 - bits) % 64)))
     }
 }

@@ -1,12 +1,22 @@
 //! BLAKE2b, as in RFC 7693: any digest length, with or without a key.
 
-use super::{Definition, Position, parse_bits};
-use crate::stream::Incremental;
-use crate::word::{Word64, Wide, Word};
+use std::ops::Range;
 
+use blake2b_simd::Params;
+use fastrand::Rng;
+
+use super::{Compress, Definition, TWEAK_WORDS, parse_bits};
+use crate::stream::{Incremental, incremental};
+use crate::word::{Word, Word64, halves};
+
+const BLOCK_BYTES: usize = 128;
 const MAX_KEY_BYTES: usize = 64;
 
-pub(crate) const INITIAL: [u64; 8] = [0x6a09e667f3bcc908, 0xbb67ae8584caa73b, 0x3c6ef372fe94f82b, 0xa54ff53a5f1d36f1, 0x510e527fade682d1, 0x9b05688c2b3e6c1f, 0x1f83d9abfb41bd6b, 0x5be0cd19137e2179];
+#[rustfmt::skip]
+pub(crate) const INITIAL: [u64; 8] = [
+    0x6a09e667f3bcc908, 0xbb67ae8584caa73b, 0x3c6ef372fe94f82b, 0xa54ff53a5f1d36f1,
+    0x510e527fade682d1, 0x9b05688c2b3e6c1f, 0x1f83d9abfb41bd6b, 0x5be0cd19137e2179,
+];
 
 const SIGMA: [[u8; 16]; 10] = [
     [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15],
@@ -42,21 +52,16 @@ impl Blake2b {
             .ok_or("BLAKE2b has a multiple of 8 from 8 to 512 bits, as in blake2b-256")?;
         let key = hex::decode(key).map_err(|_| "a BLAKE2b key is an even number of hex digits")?;
         if key.len() > MAX_KEY_BYTES {
-            return Err(format!("a BLAKE2b key has at most {MAX_KEY_BYTES} bytes, not {}", key.len()));
+            return Err(format!(
+                "a BLAKE2b key has at most {MAX_KEY_BYTES} bytes, not {}",
+                key.len()
+            ));
         }
         Ok(Self { digest_bytes: bits / 8, key })
     }
 }
 
 impl Definition for Blake2b {
-    const NAMES: &str = "blake2b-N, blake2b-N(key=HEX)";
-    const BLOCK_BYTES: usize = 128;
-
-    fn parse(name: &str) -> Option<Result<Self, String>> {
-        let rest = name.strip_prefix("blake2b")?;
-        Some(Self::from_arguments(rest.strip_prefix('-').unwrap_or("")))
-    }
-
     fn name(&self) -> String {
         match (self.digest_bytes * 8, self.key.len()) {
             (bits, 0) => format!("blake2b-{bits}"),
@@ -64,54 +69,77 @@ impl Definition for Blake2b {
         }
     }
 
+    fn block_bytes(&self) -> usize {
+        BLOCK_BYTES
+    }
+
     fn digest_bytes(&self) -> usize {
         self.digest_bytes
     }
 
     /// The key fills a block of its own. Without a key there is no such block.
-    fn prefix(&self) -> Vec<u8> {
+    fn key_block(&self) -> Vec<u8> {
         let mut block = self.key.clone();
-        block.resize(self.key.len().next_multiple_of(Self::BLOCK_BYTES), 0);
+        block.resize(self.key.len().next_multiple_of(BLOCK_BYTES), 0);
         block
     }
 
     fn padding(&self, length: u64) -> Vec<u8> {
-        vec![0; (length.max(1).next_multiple_of(Self::BLOCK_BYTES as u64) - length) as usize]
+        vec![0; (length.max(1).next_multiple_of(BLOCK_BYTES as u64) - length) as usize]
     }
 
     fn init(&self) -> Vec<u32> {
         let mut h = INITIAL;
         h[0] ^= 0x0101_0000 ^ (self.key.len() as u64) << 8 ^ self.digest_bytes as u64;
-        h.into_iter().flat_map(|word| [word as u32, (word >> 32) as u32]).collect()
+        h.into_iter().flat_map(halves).collect()
+    }
+
+    /// The count of bytes so far, and a word of all ones in the last block.
+    fn tweak(&self, bytes: Range<u64>, is_last: bool) -> [u32; TWEAK_WORDS] {
+        let [low, high] = halves(bytes.end);
+        [low, high, if is_last { u32::MAX } else { 0 }]
+    }
+
+    fn independent(&self) -> Option<Box<dyn Incremental>> {
+        let state = Params::new().hash_length(self.digest_bytes).key(&self.key).to_state();
+        Some(incremental(state, |s, bytes| _ = s.update(bytes), |s| s.finalize().as_bytes().into()))
+    }
+}
+
+impl Compress for Blake2b {
+    const NAMES: &str = "blake2b-N, blake2b-N(key=HEX)";
+
+    fn parse(name: &str) -> Option<Result<Self, String>> {
+        let rest = name.strip_prefix("blake2b")?;
+        Some(Self::from_arguments(rest.strip_prefix('-').unwrap_or("")))
+    }
+
+    fn random_name(random: &mut Rng) -> String {
+        let key: Vec<u8> = (0..random.usize(..=MAX_KEY_BYTES)).map(|_| random.u8(..)).collect();
+        format!("blake2b-{}(key={})", 8 * random.u32(1..=64), hex::encode(key))
     }
 
     #[inline(always)]
-    fn compress<W: Word>(&self, state: &mut [W], block: &[W], position: Position<W>) {
-        let like = state[0];
-        let mut m = [like.join(like); 16];
+    fn compress<W: Word>(&self, state: &mut [W], block: &[W], tweak: &[W]) {
+        let mut m = [state[0].join(state[0]); 16];
         let mut v = m;
         for i in 0..16 {
             m[i] = block[2 * i].join(block[2 * i + 1]);
         }
         for i in 0..8 {
             v[i] = state[2 * i].join(state[2 * i + 1]);
-            v[i + 8] = like.constant(INITIAL[i] as u32).join(like.constant((INITIAL[i] >> 32) as u32));
+            v[i + 8] = v[i].constant(INITIAL[i]);
         }
-        v[12] = v[12] ^ position.absorbed[0].join(position.absorbed[1]);
-        v[14] = v[14] ^ position.last.join(position.last);
+        v[12] = v[12] ^ tweak[0].join(tweak[1]);
+        v[14] = v[14] ^ tweak[2].join(tweak[2]);
         for round in 0..12 {
             mix_all(&mut v, &m, round);
         }
         for i in 0..8 {
-            let (low, high) = (v[i] ^ v[i + 8]).split();
+            let [low, high] = W::split(v[i] ^ v[i + 8]);
             state[2 * i] = state[2 * i] ^ low;
             state[2 * i + 1] = state[2 * i + 1] ^ high;
         }
-    }
-
-    fn independent(&self) -> Option<Box<dyn Incremental>> {
-        let mut parameters = blake2b_simd::Params::new();
-        Some(Box::new(parameters.hash_length(self.digest_bytes).key(&self.key).to_state()))
     }
 }
 
@@ -140,14 +168,4 @@ fn mix<D: Word64>(v: &mut [D; 16], [a, b, c, d]: [usize; 4], m: &[D; 16], picks:
     v[d] = (v[d] ^ v[a]).rotate_right(16);
     v[c] = v[c] + v[d];
     v[b] = (v[b] ^ v[c]).rotate_right(63);
-}
-
-impl Incremental for blake2b_simd::State {
-    fn absorb(&mut self, bytes: &[u8]) {
-        self.update(bytes);
-    }
-
-    fn digest(self: Box<Self>) -> Vec<u8> {
-        self.finalize().as_bytes().to_vec()
-    }
 }

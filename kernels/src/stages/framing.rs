@@ -1,63 +1,43 @@
 //! How a message of known length falls into a stage's blocks.
 
-use super::Stage;
+use super::{Stage, TWEAK_WORDS};
 use crate::word::{Word, words_of};
 
-/// Where a block lies in its message.
-#[derive(Clone, Copy)]
-pub(crate) struct Position<W> {
-    /// Bytes of prefix and message up to the end of this block: the low word, then the high.
-    pub absorbed: [W; 2],
-    /// All ones in the last block, otherwise zero.
-    pub last: W,
-}
-
-impl Position<u32> {
-    pub(crate) fn new(absorbed: u64, last: bool) -> Self {
-        Self {
-            absorbed: [absorbed as u32, (absorbed >> 32) as u32],
-            last: if last { u32::MAX } else { 0 },
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn constants<W: Word>(self, like: W) -> Position<W> {
-        let [low, high] = self.absorbed;
-        Position {
-            absorbed: [like.constant(low), like.constant(high)],
-            last: like.constant(self.last),
-        }
-    }
-}
-
 /// Everything that a stage absorbs except the message itself.
-pub(crate) struct Framing {
-    /// `prefix ‖ zeros ‖ padding`; the message is xored over the zeros.
+pub(crate) struct Framing<'a> {
+    pub stage: &'a Stage,
+    /// The state before the first block.
+    pub state: Vec<u32>,
+    /// `key block ‖ zeros ‖ padding`; the message is xored over the zeros.
     pub words: Vec<u32>,
+    /// [`TWEAK_WORDS`] for each block.
+    pub tweaks: Vec<u32>,
     /// The index of the message's first word.
     pub message_start: usize,
     pub block_words: usize,
-    /// One for each block.
-    pub positions: Vec<Position<u32>>,
 }
 
-impl Framing {
-    pub(crate) fn new(stage: &Stage, message_bytes: usize) -> Self {
-        let mut bytes = stage.prefix();
+impl<'a> Framing<'a> {
+    pub(crate) fn new(stage: &'a Stage, message_bytes: usize) -> Self {
+        let (mut bytes, block_bytes) = (stage.key_block(), stage.block_bytes());
         let message_start = bytes.len() / 4;
         let length = bytes.len() + message_bytes;
         bytes.resize(length, 0);
         bytes.extend(stage.padding(length as u64));
-        let block_bytes = stage.block_bytes();
-        let positions = (block_bytes..=bytes.len())
-            .step_by(block_bytes)
-            .map(|end| Position::new(end.min(length) as u64, end == bytes.len()))
-            .collect();
-        Self {
-            words: words_of(&bytes).collect(),
-            message_start,
-            block_words: block_bytes / 4,
-            positions,
+        let tweak = |start: usize| {
+            let end = start + block_bytes;
+            stage.tweak(start.min(length) as u64..end.min(length) as u64, end == bytes.len())
+        };
+        let tweaks = (0..bytes.len()).step_by(block_bytes).flat_map(tweak).collect();
+        let (state, words) = (stage.init(), words_of(&bytes).collect());
+        Self { stage, state, words, tweaks, message_start, block_words: block_bytes / 4 }
+    }
+
+    /// Compresses each block of `words` in turn. These and `tweaks` stand in for the framing's own.
+    #[inline(always)]
+    pub(crate) fn absorb<W: Word>(&self, state: &mut [W], words: &[W], tweaks: &[W]) {
+        for (block, tweak) in words.chunks(self.block_words).zip(tweaks.chunks(TWEAK_WORDS)) {
+            self.stage.compress(state, block, tweak);
         }
     }
 }

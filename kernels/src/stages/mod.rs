@@ -1,45 +1,55 @@
 //! One file per hash, and the table that lists them.
 
+pub(crate) mod blake2b;
+mod bls12_381;
 mod framing;
+mod luffa;
+pub(crate) mod sha256;
 
-pub(crate) use framing::{Framing, Position};
+use std::ops::{Deref, Range};
+
+use fastrand::Rng;
+pub(crate) use framing::Framing;
 
 use crate::stream::Incremental;
 use crate::word::{Word, low_bytes_mask};
 
 /// The longest digest of any stage, in words.
 pub(crate) const MAX_DIGEST_WORDS: usize = 16;
+/// Enough for BLAKE2b's 64-bit counter and its flag.
+pub(crate) const TWEAK_WORDS: usize = 3;
 
-/// A function of bytes. It absorbs `prefix ‖ message ‖ padding` a block at a time. Blocks and
+/// A function of bytes. It absorbs `key block ‖ message ‖ padding` a block at a time. Blocks and
 /// digests are little-endian words, so a big-endian hash swaps them itself.
-pub(crate) trait Definition: Sized {
-    /// How the stage is spelled, for error messages.
-    const NAMES: &str;
-    /// A multiple of 4.
-    const BLOCK_BYTES: usize;
-    /// The only message length that the stage takes, if it is particular.
-    const EXACT_INPUT: Option<usize> = None;
-
-    /// `None` if the name belongs to another stage; an error if its arguments are wrong.
-    fn parse(name: &str) -> Option<Result<Self, String>>;
-    /// The name that [`Self::parse`] takes, with any secret hidden.
+pub(crate) trait Definition {
+    /// The name that [`Compress::parse`] takes, with any secret hidden.
     fn name(&self) -> String;
+    /// A multiple of 4.
+    fn block_bytes(&self) -> usize;
     fn digest_bytes(&self) -> usize;
+    /// What follows `length` bytes of input, up to the end of a block.
+    fn padding(&self, length: u64) -> Vec<u8>;
+    /// The state before the first block.
+    fn init(&self) -> Vec<u32>;
 
-    /// Whole blocks that go before the message. They reach a GPU as launch parameters.
-    fn prefix(&self) -> Vec<u8> {
+    /// The only message length that the stage takes, if it is particular.
+    fn exact_input(&self) -> Option<usize> {
+        None
+    }
+
+    /// The longest input that is one run of blocks. Only the host hashes a longer one.
+    fn longest_device_input(&self) -> usize {
+        usize::MAX
+    }
+
+    /// Whole blocks of secret that go before the message. They reach a GPU as launch values.
+    fn key_block(&self) -> Vec<u8> {
         Vec::new()
     }
 
-    /// What follows `length` bytes of prefix and message, up to the end of a block.
-    fn padding(&self, length: u64) -> Vec<u8>;
-    fn init(&self) -> Vec<u32>;
-    fn compress<W: Word>(&self, state: &mut [W], block: &[W], position: Position<W>);
-
-    /// Fills `digest`, which is shorter than the whole when only its start is wanted.
-    #[inline(always)]
-    fn finish<W: Word>(&self, state: &mut [W], digest: &mut [W]) {
-        digest.copy_from_slice(&state[..digest.len()]);
+    /// What a block is told of its place, given which bytes of the unpadded input it holds.
+    fn tweak(&self, _bytes: Range<u64>, _is_last: bool) -> [u32; TWEAK_WORDS] {
+        [0; TWEAK_WORDS]
     }
 
     /// Someone else's implementation, with which the host confirms hits.
@@ -48,14 +58,39 @@ pub(crate) trait Definition: Sized {
     }
 }
 
+/// The rest of a stage: what cannot be called through `dyn Definition`.
+pub(crate) trait Compress: Definition + Sized {
+    /// How the stage is spelled, for error messages.
+    const NAMES: &str;
+
+    /// `None` if the name belongs to another stage; an error if its arguments are wrong.
+    fn parse(name: &str) -> Option<Result<Self, String>>;
+    /// One of the names that [`Self::parse`] takes, for self-tests.
+    fn random_name(random: &mut Rng) -> String;
+    fn compress<W: Word>(&self, state: &mut [W], block: &[W], tweak: &[W]);
+
+    /// Fills `digest`, which is shorter than the whole when only its start is wanted.
+    #[inline(always)]
+    fn finish<W: Word>(&self, state: &mut [W], digest: &mut [W]) {
+        digest.copy_from_slice(&state[..digest.len()]);
+    }
+}
+
 macro_rules! stage_table {
     ($($module:ident :: $stage:ident,)*) => {
-        $(pub(crate) mod $module;)*
-
         /// Any stage. An enum, because generic methods rule out a trait object.
         #[derive(Clone, PartialEq, Eq)]
         pub(crate) enum Stage {
             $($stage($module::$stage),)*
+        }
+
+        impl Deref for Stage {
+            type Target = dyn Definition;
+
+            #[inline]
+            fn deref(&self) -> &Self::Target {
+                match self { $(Self::$stage(stage) => stage,)* }
+            }
         }
 
         impl Stage {
@@ -65,48 +100,24 @@ macro_rules! stage_table {
                 None$(.or_else(|| Some($module::$stage::parse(name)?.map(Self::$stage))))*
             }
 
-            pub(crate) fn block_bytes(&self) -> usize {
-                match self { $(Self::$stage(_) => $module::$stage::BLOCK_BYTES,)* }
-            }
-
-            pub(crate) fn exact_input(&self) -> Option<usize> {
-                match self { $(Self::$stage(_) => $module::$stage::EXACT_INPUT,)* }
-            }
-
-            pub(crate) fn name(&self) -> String {
-                match self { $(Self::$stage(stage) => stage.name(),)* }
-            }
-
-            pub(crate) fn digest_bytes(&self) -> usize {
-                match self { $(Self::$stage(stage) => stage.digest_bytes(),)* }
-            }
-
-            pub(crate) fn prefix(&self) -> Vec<u8> {
-                match self { $(Self::$stage(stage) => stage.prefix(),)* }
-            }
-
-            pub(crate) fn padding(&self, length: u64) -> Vec<u8> {
-                match self { $(Self::$stage(stage) => stage.padding(length),)* }
-            }
-
-            pub(crate) fn init(&self) -> Vec<u32> {
-                match self { $(Self::$stage(stage) => stage.init(),)* }
-            }
-
-            pub(crate) fn independent(&self) -> Option<Box<dyn Incremental>> {
-                match self { $(Self::$stage(stage) => stage.independent(),)* }
+            pub(crate) fn random_names(random: &mut Rng) -> Vec<String> {
+                vec![$($module::$stage::random_name(random)),*]
             }
 
             #[inline(always)]
-            pub(crate) fn compress<W: Word>(&self, state: &mut [W], block: &[W], at: Position<W>) {
-                match self { $(Self::$stage(stage) => stage.compress(state, block, at),)* }
+            pub(crate) fn compress<W: Word>(&self, state: &mut [W], block: &[W], tweak: &[W]) {
+                match self { $(Self::$stage(stage) => {
+                    state[0].out_of_line(#[inline(always)] || stage.compress(state, block, tweak))
+                })* }
             }
 
             /// Fills `digest`. Bytes past the digest's end are zero.
             #[inline(always)]
             pub(crate) fn finish<W: Word>(&self, state: &mut [W], digest: &mut [W]) {
-                match self { $(Self::$stage(stage) => stage.finish(state, digest),)* }
-                let length = self.digest_bytes();
+                let length = match self { $(Self::$stage(stage) => {
+                    state[0].out_of_line(#[inline(always)] || stage.finish(state, digest));
+                    stage.digest_bytes()
+                })* };
                 if let Some(partial) = digest.get_mut(length / 4) {
                     *partial = *partial & partial.constant(low_bytes_mask(length % 4));
                 }

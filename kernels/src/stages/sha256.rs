@@ -1,28 +1,37 @@
 //! SHA-256, as in FIPS 180-4.
 
-use sha2::Digest;
+use fastrand::Rng;
 
-use super::{Definition, Position};
-use crate::stream::Incremental;
-use crate::word::Word;
+use super::{Compress, Definition};
+use crate::stream::{Incremental, rust_crypto};
+use crate::word::{Word, gate};
 
-pub(crate) const INITIAL: [u32; 8] = [0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19];
+pub(crate) const INITIAL: [u32; 8] = [
+    0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19,
+];
 
-pub(crate) const ROUND_CONSTANTS: [u32; 64] = [0x428a2f98, 0x71374491, 0xb5c0fbcf, 0xe9b5dba5, 0x3956c25b, 0x59f111f1, 0x923f82a4, 0xab1c5ed5, 0xd807aa98, 0x12835b01, 0x243185be, 0x550c7dc3, 0x72be5d74, 0x80deb1fe, 0x9bdc06a7, 0xc19bf174, 0xe49b69c1, 0xefbe4786, 0x0fc19dc6, 0x240ca1cc, 0x2de92c6f, 0x4a7484aa, 0x5cb0a9dc, 0x76f988da, 0x983e5152, 0xa831c66d, 0xb00327c8, 0xbf597fc7, 0xc6e00bf3, 0xd5a79147, 0x06ca6351, 0x14292967, 0x27b70a85, 0x2e1b2138, 0x4d2c6dfc, 0x53380d13, 0x650a7354, 0x766a0abb, 0x81c2c92e, 0x92722c85, 0xa2bfe8a1, 0xa81a664b, 0xc24b8b70, 0xc76c51a3, 0xd192e819, 0xd6990624, 0xf40e3585, 0x106aa070, 0x19a4c116, 0x1e376c08, 0x2748774c, 0x34b0bcb5, 0x391c0cb3, 0x4ed8aa4a, 0x5b9cca4f, 0x682e6ff3, 0x748f82ee, 0x78a5636f, 0x84c87814, 0x8cc70208, 0x90befffa, 0xa4506ceb, 0xbef9a3f7, 0xc67178f2];
+#[rustfmt::skip]
+pub(crate) const ROUND_CONSTANTS: [u32; 64] = [
+    0x428a2f98, 0x71374491, 0xb5c0fbcf, 0xe9b5dba5, 0x3956c25b, 0x59f111f1, 0x923f82a4, 0xab1c5ed5,
+    0xd807aa98, 0x12835b01, 0x243185be, 0x550c7dc3, 0x72be5d74, 0x80deb1fe, 0x9bdc06a7, 0xc19bf174,
+    0xe49b69c1, 0xefbe4786, 0x0fc19dc6, 0x240ca1cc, 0x2de92c6f, 0x4a7484aa, 0x5cb0a9dc, 0x76f988da,
+    0x983e5152, 0xa831c66d, 0xb00327c8, 0xbf597fc7, 0xc6e00bf3, 0xd5a79147, 0x06ca6351, 0x14292967,
+    0x27b70a85, 0x2e1b2138, 0x4d2c6dfc, 0x53380d13, 0x650a7354, 0x766a0abb, 0x81c2c92e, 0x92722c85,
+    0xa2bfe8a1, 0xa81a664b, 0xc24b8b70, 0xc76c51a3, 0xd192e819, 0xd6990624, 0xf40e3585, 0x106aa070,
+    0x19a4c116, 0x1e376c08, 0x2748774c, 0x34b0bcb5, 0x391c0cb3, 0x4ed8aa4a, 0x5b9cca4f, 0x682e6ff3,
+    0x748f82ee, 0x78a5636f, 0x84c87814, 0x8cc70208, 0x90befffa, 0xa4506ceb, 0xbef9a3f7, 0xc67178f2,
+];
 
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Sha256;
 
 impl Definition for Sha256 {
-    const NAMES: &str = "sha256";
-    const BLOCK_BYTES: usize = 64;
-
-    fn parse(name: &str) -> Option<Result<Self, String>> {
-        (name == Self::NAMES).then_some(Ok(Self))
-    }
-
     fn name(&self) -> String {
         Self::NAMES.into()
+    }
+
+    fn block_bytes(&self) -> usize {
+        64
     }
 
     fn digest_bytes(&self) -> usize {
@@ -40,9 +49,29 @@ impl Definition for Sha256 {
         INITIAL.into()
     }
 
+    fn independent(&self) -> Option<Box<dyn Incremental>> {
+        Some(rust_crypto::<sha2::Sha256>())
+    }
+}
+
+impl Compress for Sha256 {
+    const NAMES: &str = "sha256";
+
+    fn parse(name: &str) -> Option<Result<Self, String>> {
+        (name == Self::NAMES).then_some(Ok(Self))
+    }
+
+    fn random_name(_: &mut Rng) -> String {
+        Self.name()
+    }
+
     #[inline(always)]
-    fn compress<W: Word>(&self, state: &mut [W], block: &[W], _: Position<W>) {
-        let (mut v, mut w) = load(state, block);
+    fn compress<W: Word>(&self, state: &mut [W], block: &[W], _: &[W]) {
+        let (mut v, mut w) = ([state[0]; 8], [block[0]; 16]);
+        v.copy_from_slice(state);
+        for t in 0..16 {
+            w[t] = block[t].swap_bytes();
+        }
         sixteen_rounds::<W, false>(&mut v, &mut w, 0);
         for pass in 1..4 {
             sixteen_rounds::<W, true>(&mut v, &mut w, pass);
@@ -58,32 +87,22 @@ impl Definition for Sha256 {
             *out = word.swap_bytes();
         }
     }
-
-    fn independent(&self) -> Option<Box<dyn Incremental>> {
-        Some(Box::new(sha2::Sha256::new()))
-    }
-}
-
-/// The working variables, and the first sixteen words of the message schedule.
-#[inline(always)]
-fn load<W: Word>(state: &[W], block: &[W]) -> ([W; 8], [W; 16]) {
-    let (mut v, mut w) = ([state[0]; 8], [block[0]; 16]);
-    v.copy_from_slice(state);
-    for t in 0..16 {
-        w[t] = block[t].swap_bytes();
-    }
-    (v, w)
 }
 
 /// Rounds `16 × pass` and on. `w` holds the schedule's latest words, which all passes but the
 /// first `EXTEND`. Written out, so that on a CPU every word keeps its register.
 #[inline(always)]
-pub(crate) fn sixteen_rounds<W: Word, const EXTEND: bool>(v: &mut [W; 8], w: &mut [W; 16], pass: usize) {
+pub(crate) fn sixteen_rounds<W: Word, const EXTEND: bool>(
+    v: &mut [W; 8],
+    w: &mut [W; 16],
+    pass: usize,
+) {
     let constants = &ROUND_CONSTANTS.as_chunks::<16>().0[pass];
     macro_rules! rounds {
         ($($t:literal)*) => {$(
             if EXTEND {
-                w[$t] = w[$t] + small_sigma(w[($t + 1) % 16], 7, 18, 3) + w[($t + 9) % 16] + small_sigma(w[($t + 14) % 16], 17, 19, 10);
+                w[$t] = w[$t] + small_sigma(w[($t + 1) % 16], 7, 18, 3) + w[($t + 9) % 16]
+                    + small_sigma(w[($t + 14) % 16], 17, 19, 10);
             }
             *v = round(*v, w[$t], constants[$t]);
         )*};
@@ -93,8 +112,8 @@ pub(crate) fn sixteen_rounds<W: Word, const EXTEND: bool>(v: &mut [W; 8], w: &mu
 
 #[inline(always)]
 fn round<W: Word>([a, b, c, d, e, f, g, h]: [W; 8], word: W, constant: u32) -> [W; 8] {
-    let choice = W::gate(e, f, g, #[inline(always)] |e, f, g| g ^ (e & (f ^ g)));
-    let majority = W::gate(a, b, c, #[inline(always)] |a, b, c| b ^ ((a ^ b) & (b ^ c)));
+    let choice = gate!(e, f, g => g ^ (e & (f ^ g)));
+    let majority = gate!(a, b, c => b ^ ((a ^ b) & (b ^ c)));
     let t1 = h + a.constant(constant) + word + choice + big_sigma(e, 6, 11, 25);
     let t2 = majority + big_sigma(a, 2, 13, 22);
     [t1 + t2, a, b, c, d + t1, e, f, g]
@@ -108,14 +127,4 @@ fn big_sigma<W: Word>(x: W, first: u32, second: u32, third: u32) -> W {
 #[inline(always)]
 fn small_sigma<W: Word>(x: W, first: u32, second: u32, shift: u32) -> W {
     x.rotate_right(first) ^ x.rotate_right(second) ^ x.shift_right(shift)
-}
-
-impl Incremental for sha2::Sha256 {
-    fn absorb(&mut self, bytes: &[u8]) {
-        self.update(bytes);
-    }
-
-    fn digest(self: Box<Self>) -> Vec<u8> {
-        self.finalize().to_vec()
-    }
 }

@@ -1,18 +1,23 @@
 //! One harness for every way of running a stage, judged by published answers and by other
 //! people's code.
 
+mod launch;
 mod names;
+mod ptx;
 mod search;
 #[allow(unsafe_code)]
 mod sphlib;
 
+use std::num::Wrapping;
+
 use fastrand::Rng;
 use num_bigint::BigUint;
 
+use self::launch::Batch;
 use crate::graph::Tracer;
 use crate::stream::{Incremental, ScalarStage};
-use crate::word::{bytes_of, words_of};
-use crate::{BatchKernel, Chain, CpuPath, fuse};
+use crate::word::{Word, Word64, bytes_of, halves, words_of};
+use crate::{Chain, CpuPath, fuse};
 
 fn bytes(random: &mut Rng, length: usize) -> Vec<u8> {
     (0..length).map(|_| random.u8(..)).collect()
@@ -28,29 +33,22 @@ fn on_scalar_words(chain: &Chain, message: &[u8]) -> Vec<u8> {
 
 /// Unrolled and balanced, as in a search, with the message's last four words varying.
 fn on_a_balanced_graph(chain: &Chain, message: &[u8]) -> Vec<u8> {
-    let mut inputs: Vec<u32> = words_of(message).collect();
-    let words = inputs.len();
-    inputs.extend(fuse::prefix_words(chain.stages()));
+    let mut fixed: Vec<u32> = words_of(message).collect();
+    let varying = fixed.split_off(fixed.len().saturating_sub(4));
     let graph = Tracer::trace(|tracer| {
-        let input = |i: usize| if i + 4 < words { tracer.fixed(i) } else { tracer.varying(i) };
-        let mut keys = (words..).map(|i| tracer.fixed(i));
-        let input = ((0..words).map(input).collect(), message.len());
-        fuse::digest(
-            chain.stages(),
-            tracer.constant(0),
-            input,
-            chain.digest_bytes().div_ceil(4),
-            || keys.next().unwrap(),
-        )
+        let words = fixed.iter().map(|_| tracer.next_fixed()).chain(tracer.varying(varying.len()));
+        let (input, wanted) = ((words.collect(), message.len()), chain.digest_bytes().div_ceil(4));
+        fuse::digest(chain.stages(), tracer.constant(0), input, wanted, || tracer.next_fixed())
     });
+    fixed.extend(fuse::key_words(chain.stages()));
     let program = graph.lower(100);
     bytes_of(
-        program.thread.evaluate(&program.launch_values(&inputs), &inputs),
+        program.thread.evaluate(&program.launch_values(&fixed), &varying),
         chain.digest_bytes(),
     )
 }
 
-fn assert_every_way_gives(batch: &BatchKernel, chain: &Chain, message: &[u8], expected: &[u8]) {
+fn assert_every_way_gives(batch: &Batch, chain: &Chain, message: &[u8], expected: &[u8]) {
     let check = |way: &str, digest: Vec<u8>| {
         assert_eq!(
             hex::encode(digest),
@@ -61,7 +59,7 @@ fn assert_every_way_gives(batch: &BatchKernel, chain: &Chain, message: &[u8], ex
     };
     check("the host", chain.digest(message).unwrap());
     check("scalar words", on_scalar_words(chain, message));
-    check("the batch graph", batch.evaluate(message));
+    check("the batch kernel's PTX", batch.digest(message));
     if message.len() <= 1024 {
         check("a balanced graph", on_a_balanced_graph(chain, message));
     }
@@ -76,7 +74,7 @@ fn assert_agrees(
     judge: impl Fn(&[u8]) -> Vec<u8>,
 ) {
     let chain = name.parse().unwrap();
-    let batch = BatchKernel::new(&chain);
+    let batch = Batch::new(&chain);
     messages
         .into_iter()
         .for_each(|message| assert_every_way_gives(&batch, &chain, &message, &judge(&message)));
@@ -155,7 +153,7 @@ fn the_reduction_agrees_with_long_division() {
 fn every_way_gives_the_published_answers() {
     let folder =
         std::path::Path::new(&std::env::var_os("HASHLOOM_SHARED").unwrap()).join("vectors");
-    let mut compiled: Option<(Chain, BatchKernel)> = None;
+    let mut compiled: Option<(Chain, Batch)> = None;
     for name in ["sha256", "blake2b", "blake2b-sizes", "luffa", "bls12-381-reduce", "chains", "pow"]
     {
         let rows = std::fs::read_to_string(folder.join(format!("{name}.jsonl"))).unwrap();
@@ -167,11 +165,31 @@ fn every_way_gives_the_published_answers() {
             };
             let chain: Chain = field("chain", "algo").parse().unwrap();
             compiled.take_if(|(last, _)| *last != chain);
-            let (_, batch) =
-                compiled.get_or_insert_with(|| (chain.clone(), BatchKernel::new(&chain)));
+            let (_, batch) = compiled.get_or_insert_with(|| (chain.clone(), Batch::new(&chain)));
             let [message, expected] = [field("input", "header"), field("output", "digest")]
                 .map(|text| hex::decode(text).unwrap());
             assert_every_way_gives(batch, &chain, &message, &expected);
         }
+    }
+}
+
+#[test]
+fn words_rotate_by_every_amount_including_none() {
+    fn rotations<W: Word>(low: W, high: W, bits: u32) -> Vec<W> {
+        let [wide_low, wide_high] = W::split(low.join(high).rotate_right(bits));
+        vec![wide_low, wide_high, low.rotate_left(bits % 32), low.rotate_right(bits % 32)]
+    }
+    let value = 0x0123_4567_89ab_cdef_u64;
+    let [low, high] = halves(value);
+    for bits in 0..64 {
+        let narrow = [low.rotate_left(bits), low.rotate_right(bits)];
+        let expected = [halves(value.rotate_right(bits)), narrow].concat();
+        let scalar = rotations(Wrapping(low), Wrapping(high), bits);
+        assert_eq!(scalar.iter().map(|word| word.0).collect::<Vec<u32>>(), expected);
+        let graph = Tracer::trace(|tracer| {
+            let inputs = tracer.varying(2);
+            rotations(inputs[0], inputs[1], bits)
+        });
+        assert_eq!(graph.lower(0).thread.evaluate(&[], &[low, high]), expected);
     }
 }

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::bytes;
+use super::{bytes, launch};
 use crate::{Accept, ByteOrder, CpuPath, Layout, ProofOfWork, Rule, SearchKernel, Tuning};
 
 const CHAINS: [&str; 8] = [
@@ -50,16 +50,24 @@ fn assert_searches_agree(random: &mut Rng, pow: &ProofOfWork) {
     };
     let ranks: Vec<u32> = (0..COUNT).map(rank).collect();
 
-    let kernel = SearchKernel::new(
-        pow,
-        Tuning { balance: [0, 30, 100][random.usize(..3)], ..Tuning::PLAIN },
-    );
-    let values = kernel.launch_values(&header, first);
-    for offset in [0, 17, COUNT - 1] {
-        assert_eq!(kernel.evaluate(&values, offset), ranks[offset as usize], "{pow:?}");
-    }
     let limit = ranks[random.usize(..ranks.len())];
-    let expected: Vec<u32> = (0..COUNT).filter(|&offset| ranks[offset as usize] <= limit).collect();
+    let below = |count| (0..count).filter(|&at| ranks[at as usize] <= limit).collect::<Vec<u32>>();
+    let expected = below(COUNT);
+
+    let tuning = Tuning {
+        balance: [0, 30, 100][random.usize(..3)],
+        block_threads: 2,
+        nonces_per_thread: random.u32(1..=2),
+        ..Tuning::PLAIN
+    };
+    let kernel = SearchKernel::new(pow, tuning);
+    let values = kernel.launch_values(&header, first);
+    // Interpreting is slow. A limit equal to a rank, then just below it, pins all its 32 bits.
+    assert_eq!(launch::search(&kernel, &values, 7, limit), below(7), "{pow:?}");
+    assert_eq!(launch::search(&kernel, &values, 1, ranks[0]), [0], "{pow:?}");
+    if let Some(too_low) = ranks[0].checked_sub(1) {
+        assert!(launch::search(&kernel, &values, 1, too_low).is_empty(), "{pow:?}");
+    }
     for path in CpuPath::available(pow) {
         assert_eq!(
             path.load(pow, &header).candidates(first, COUNT, limit),
@@ -70,7 +78,7 @@ fn assert_searches_agree(random: &mut Rng, pow: &ProofOfWork) {
 }
 
 #[test]
-fn lowered_graphs_and_cpu_paths_rank_nonces_as_the_host_does() {
+fn printed_ptx_and_cpu_paths_rank_nonces_as_the_host_does() {
     for seed in 0..240 {
         let mut random = Rng::with_seed(seed);
         let pow = random_pow(&mut random, CHAINS[seed as usize % CHAINS.len()]);
@@ -118,5 +126,26 @@ fn the_usual_layout_agrees_on_its_unrolled_paths() {
         let chain =
             ["sha256+sha256", "blake2b-256", "blake2b-512", "blake2b-256(key=01)"][seed % 4];
         assert_searches_agree(&mut Rng::with_seed(seed as u64), &pow(chain, Layout::BITCOIN));
+    }
+}
+
+#[test]
+fn a_nonce_whose_low_bytes_are_fixed_keeps_the_rest_of_its_place() {
+    let mut random = Rng::with_seed(4);
+    for (nonce_offset, fixed) in (0..4).flat_map(|at| (0..=4).map(move |fixed| (at, fixed))) {
+        let layout = Layout { header_bytes: 41, nonce_offset, nonce_bytes: 8, ..Layout::BITCOIN };
+        let whole = pow("sha256", layout);
+        let derived = whole.without_low_nonce_bytes(fixed).unwrap();
+        assert_searches_agree(&mut random, &derived);
+        let (mut one, mut other) = ([0; 41], [0; 41]);
+        derived.layout().place_nonce(&mut one, 0x0102_0304);
+        layout.place_nonce(&mut other, 0x0102_0304 << (8 * fixed));
+        assert_eq!(one, other);
+        assert_eq!(whole.without_low_nonce_bytes(5), None);
+        for odd in
+            [Layout { nonce_step: 2, ..layout }, Layout { nonce_order: ByteOrder::Big, ..layout }]
+        {
+            assert_eq!(pow("sha256", odd).without_low_nonce_bytes(2), None);
+        }
     }
 }
