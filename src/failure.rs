@@ -4,6 +4,7 @@ use std::io;
 use std::process::ExitCode;
 
 use crate::device::{Fault, SelectError};
+use crate::standalone;
 use crate::work::AlgorithmError;
 
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +26,10 @@ pub(crate) enum Failure {
 }
 
 impl Failure {
+    pub(crate) fn usage(error: impl ToString) -> Self {
+        Self::Usage(error.to_string())
+    }
+
     pub(crate) fn exit_code(&self) -> ExitCode {
         ExitCode::from(match self {
             Self::Unmet(_) | Self::Output(_) => 1,
@@ -41,12 +46,18 @@ impl From<AlgorithmError> for Failure {
     }
 }
 
+impl From<standalone::Error> for Failure {
+    fn from(error: standalone::Error) -> Self {
+        match error {
+            standalone::Error::Input(message) => Self::Usage(message),
+            standalone::Error::Device(message) => Self::Device(message),
+        }
+    }
+}
+
 impl From<SelectError> for Failure {
     fn from(error: SelectError) -> Self {
-        match error {
-            SelectError::Unknown(message) => Self::Usage(message),
-            SelectError::Unusable(message) => Self::Device(message),
-        }
+        standalone::Error::from(error).into()
     }
 }
 

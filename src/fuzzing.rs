@@ -6,41 +6,28 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::Instant;
 
+use crate::net::lines::{LineLimit, Reassembler};
+use crate::net::{Proxy, Url};
 use crate::pool;
-use crate::source::settings::{Dialect, Proxy, Url};
-use crate::source::transport::lines::Reassembler;
+use crate::source::stratum::dialect;
 use crate::source::{nano, solo, stratum};
 use crate::work::Catalog;
 
 static CATALOG: LazyLock<Catalog> = LazyLock::new(Catalog::built_in);
 
-/// Lines from a pool. Whatever they say, the client sends only JSON, one object to a line.
-fn pool_messages(dialect: Dialect, bytes: &[u8]) {
+/// Lines from a pool of the named dialect. Whatever they say, the client sends only JSON, one object to a line.
+pub fn pool_messages(name: &str, bytes: &[u8]) {
+    let dialect = *dialect::ALL.iter().find(|known| known.name() == name).expect("a dialect");
     for line in stratum::fuzz::session(dialect, bytes) {
         assert!(!line.contains('\n'));
         assert!(serde_json::from_str::<Value>(&line).is_ok_and(|message| message.is_object()));
     }
 }
 
-/// A pool of the `bitcoin` dialect.
-pub fn bitcoin_messages(bytes: &[u8]) {
-    pool_messages(Dialect::Bitcoin, bytes);
-}
-
-/// A pool of the `sia` dialect.
-pub fn sia_messages(bytes: &[u8]) {
-    pool_messages(Dialect::Sia, bytes);
-}
-
-/// A pool of the `template` dialect.
-pub fn template_messages(bytes: &[u8]) {
-    pool_messages(Dialect::Template, bytes);
-}
-
 /// WebSocket messages, parted by `|`. Reassembly loses and adds nothing but white space.
 pub fn websocket_lines(bytes: &[u8]) {
     let messages: Vec<&[u8]> = bytes.split(|&byte| byte == b'|').collect();
-    let (mut reassembler, mut received) = (Reassembler::default(), String::new());
+    let (mut reassembler, mut received) = (Reassembler::new(LineLimit::FROM_POOL), String::new());
     for message in messages.iter().chain([&&b"\n"[..]]) {
         reassembler.push(message, true);
         loop {
@@ -94,17 +81,19 @@ pub fn block_templates(bytes: &[u8]) {
 
 /// A miner's WebSocket messages to the built-in pool, parted by `|`, in each dialect.
 pub fn miner_requests(bytes: &[u8]) {
-    for name in ["sha256d", "sia", "nano"] {
-        let algorithm = CATALOG.named(name).expect("it is built in");
-        let (dialect, job_interval) = (Dialect::fitting(&algorithm), Duration::from_secs(1));
+    for &dialect in dialect::ALL {
+        let algorithm = CATALOG.iter().find(|algorithm| dialect::fitting(algorithm) == dialect);
+        let (algorithm, job_interval) =
+            (algorithm.expect("one fits").clone(), Duration::from_secs(1));
         // Every hash meets the fixed difficulty, so shares reach the last of the checks.
         let fixed_difficulty = bytes.len().is_multiple_of(2).then_some(1e-12);
         let terms = Arc::new(pool::Terms { algorithm, dialect, fixed_difficulty, job_interval });
         let mut now = Instant::now();
         let (mut session, mut lines) =
-            (pool::Session::new(terms, 0, 0, now), pool::Lines::default());
+            (pool::Session::new(terms, 0, 0, now), Reassembler::new(LineLimit::FROM_MINER));
         for message in bytes.split(|&byte| byte == b'|') {
-            for line in lines.push(message, true).unwrap_or_default() {
+            lines.push(message, true);
+            while let Ok(Some(line)) = lines.next_line() {
                 now += Duration::from_millis(100);
                 if session.handle_line(&line, now).is_ok() {
                     assert!(session.take_messages().len() <= 3, "a request brought a flood");

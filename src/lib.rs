@@ -7,22 +7,26 @@ mod cli;
 mod config;
 mod daemon;
 mod device;
-mod direct;
 mod engine;
 mod failure;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-mod http;
+mod input;
 mod library;
 mod monitor;
+mod net;
 mod pool;
+mod runtime;
+mod secret;
 #[cfg(test)]
 mod simulation;
 mod source;
+mod standalone;
 mod tools;
 mod work;
 
-pub use library::{Algorithm, Devices, Error, Hit, Search, digest};
+pub use library::{Algorithm, Devices, Hit, Search, digest};
+pub use standalone::Error;
 
 /// The `hashloom` program's `main`. Not part of the library's interface.
 #[doc(hidden)]

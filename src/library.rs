@@ -5,34 +5,8 @@ use std::sync::Arc;
 use hashloom_kernels::Chain;
 
 use crate::device::{self, Device, DeviceSettings};
-use crate::direct::{self, BatchHash, Query};
-use crate::failure::Failure;
+use crate::standalone::{self, BatchHash, Error, Query};
 use crate::work::{self, AlgorithmSpec, Catalog, Target};
-
-/// Why a call failed.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// An argument is wrong. The message names the cause.
-    #[error("{0}")]
-    Input(String),
-    /// A device is missing its driver, or has failed.
-    #[error("{0}")]
-    Device(String),
-}
-
-impl Error {
-    fn input(error: impl ToString) -> Self {
-        Self::Input(error.to_string())
-    }
-
-    fn from_failure(failure: Failure) -> Self {
-        match failure {
-            Failure::Usage(message) => Self::Input(message),
-            other => Self::Device(other.to_string()),
-        }
-    }
-}
 
 /// Hashes one message on the CPU. `chain` is stage names joined by `+`.
 ///
@@ -120,9 +94,7 @@ impl Devices {
             .map(str::parse)
             .collect::<Result<_, _>>()
             .map_err(Error::Input)?;
-        device::open(&DeviceSettings { selectors, threads: None })
-            .map(Self)
-            .map_err(|error| Error::from_failure(error.into()))
+        Ok(Self(device::open(&DeviceSettings { selectors, threads: None })?))
     }
 
     /// The digest of each message, in order. The lengths may differ.
@@ -138,13 +110,8 @@ impl Devices {
         messages: &[impl AsRef<[u8]>],
     ) -> Result<Vec<Vec<u8>>, Error> {
         let chain: Chain = chain.parse().map_err(Error::input)?;
-        let digests = BatchHash::new(&chain, self.0.iter().map(Arc::as_ref))
-            .and_then(|mut batch| batch.digests(messages));
-        Ok(digests
-            .map_err(Error::from_failure)?
-            .chunks(chain.digest_bytes())
-            .map(Vec::from)
-            .collect())
+        let digests = BatchHash::new(&chain, self.0.iter().map(Arc::as_ref))?.digests(messages)?;
+        Ok(digests.chunks(chain.digest_bytes()).map(Vec::from).collect())
     }
 
     /// The lowest hit, if the range holds one.
@@ -167,8 +134,7 @@ impl Devices {
     }
 
     fn run(&self, query: &Query) -> Result<Vec<Hit>, Error> {
-        let hits = direct::block_on(direct::collect(self.0.clone(), query))
-            .map_err(Error::from_failure)?;
+        let hits = standalone::block_on(standalone::collect(self.0.clone(), query))?;
         Ok(hits
             .into_iter()
             .map(|work::Hit { nonce, header, digest, .. }| Hit { nonce, header, digest })

@@ -3,16 +3,16 @@
 mod manual;
 
 use std::io::{self, Write};
-use std::net::SocketAddr;
 use std::num::NonZeroU64;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{CommandFactory, Parser};
 
-use crate::config::{Config, DaemonFlags, Flags, GlobalFlags, PoolFlags, listen_address};
+use crate::config::{Config, DaemonFlags, Flags, GlobalFlags, PoolFlags};
 use crate::daemon::{self, Role};
 use crate::failure::Failure;
+use crate::input::{ListenAddress, seconds};
 use crate::monitor::log::{self, Log};
 use crate::pool::{self, PoolArgs};
 use crate::tools::{Context, Tool};
@@ -51,8 +51,8 @@ enum Command {
     /// Serve proofs of work to Nano nodes and wallets
     Nano {
         /// Where to listen; repeat it for more [default: port 7076 of each loopback address]
-        #[arg(long, value_name = "ADDR", value_parser = listen_address)]
-        listen: Option<Vec<SocketAddr>>,
+        #[arg(long, value_name = "ADDR")]
+        listen: Option<Vec<ListenAddress>>,
         #[command(flatten)]
         daemon: DaemonFlags,
     },
@@ -80,17 +80,12 @@ struct RunArgs {
     #[arg(long, value_name = "N", value_parser = parse_shares)]
     shares_limit: Option<NonZeroU64>,
     /// Exit after this many seconds
-    #[arg(long, value_name = "S", value_parser = parse_seconds)]
+    #[arg(long, value_name = "S", value_parser = seconds(0.0..=f64::MAX))]
     time_limit: Option<Duration>,
 }
 
 fn parse_shares(text: &str) -> Result<NonZeroU64, &'static str> {
     text.trim().parse().map_err(|_| "expected a whole number above zero")
-}
-
-fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
-    let time = text.trim().parse().ok().and_then(|time| Duration::try_from_secs_f64(time).ok());
-    time.filter(|time| !time.is_zero()).ok_or("expected a number of seconds above zero")
 }
 
 pub(crate) fn main() -> ExitCode {
@@ -133,25 +128,32 @@ fn execute(line: CommandLine) -> Result<ExitCode, Failure> {
             run_daemon(Role::Nano, Flags { nano_listen: listen, daemon, ..flags })
         }
         Command::Pool(arguments) => {
-            let config = Config::load(&flags)?;
-            let _log = Log::start(&config.log)?;
-            daemon::until_stopped(pool::run(arguments, config.algorithm))?;
+            let config = Config::load(&flags).map_err(Failure::Usage)?;
+            let _log = Log::start(&config.log).map_err(Failure::Usage)?;
+            daemon::until_stopped(async {
+                let server =
+                    pool::open(arguments, config.algorithm).await.map_err(Failure::Usage)?;
+                print(format!("listening on {}\n", server.url))?;
+                match server.serve().await {}
+            })?;
             Ok(ExitCode::SUCCESS)
         }
         Command::Tool(tool) => {
-            let config = Config::load(&flags)?;
-            log::start_direct(&config.log);
+            let config = Config::load(&flags).map_err(Failure::Usage)?;
+            log::start_unbuffered(&config.log);
             tool.run(Context {
-                catalog: config.failover.catalog,
+                catalog: config.catalog,
                 algorithm: config.algorithm_is_chosen.then_some(config.algorithm),
                 algorithm_from_flag: flags.global.algorithm.is_some(),
                 devices: config.devices,
             })?;
             Ok(ExitCode::SUCCESS)
         }
-        Command::Check(RunArgs { pools, daemon, .. }) => {
-            print(Config::load(&Flags { pools: Some(pools), daemon, ..flags })?.shown)
-        }
+        Command::Check(RunArgs { pools, daemon, .. }) => print(
+            Config::load(&Flags { pools: Some(pools), daemon, ..flags })
+                .map_err(Failure::Usage)?
+                .shown,
+        ),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut CommandLine::command(), "hashloom", &mut script);
@@ -169,7 +171,7 @@ fn print(result: impl AsRef<[u8]>) -> Result<ExitCode, Failure> {
 
 fn run_daemon(role: Role, flags: Flags) -> Result<ExitCode, Failure> {
     let config = role.load(&flags)?;
-    let log = Log::start(&config.log)?;
+    let log = Log::start(&config.log).map_err(Failure::Usage)?;
     match daemon::run(role, config, flags, &log) {
         Ok(Some(status)) if matches!(role, Role::Demo { .. }) => print(status.result()),
         Ok(_) => Ok(ExitCode::SUCCESS),

@@ -1,19 +1,24 @@
-//! The config file as text: reading it, parsing it, and pointing at a place in it.
+//! The config file as text: parsing it, and pointing at a place in it.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use toml::de::DeTable;
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
+use crate::input::locate;
 
 /// What is wrong and the way out. It never quotes a line, which may hold a password.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub(super) struct Problem {
     /// A byte offset in the file; none if a flag is at fault.
     pub at: Option<usize>,
     pub message: String,
+}
+
+impl serde::de::Error for Problem {
+    fn custom<T: ToString>(message: T) -> Self {
+        Self { at: None, message: message.to_string() }
+    }
 }
 
 impl Problem {
@@ -21,30 +26,10 @@ impl Problem {
         Self { at: None, message: format!("{flag}: {message}") }
     }
 
-    /// As `file:line:column: message`, which editors can jump to.
     pub(super) fn locate(self, path: &Path, text: &str) -> String {
         let Some(before) = self.at.and_then(|at| text.get(..at)) else { return self.message };
-        let line = before.matches('\n').count() + 1;
-        let column = before.chars().rev().take_while(|&letter| letter != '\n').count() + 1;
-        format!("{}:{line}:{column}: {}", path.display(), self.message)
+        format!("{}: {}", locate(path, before), self.message)
     }
-}
-
-/// A config or password file, without its byte order mark.
-pub(super) fn read(path: &Path) -> Result<String, String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(format!("{} is over the limit of 1 MiB", path.display()));
-    }
-    let text = std::str::from_utf8(&bytes).map_err(|error| {
-        let message = "this is not UTF-8 text; save the file as UTF-8".into();
-        Problem { at: Some(error.valid_up_to()), message }
-            .locate(path, &String::from_utf8_lossy(&bytes))
-    })?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 pub(super) fn parse(text: &str) -> Result<DeTable<'_>, Problem> {

@@ -1,13 +1,12 @@
 //! The flags that override the config file.
 
-use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use super::value::{listen_address, thread_count};
-use crate::device::Selector;
+use crate::device::{Selector, thread_count};
+use crate::input::ListenAddress;
 use crate::monitor::log::{Format, Level};
-use crate::source::settings::Dialect;
+use crate::source::stratum::dialect::DialectRef;
 
 #[derive(Clone, Default)]
 pub(crate) struct Flags {
@@ -15,7 +14,7 @@ pub(crate) struct Flags {
     /// None for a command that uses no pool, and so has no need of the pools' secrets.
     pub pools: Option<PoolFlags>,
     pub daemon: DaemonFlags,
-    pub nano_listen: Option<Vec<SocketAddr>>,
+    pub nano_listen: Option<Vec<ListenAddress>>,
 }
 
 #[derive(Clone, Default, clap::Args)]
@@ -60,7 +59,7 @@ pub(crate) struct PoolFlags {
     pub passwords: Vec<String>,
     /// The pool's form of Stratum [default: the one that fits the algorithm]
     #[arg(long, value_name = "D", ignore_case = true)]
-    pub dialect: Option<Dialect>,
+    pub dialect: Option<DialectRef>,
     /// The address that blocks mined on a node pay to
     #[arg(long = "coinbase-addr", value_name = "ADDR")]
     pub coinbase_address: Option<String>,
@@ -75,8 +74,8 @@ pub(crate) struct PoolFlags {
 #[derive(Clone, Copy, Default, PartialEq, clap::Args)]
 pub(crate) struct DaemonFlags {
     /// Serve the dashboard, /api/status, /metrics and /healthz there, such as 127.0.0.1:4067
-    #[arg(long, value_name = "ADDR", value_parser = listen_address)]
-    pub api: Option<SocketAddr>,
+    #[arg(long, value_name = "ADDR")]
+    pub api: Option<ListenAddress>,
     /// Exit with status 4 as soon as one device needs a restart, rather than when none is left
     #[arg(long)]
     pub exit_on_fatal_fault: bool,

@@ -1,13 +1,18 @@
 //! The `[[pool]]` tables, and the flags that override them.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::document::{self, Problem};
+use super::document::Problem;
 use super::flags::{Flags, PoolFlags};
 use super::section::Section;
-use super::value::Hex;
-use crate::source::settings::{Password, PoolSettings, Url};
+use crate::input::keys::FilePath;
+use crate::input::read_text;
+use crate::net::{Endpoint, Url};
+use crate::secret::Password;
+use crate::source::failover::Protocol;
+use crate::source::settings::UpstreamSettings;
+use crate::source::solo::SoloSettings;
+use crate::source::stratum::StratumSettings;
 use crate::work::{Algorithm, Catalog};
 
 /// For pools that are given no password in any other way.
@@ -18,7 +23,7 @@ pub(super) fn read(
     flags: &Flags,
     catalog: &Catalog,
     usual_algorithm: &Arc<Algorithm>,
-) -> Result<Vec<PoolSettings>, Problem> {
+) -> Result<Vec<UpstreamSettings<Protocol>>, Problem> {
     let tables = top.tables("pool")?;
     let Some(pool_flags) = &flags.pools else { return Ok(Vec::new()) };
     let chosen = choose(top, tables, pool_flags)?;
@@ -33,27 +38,25 @@ pub(super) fn read(
             }
             _ => usual_algorithm.clone(),
         };
-        table.show("url", &url);
-        table.show("algorithm", &algorithm.name);
-        let mut pool = PoolSettings::new(url, algorithm);
-        read_login(&mut table, &mut pool, user, password)?;
-        // Nodes and pools can share a list, but each has keys that mean nothing to the other.
-        let is_node = pool.url.scheme.is_node();
-        read_connection(&mut table, &mut pool)?;
-        table.set("coinbase_hash", &mut pool.coinbase_hash)?;
-        table.show_only_if(!is_node, |table| read_stratum(table, &mut pool, pool_flags))?;
-        table.show_only_if(is_node, |table| read_node(table, &mut pool, pool_flags))?;
+        let common =
+            read_common(&mut table, UpstreamSettings::new(url, algorithm), user, password)?;
+        let pool = common.speaking(read_protocol(&mut table, &common, pool_flags)?);
         top.close(&table)?;
-        pool.check().map_err(|(key, problem)| {
+        let checked = pool.endpoint.check().and_then(|()| match &pool.protocol {
+            Protocol::Stratum(stratum) => stratum.check(&pool.algorithm),
+            Protocol::Solo(solo) => solo.check(&pool.algorithm),
+        });
+        checked.map_err(|(key, problem)| {
             if table.is_in_file() {
                 table.refuse(key, problem)
             } else {
-                Problem::in_flag(&format!("-o {}", pool.url), problem)
+                Problem::in_flag(&format!("-o {pool}"), problem)
             }
         })?;
         pools.push(pool);
     }
-    if pool_flags.coinbase_address.is_some() && !pools.iter().any(|pool| pool.url.scheme.is_node())
+    if pool_flags.coinbase_address.is_some()
+        && !pools.iter().any(|pool| pool.endpoint.url.scheme.is_node())
     {
         let problem = "it is for a node, as in -o http://127.0.0.1:8332; a pool pays the -u login";
         return Err(Problem::in_flag("--coinbase-addr", problem));
@@ -98,20 +101,50 @@ fn one_each(flag: &str, values: &[String], pools: usize) -> Result<Vec<Option<St
     }
 }
 
-fn read_login(
+/// The keys that pools and nodes share. `user` and `password` are from the flags.
+fn read_common(
     table: &mut Section,
-    pool: &mut PoolSettings,
+    mut pool: UpstreamSettings<()>,
     user: Option<String>,
     password: Option<String>,
-) -> Result<(), Problem> {
-    table.set_unless(user.map(|user| user.trim().to_owned()), "user", &mut pool.user)?;
-    let general = || std::env::var(PASSWORD_VARIABLE).ok().filter(|_| pool.url.login.is_none());
-    let password = secret(table, "password", password)?.or_else(|| general().map(Password::from));
-    if let Some(password) = password {
-        pool.password = password;
+) -> Result<UpstreamSettings<()>, Problem> {
+    let (url, login) = (pool.endpoint.url, &mut pool.login);
+    login.user = user.or(table.get("user")?).as_ref().unwrap_or(&login.user).trim().into();
+    let general = std::env::var(PASSWORD_VARIABLE).ok().filter(|_| url.login.is_none());
+    let password = secret(table, "password", password)?.or(general.as_deref().map(Password::new));
+    login.password = password.unwrap_or(login.password.clone());
+    pool.endpoint = Endpoint { url, ..table.read()? };
+    if let Some(password) = secret(table, "proxy_password", None)? {
+        let problem = "a proxy password needs a user, as in socks5://user@host:1080";
+        let login = pool.endpoint.proxy.as_mut().and_then(|proxy| proxy.login.as_mut());
+        login.ok_or_else(|| table.refuse("proxy", problem))?.password = password;
     }
-    table.show("password", &pool.password);
-    Ok(())
+    table.show_key("url", &pool.endpoint.url);
+    table.show_key("algorithm", &pool.algorithm.name);
+    table.show(&pool.login);
+    table.show(&pool.endpoint);
+    Ok(pool)
+}
+
+/// Nodes and pools can share a list, so each may have the other's keys. They have no effect.
+fn read_protocol(
+    table: &mut Section,
+    pool: &UpstreamSettings<()>,
+    flags: &PoolFlags,
+) -> Result<Protocol, Problem> {
+    let (mut stratum, mut solo): (StratumSettings, SoloSettings) = (table.read()?, table.read()?);
+    if pool.endpoint.url.scheme.is_node() {
+        // The flag overrides either way of naming the payout.
+        if flags.coinbase_address.is_some() {
+            (solo.coinbase_address, solo.coinbase_script) = (flags.coinbase_address.clone(), None);
+        }
+        table.show(&solo);
+        return Ok(Protocol::Solo(solo));
+    }
+    let usual = StratumSettings::fitting(&pool.algorithm);
+    stratum.dialect = flags.dialect.or(table.get("dialect")?).unwrap_or(usual.dialect);
+    table.show(&stratum);
+    Ok(Protocol::Stratum(stratum))
 }
 
 /// From the flag, or else from one of `KEY`, `KEY_file` and `KEY_env`.
@@ -121,13 +154,13 @@ fn secret(
     flag: Option<String>,
 ) -> Result<Option<Password>, Problem> {
     let (file_key, env_key) = (format!("{key}_file"), format!("{key}_env"));
-    let file: Option<PathBuf> = table.get(&file_key)?;
+    let file: Option<FilePath> = table.get(&file_key)?;
     let variable: Option<String> = table.get(&env_key)?;
     let secret = match (table.get::<Password>(key)?, file, variable) {
         _ if flag.is_some() => flag,
         (inline, None, None) => return Ok(inline),
-        (None, Some(path), None) => {
-            let text = document::read(&path).map_err(|problem| table.refuse(&file_key, problem))?;
+        (None, Some(FilePath(path)), None) => {
+            let text = read_text(&path).map_err(|problem| table.refuse(&file_key, problem))?;
             let line = text.trim_end_matches(['\r', '\n']);
             if line.is_empty() || line.contains('\n') {
                 let problem = format!("{} has to hold the password, on one line", path.display());
@@ -144,53 +177,5 @@ fn secret(
             return Err(table.refuse(if file.is_some() { &file_key } else { &env_key }, problem));
         }
     };
-    Ok(secret.map(Password::from))
-}
-
-fn read_connection(table: &mut Section, pool: &mut PoolSettings) -> Result<(), Problem> {
-    table.set("proxy", &mut pool.proxy)?;
-    if let Some(password) = secret(table, "proxy_password", None)? {
-        let Some((_, slot)) = pool.proxy.as_mut().and_then(|proxy| proxy.login.as_mut()) else {
-            let problem = "a proxy password needs a user, as in socks5://user@host:1080";
-            return Err(table.refuse("proxy", problem));
-        };
-        *slot = password;
-    }
-    table.set("tls_ca", &mut pool.tls_ca)?;
-    table.set("tls_pin", &mut pool.tls_pin)?;
-    table.set("connect_timeout", &mut pool.connect_timeout)?;
-    table.set("reply_timeout", &mut pool.reply_timeout)
-}
-
-fn read_stratum(
-    table: &mut Section,
-    pool: &mut PoolSettings,
-    flags: &PoolFlags,
-) -> Result<(), Problem> {
-    table.set_unless(flags.dialect, "dialect", &mut pool.dialect)?;
-    table.set("silence_timeout", &mut pool.silence_timeout)?;
-    table.set("job_timeout", &mut pool.job_timeout)?;
-    table.set("websocket_frames", &mut pool.websocket_frames)?;
-    table.set("version_rolling", &mut pool.version_rolling)?;
-    table.set_or_zero("time_rolling", &mut pool.time_rolling)?;
-    table.set("extranonce_subscribe", &mut pool.extranonce_subscribe)?;
-    table.set("suggest_difficulty", &mut pool.suggest_difficulty)?;
-    table.set("difficulty_multiplier", &mut pool.difficulty_multiplier)?;
-    table.set("difficulty_policy", &mut pool.difficulty_policy)?;
-    table.set("redirect_hosts", &mut pool.redirect_hosts)
-}
-
-fn read_node(
-    table: &mut Section,
-    pool: &mut PoolSettings,
-    flags: &PoolFlags,
-) -> Result<(), Problem> {
-    let flag = flags.coinbase_address.clone().filter(|_| pool.url.scheme.is_node());
-    // The flag overrides either way of naming the payout.
-    let script = table.get::<Hex>("coinbase_script")?.filter(|_| flag.is_none());
-    table.show("coinbase_script", &script);
-    pool.coinbase_script = script.map(|Hex(bytes)| bytes);
-    table.set_unless(flag.map(Some), "coinbase_address", &mut pool.coinbase_address)?;
-    table.set("cookie_file", &mut pool.cookie_file)?;
-    table.set("template_rules", &mut pool.template_rules)
+    Ok(secret.as_deref().map(Password::new))
 }

@@ -1,13 +1,18 @@
-//! Reads one table key by key, and writes down the settings in force as it goes.
+//! One table of the file. It hands its keys to serde, points at the one that is wrong or unknown,
+//! and writes down the settings in force.
 
+use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::Path;
-use std::time::Duration;
 
+use serde::de::value::MapDeserializer;
+use serde::de::{DeserializeOwned, Visitor};
+use serde::{Deserializer, Serialize};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::document::Problem;
-use super::value::{Seconds, Value};
+use super::reader::Reader;
 
 /// Longer keys are cut short in messages.
 const QUOTED_KEY_LETTERS: usize = 40;
@@ -85,13 +90,25 @@ impl<'a> Section<'a> {
         self.at.is_some()
     }
 
-    pub(super) fn get<T: Value>(&mut self, key: &str) -> Result<Option<T>, Problem> {
-        let Some(entry) = self.entry(key)? else { return Ok(None) };
-        let value = T::read(entry.value.get_ref(), self.folder);
-        value.map(Some).map_err(|message| self.refuse(key, message))
+    fn reader(&self, entry: &Entry<'a>) -> Reader<'a> {
+        Reader { value: entry.value.get_ref().clone(), folder: self.folder }
     }
 
-    pub(super) fn require<T: Value>(&mut self, key: &str, example: &str) -> Result<T, Problem> {
+    /// The keys that are fields of `T`. Several types may each take their part of one table.
+    pub(super) fn read<T: DeserializeOwned>(&mut self) -> Result<T, Problem> {
+        T::deserialize(self)
+    }
+
+    pub(super) fn get<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<T>, Problem> {
+        let value = self.entry(key)?.map(|entry| T::deserialize(self.reader(&entry)));
+        value.transpose().map_err(|wanted| self.refuse(key, wanted))
+    }
+
+    pub(super) fn require<T: DeserializeOwned>(
+        &mut self,
+        key: &str,
+        example: &str,
+    ) -> Result<T, Problem> {
         self.get(key)?.ok_or_else(|| {
             let misspelt = |entry: &&Entry| distance(&entry.plain_key(), key).is_some();
             match self.entries.iter().find(misspelt) {
@@ -104,58 +121,31 @@ impl<'a> Section<'a> {
         })
     }
 
-    /// Changes `setting` if the table has the key, and shows it either way.
-    pub(super) fn set<T: Value>(&mut self, key: &str, setting: &mut T) -> Result<(), Problem> {
-        self.set_unless(None, key, setting)
+    /// Writes down each field of `settings` that is set.
+    pub(super) fn show(&mut self, settings: &impl Serialize) {
+        // Only a path that is not UTF-8 cannot be written.
+        let text = toml::to_string(settings).unwrap_or_default();
+        self.shown.extend(text.split_inclusive('\n').filter(|line| !line.ends_with(" = []\n")));
     }
 
-    /// As [`Self::set`], but a flag wins over the file.
-    pub(super) fn set_unless<T: Value>(
-        &mut self,
-        flag: Option<T>,
-        key: &str,
-        setting: &mut T,
-    ) -> Result<(), Problem> {
-        if let Some(value) = flag.or(self.get(key)?) {
-            *setting = value;
-        }
-        self.show(key, setting);
-        Ok(())
-    }
-
-    /// As [`Self::set`], for a time that may be zero.
-    pub(super) fn set_or_zero(&mut self, key: &str, time: &mut Duration) -> Result<(), Problem> {
-        let mut seconds = Seconds(*time);
-        self.set(key, &mut seconds)?;
-        *time = seconds.0;
-        Ok(())
-    }
-
-    pub(super) fn show(&mut self, key: &str, setting: &impl Value) {
-        if let Some(value) = setting.show() {
-            self.shown += &format!("{key} = {value}\n");
-        }
-    }
-
-    /// Has `read` take keys that, unless `wanted`, have no effect and so are not shown.
-    pub(super) fn show_only_if(
-        &mut self,
-        wanted: bool,
-        read: impl FnOnce(&mut Self) -> Result<(), Problem>,
-    ) -> Result<(), Problem> {
-        let before = self.shown.len();
-        read(self)?;
-        if !wanted {
-            self.shown.truncate(before);
-        }
-        Ok(())
+    pub(super) fn show_key(&mut self, key: &str, value: impl Serialize) {
+        self.show(&BTreeMap::from([(key, value)]));
     }
 
     /// Points at the key's value, or at the table if it lacks the key.
-    pub(super) fn refuse(&self, key: &str, message: impl std::fmt::Display) -> Problem {
+    pub(super) fn refuse(&self, key: &str, message: impl Display) -> Problem {
         let entry = self.entries.iter().find(|entry| entry.plain_key() == key);
         let at = entry.map(|entry| entry.value.span().start).or(self.at);
         Problem { at, message: format!("{key}: {message}") }
+    }
+
+    pub(super) fn ensure(
+        &self,
+        holds: bool,
+        key: &str,
+        otherwise: impl Display,
+    ) -> Result<(), Problem> {
+        if holds { Ok(()) } else { Err(self.refuse(key, otherwise)) }
     }
 
     fn child(&self, heading: String, value: &'a Spanned<DeValue<'a>>) -> Result<Self, Problem> {
@@ -178,14 +168,17 @@ impl<'a> Section<'a> {
         }
     }
 
-    /// Has `read` go through `[key]`, then closes it.
-    pub(super) fn read_table<T>(
+    /// Reads `[key]`, and has `settle` check it and lay the flags over it.
+    pub(super) fn read_table<T: DeserializeOwned + Serialize>(
         &mut self,
         key: &str,
-        read: impl FnOnce(&mut Self) -> Result<T, Problem>,
+        settle: impl FnOnce(&mut T, &Self) -> Result<(), Problem>,
     ) -> Result<T, Problem> {
         let mut table = self.table(key)?;
-        let settings = read(&mut table)?;
+        let mut settings = table.read()?;
+        table.finish()?;
+        settle(&mut settings, &table)?;
+        table.show(&settings);
         self.close(&table).map(|()| settings)
     }
 
@@ -244,6 +237,36 @@ impl<'a> Section<'a> {
         let message =
             format!("unknown key `{}` {place}{}; {hint}", key.escape_debug(), self.heading);
         Problem { at: Some(entry.at), message }
+    }
+}
+
+impl<'de> Deserializer<'de> for &mut Section<'_> {
+    type Error = Problem;
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _name: &str,
+        keys: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Problem> {
+        let mut given = Vec::new();
+        for &key in keys {
+            given.extend(self.entry(key)?.map(|entry| (key, self.reader(&entry))));
+        }
+        // Serde stops at the first bad value, so the key that it took last is the one at fault.
+        let mut last_key = "";
+        let read = visitor
+            .visit_map(MapDeserializer::new(given.into_iter().inspect(|(key, _)| last_key = key)));
+        read.map_err(|wanted| self.refuse(last_key, wanted))
+    }
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+        self.deserialize_struct("", &[], visitor)
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit
+        unit_struct newtype_struct seq tuple tuple_struct map enum identifier ignored_any
     }
 }
 

@@ -3,10 +3,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use clap::Parser;
-use secrecy::ExposeSecret;
 
 use super::*;
-use crate::source::settings::{Dialect, PoolSettings};
+use crate::source::failover::Protocol;
+use crate::source::settings::UpstreamSettings;
+
+type PoolSettings = UpstreamSettings<Protocol>;
 
 const POOL: &str = "[[pool]]\nurl = \"stratum+tcp://pool.example:3333\"\nuser = \"wallet.rig1\"\n";
 
@@ -32,15 +34,15 @@ fn load(bytes: impl AsRef<[u8]>, words: &str) -> Result<Config, String> {
     let mut flags = flags(words);
     fs::write(flags.global.config.insert(folder.path().join("rig.toml")), bytes).unwrap();
     fs::write(folder.path().join("secret"), "\u{feff}from a file \r\n").unwrap();
-    Config::load(&flags).map_err(|failure| failure.to_string())
+    Config::load(&flags)
 }
 
 fn pools(text: &str, words: &str) -> Vec<PoolSettings> {
-    load(text, words).unwrap().failover.pools
+    load(text, words).unwrap().failover.upstreams
 }
 
 fn password(pool: &PoolSettings) -> &str {
-    pool.password.0.expose_secret()
+    pool.login.password.expose()
 }
 
 #[track_caller]
@@ -71,8 +73,9 @@ fn every_key_reaches_its_setting_and_is_in_the_manual() {
         let key = line.split(' ').next().unwrap();
         assert!(manual.contains(&format!("`{key}`")), "{key}");
     }
-    assert_eq!(config.failover.pools[0].reply_timeout, Duration::from_millis(2500));
-    assert_eq!(config.failover.pools[1].coinbase_script, Some(vec![0x51]));
+    assert_eq!(config.failover.upstreams[0].endpoint.reply_timeout, Duration::from_millis(2500));
+    let Protocol::Solo(node) = &config.failover.upstreams[1].protocol else { panic!() };
+    assert_eq!(node.coinbase_script, Some(vec![0x51]));
 }
 
 #[test]
@@ -164,11 +167,11 @@ fn a_password_comes_from_a_flag_a_file_the_environment_or_the_url() {
     let from_variable = pools(&format!("{POOL}password_env = 'PATH'"), "");
     assert_eq!(password(&from_variable[0]), std::env::var("PATH").unwrap());
     let in_url = &pools(POOL, "-o ws://me:hunter2@other.example/path")[0];
-    assert_eq!((in_url.user.as_str(), password(in_url)), ("me", "hunter2"));
+    assert_eq!((in_url.login.user.as_str(), password(in_url)), ("me", "hunter2"));
 
     let proxied = format!("{POOL}proxy = 'socks5://me@proxy:1080'\nproxy_password_file = 'secret'");
-    let (_, secret) = pools(&proxied, "").remove(0).proxy.unwrap().login.unwrap();
-    assert_eq!(secret.0.expose_secret(), "from a file ");
+    let login = pools(&proxied, "").remove(0).endpoint.proxy.unwrap().login.unwrap();
+    assert_eq!(login.password.expose(), "from a file ");
 }
 
 #[test]
@@ -185,9 +188,10 @@ fn flags_override_the_file() {
         format!("threads = 4\n{POOL}algorithm = 'luffa'\n[api]\n[failover]\nretry_limit = 9");
     let words = "-a sha256d -t 1 -u me --dialect template -r 0 -P --api 80 --exit-on-fatal-fault";
     let config = load(text, words).unwrap();
-    let pool = &config.failover.pools[0];
-    assert_eq!((pool.algorithm.name.as_str(), pool.user.as_str()), ("sha256d", "me"));
-    assert_eq!((pool.dialect, config.failover.retry_limit), (Dialect::Template, Some(0)));
+    let pool = &config.failover.upstreams[0];
+    assert_eq!((pool.algorithm.name.as_str(), pool.login.user.as_str()), ("sha256d", "me"));
+    let Protocol::Stratum(stratum) = &pool.protocol else { panic!() };
+    assert_eq!((stratum.dialect.name(), config.failover.retry_limit), ("template", Some(0)));
     assert_eq!(config.devices.threads.map(usize::from), Some(1));
     assert_eq!(config.api, "127.0.0.1:80".parse().ok());
     assert!(config.failover.log_wire && config.watchdog.exit_on_fatal_fault);
@@ -197,12 +201,12 @@ fn flags_override_the_file() {
 fn a_url_flag_keeps_the_user_and_proxy_but_sends_no_password_to_another_host() {
     let text = format!("{POOL}password = 'hunter2'\nproxy = 'socks5://proxy.example:1080'");
     let listed = pools(&text, "-o other.example:1 -o pool.example:3333");
-    assert_eq!((listed[0].user.as_str(), password(&listed[0])), ("wallet.rig1", "x"));
-    assert!(listed[0].proxy.is_some());
+    assert_eq!((listed[0].login.user.as_str(), password(&listed[0])), ("wallet.rig1", "x"));
+    assert!(listed[0].endpoint.proxy.is_some());
     assert_eq!(listed[1..], pools(&text, ""));
 
     let paired = pools("", "-o a:1 -u first -o b:1 -u second");
-    assert_eq!([&paired[0].user, &paired[1].user], ["first", "second"]);
+    assert_eq!([&paired[0].login.user, &paired[1].login.user], ["first", "second"]);
 }
 
 #[test]

@@ -18,14 +18,14 @@ use tracing::{error, info, warn};
 
 pub(crate) use self::service::Service;
 use self::signals::{Hangups, stop_signal};
-pub(crate) use self::thermal::TemperatureLimits;
 use crate::config::{Config, Flags};
 use crate::device::sensors::Sensors;
 use crate::failure::Failure;
 use crate::monitor::Status;
 use crate::monitor::api::Listener;
 use crate::monitor::log::Log;
-use crate::source::failover::Failover;
+use crate::net::real_dialler;
+use crate::runtime;
 
 /// The demo is over before the usual status line would come.
 const DEMO_STATUS_INTERVAL: Duration = Duration::from_secs(2);
@@ -41,11 +41,11 @@ pub(crate) enum Role {
 impl Role {
     /// Loads the config, and checks that it has what this role needs.
     pub(crate) fn load(self, flags: &Flags) -> Result<Config, Failure> {
-        let mut config = Config::load(flags)?;
+        let mut config = Config::load(flags).map_err(Failure::Usage)?;
         if let Self::Demo { .. } = self {
             config.log.status_interval = config.log.status_interval.min(DEMO_STATUS_INTERVAL);
         }
-        if matches!(self, Self::Mine { .. }) && config.failover.pools.is_empty() {
+        if matches!(self, Self::Mine { .. }) && config.failover.upstreams.is_empty() {
             let problem = "no pool is set: give -o URL and -u USER, or a config file with a \
                            [[pool]] table. `hashloom demo` needs neither";
             return Err(Failure::Usage(problem.into()));
@@ -102,24 +102,19 @@ pub(crate) fn until_stopped(
     })
 }
 
-/// One thread is plenty, since devices do the hashing on threads of their own.
 fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(|error| Failure::Unmet(format!("cannot start: {error}")))?;
-    let outcome = runtime.block_on(work);
-    // A driver, a sensor or a name look-up may be blocked for ever.
-    runtime.shutdown_background();
-    outcome
+    runtime::block_on(work).map_err(|error| Failure::Unmet(format!("cannot start: {error}")))?
 }
 
 async fn start(role: Role, config: &Config) -> Result<Service, Failure> {
     info!("hashloom {} is starting", env!("HASHLOOM_VERSION"));
-    let api = config.api.map(Listener::bind).transpose()?;
+    let api =
+        config.api.map(|address| Listener::bind(address.0)).transpose().map_err(Failure::usage)?;
     let settings = config.devices.clone();
     let devices = spawn_blocking(move || crate::device::open(&settings)).await;
     let devices =
         devices.map_err(|error| Failure::Device(format!("a driver failed: {error}")))??;
-    let service = Service::start(role, config, devices, Sensors::open, Failover::start).await?;
+    let service = Service::start(role, config, devices, Sensors::open, real_dialler()).await?;
     if let Some(api) = api {
         api.serve(service.monitor.clone());
     }

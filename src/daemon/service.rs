@@ -1,27 +1,30 @@
 //! An engine, its source and its monitor, from their start to their end.
 
+use std::convert::Infallible;
 use std::future::pending;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::Role;
-use super::thermal::{self, TemperatureLimits};
+use super::thermal;
 use crate::config::Config;
 use crate::device::Device;
-use crate::device::sensors::Sensors;
-use crate::engine::{DeviceState, Engine, Report};
+use crate::device::sensors::{Sensors, TemperatureLimits};
+use crate::engine::{DeviceState, Engine};
 use crate::failure::Failure;
 use crate::monitor::{Monitor, Status, Watched};
-use crate::pool::{self, DemoPool};
-use crate::source::failover::Failover;
+use crate::net::Dialler;
+use crate::pool::{self, PoolArgs};
+use crate::source::failover::{Failover, FailoverSettings, Protocol};
 use crate::source::nano::NanoServer;
-use crate::source::settings::{FailoverSettings, PoolSettings};
+use crate::source::settings::UpstreamSettings;
+use crate::source::stratum::StratumSettings;
 
 const DEMO_POLL: Duration = Duration::from_millis(20);
 /// The demo's pool is in this process, so one that keeps failing will not get better.
@@ -35,10 +38,11 @@ enum Source {
 pub(crate) struct Service {
     pub role: Role,
     pub monitor: Monitor,
-    engine: Engine,
+    pub engine: Engine,
     source: Source,
     temperature: watch::Sender<Option<TemperatureLimits>>,
-    _demo_pool: Option<DemoPool>,
+    /// It outlives the other tasks, to answer the last shares.
+    _demo_pool: JoinSet<Infallible>,
     tasks: JoinSet<()>,
 }
 
@@ -49,25 +53,33 @@ impl Service {
         config: &Config,
         devices: Vec<Arc<dyn Device>>,
         open_sensors: impl FnOnce() -> Sensors + Send + 'static,
-        start_pools: impl FnOnce(FailoverSettings, Engine, mpsc::Receiver<Report>) -> Failover,
+        dialler: Dialler,
     ) -> Result<Self, Failure> {
         for device in &devices {
             info!("using {}: {}", device.info().id, device.info().name);
         }
         let (engine, reports) = Engine::start(devices, config.watchdog);
-        let mut demo_pool = None;
+        let (mut tasks, mut demo_pool) = (JoinSet::new(), JoinSet::new());
+        let pools = |list, reports| {
+            Source::Pools(Failover::start(
+                dialler,
+                list,
+                config.catalog.clone(),
+                engine.clone(),
+                reports,
+            ))
+        };
         let source = match role {
             Role::Mine { .. } => {
-                warn_of_missing_users(&config.failover.pools);
-                Source::Pools(start_pools(config.failover.clone(), engine.clone(), reports))
+                warn_of_missing_users(&config.failover);
+                pools(config.failover.clone(), reports)
             }
             Role::Demo { .. } => {
-                let (pool, settings) = start_demo_pool(config, &engine).await?;
-                demo_pool = Some(pool);
-                Source::Pools(start_pools(settings, engine.clone(), reports))
+                pools(start_demo_pool(config, &engine, &mut demo_pool).await?, reports)
             }
             Role::Nano => {
-                Source::Nano(NanoServer::start(config.nano.clone(), engine.clone(), reports).await?)
+                let server = NanoServer::start(config.nano.clone(), engine.clone(), reports).await;
+                Source::Nano(server.map_err(Failure::usage)?)
             }
         };
         let watched = match &source {
@@ -76,10 +88,14 @@ impl Service {
         };
         let monitor = Monitor::new(engine.clone(), watched, config.log.status_interval);
         let (temperature, limits) = watch::channel(config.temperature);
-        let mut tasks = JoinSet::new();
         tasks.spawn(monitor.clone().run());
         tasks.spawn(thermal::run(open_sensors, engine.clone(), monitor.clone(), limits));
         Ok(Self { role, monitor, engine, source, temperature, _demo_pool: demo_pool, tasks })
+    }
+
+    #[cfg(test)]
+    pub(crate) fn failover(&self) -> Option<&Failover> {
+        if let Source::Pools(pools) = &self.source { Some(pools) } else { None }
     }
 
     /// Resolves when the service has done what it was asked to, or cannot go on.
@@ -115,7 +131,9 @@ impl Service {
         self.monitor.set_status_interval(config.log.status_interval);
         match (&self.source, self.role) {
             (Source::Pools(_), Role::Demo { .. }) => {}
-            (Source::Pools(pools), _) => pools.reload(config.failover.clone()),
+            (Source::Pools(pools), _) => {
+                pools.reload(config.failover.clone(), config.catalog.clone())
+            }
             (Source::Nano(server), _) => server.reload(config.nano.clone()),
         }
     }
@@ -135,16 +153,20 @@ impl Service {
     }
 }
 
-fn warn_of_missing_users(pools: &[PoolSettings]) {
-    for pool in pools.iter().filter(|pool| pool.user.is_empty() && !pool.url.scheme.is_node()) {
-        warn!("{} has no user to credit the shares to; set one with -u", pool.url);
+fn warn_of_missing_users(list: &FailoverSettings) {
+    let pools =
+        list.upstreams.iter().filter(|upstream| matches!(upstream.protocol, Protocol::Stratum(_)));
+    for pool in pools.filter(|pool| pool.login.user.is_empty()) {
+        warn!("{pool} has no user to credit the shares to; set one with -u");
     }
 }
 
+/// Returns a list of that one pool.
 async fn start_demo_pool(
     config: &Config,
     engine: &Engine,
-) -> Result<(DemoPool, FailoverSettings), Failure> {
+    task: &mut JoinSet<Infallible>,
+) -> Result<FailoverSettings, Failure> {
     // The pool lowers its difficulty until a share comes, so it must not see a device compile.
     engine.warm_up(config.algorithm.clone());
     loop {
@@ -153,11 +175,14 @@ async fn start_demo_pool(
             break;
         }
     }
-    let pool = pool::start_for_demo(config.algorithm.clone()).await?;
-    let defaults = PoolSettings::new(pool.url.clone(), config.algorithm.clone());
-    let pools = vec![PoolSettings { user: "demo".into(), dialect: pool.dialect, ..defaults }];
-    let retry_limit = Some(DEMO_RETRIES);
-    Ok((pool, FailoverSettings { pools, retry_limit, ..config.failover.clone() }))
+    let server =
+        pool::open(PoolArgs::for_demo(), config.algorithm.clone()).await.map_err(Failure::Usage)?;
+    let mut pool = UpstreamSettings::new(server.url.clone(), config.algorithm.clone());
+    pool.login.user = "demo".into();
+    task.spawn(server.serve());
+    let upstreams =
+        vec![pool.speaking(Protocol::Stratum(StratumSettings::fitting(&config.algorithm)))];
+    Ok(FailoverSettings { upstreams, retry_limit: Some(DEMO_RETRIES), ..config.failover.clone() })
 }
 
 /// A daemon waits for its devices to come back, but a demo has someone waiting for it.

@@ -21,8 +21,7 @@ use crate::device::sensors::{Reading, Sensors};
 use crate::device::simulated::{Behaviour, Simulated};
 use crate::engine::DeviceState::{self, Failed, Paused, Searching, SetAside};
 use crate::monitor::{Status, api};
-use crate::source::failover::Failover;
-use crate::source::transport::{ByteStream, Dialler};
+use crate::net::{ByteStream, Dialler, NetError};
 
 const MINE: Role = Role::Mine { shares_limit: None, time_limit: None };
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -71,15 +70,18 @@ impl Rig {
         cards.iter().for_each(|card| card.behave(behaviour));
         let pool_is_up = Arc::new(AtomicBool::new(true));
         let is_up = pool_is_up.clone();
-        let dialler: Dialler = Arc::new(move |_| {
-            let (ours, theirs) = tokio::io::duplex(1 << 16);
-            tokio::spawn(serve_pool(theirs));
-            let stream = is_up.load(Ordering::Relaxed).then(|| Box::new(ours) as ByteStream);
-            ready(stream.ok_or_else(|| "connection refused".into())).boxed()
-        });
+        let dialler: Dialler =
+            Arc::new(move |_| {
+                let (ours, theirs) = tokio::io::duplex(1 << 16);
+                tokio::spawn(serve_pool(theirs));
+                let stream = is_up.load(Ordering::Relaxed).then(|| Box::new(ours) as ByteStream);
+                ready(stream.ok_or_else(|| {
+                    NetError::Unreachable(std::io::ErrorKind::ConnectionRefused.into())
+                }))
+                .boxed()
+            });
         let devices = cards.iter().map(|card| card.clone() as Arc<dyn Device>).collect();
-        let pools = |list, engine, reports| Failover::start_with(dialler, list, engine, reports);
-        let service = Service::start(role, &config(tables), devices, || sensors, pools).await;
+        let service = Service::start(role, &config(tables), devices, || sensors, dialler).await;
         Self { service: service.unwrap(), cards, pool_is_up }
     }
 
@@ -144,7 +146,7 @@ async fn health_needs_a_pool_and_the_mean_rate_leaves_out_the_wait_for_one() {
     let rig = Rig::start(MINE, "", Sensors::default()).await;
     rig.pool_is_up.store(false, Ordering::Relaxed);
     sleep(Duration::from_secs(30)).await;
-    rig.assert_page("/healthz", 503, "pool.test:3333: connection refused").await;
+    rig.assert_page("/healthz", 503, "pool.test:3333: cannot connect: connection refused").await;
 
     rig.pool_is_up.store(true, Ordering::Relaxed);
     rig.until(|status| status.shares.accepted >= 300).await;

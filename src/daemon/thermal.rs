@@ -9,7 +9,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use crate::device::sensors::{Reading, Sensors};
+use crate::device::sensors::{Reading, Sensors, TemperatureLimits};
 use crate::device::{DeviceInfo, DeviceKind};
 use crate::engine::Engine;
 use crate::monitor::Monitor;
@@ -17,13 +17,6 @@ use crate::monitor::Monitor;
 const READ_INTERVAL: Duration = Duration::from_secs(1);
 /// After this long without an answer, the last reading is too old to show.
 const READ_PATIENCE: Duration = Duration::from_secs(3);
-
-/// In degrees Celsius.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct TemperatureLimits {
-    pub pause_at: u32,
-    pub resume_at: u32,
-}
 
 /// Decides for one card, and says why.
 #[derive(Default)]

@@ -8,12 +8,11 @@ use futures_util::future::BoxFuture;
 use hashloom_kernels::{CpuPath, ProofOfWork};
 use tracing::debug;
 
-use super::queues::Queues;
-use super::select::Found;
-use super::{Device, DeviceInfo, DeviceKind, Fault, Kernel, Launch, MAX_CANDIDATES, Searched};
+use super::threads::DeviceThreads;
+use super::{
+    Device, DeviceInfo, DeviceKind, Fault, Found, Kernel, Launch, MAX_CANDIDATES, Searched,
+};
 
-/// Far more than any machine has; a typing slip should not exhaust the system's threads.
-const MAX_THREADS: usize = 4096;
 /// How long a thread works between looks at the epoch.
 const CHUNK_TIME: Duration = Duration::from_micros(500);
 /// A multiple of every lane count.
@@ -31,13 +30,10 @@ pub(super) fn find(threads: usize) -> Found {
         driver: widest,
     };
     let open = move |info: DeviceInfo| -> Result<Arc<dyn Device>, Fault> {
-        if threads > MAX_THREADS {
-            return Err(Fault::Fatal(format!("at most {MAX_THREADS} threads can be used")));
-        }
         Ok(Arc::new(Cpu {
             info,
             threads,
-            queues: Queues::spawn("cpu", vec![(); threads])?,
+            workers: DeviceThreads::spawn("cpu", vec![(); threads])?,
             epoch: Arc::default(),
         }))
     };
@@ -47,7 +43,7 @@ pub(super) fn find(threads: usize) -> Found {
 struct Cpu {
     info: DeviceInfo,
     threads: usize,
-    queues: Queues<()>,
+    workers: DeviceThreads<()>,
     epoch: Arc<AtomicU64>,
 }
 
@@ -61,14 +57,16 @@ impl Device for Cpu {
     }
 
     fn prepare(&self, pow: &ProofOfWork) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
-        let (pow, queues, epoch) = (pow.clone(), self.queues.clone(), self.epoch.clone());
-        self.queues.run(move |()| {
+        let (pow, workers, epoch) = (pow.clone(), self.workers.clone(), self.epoch.clone());
+        self.workers.run(move |()| {
             let (path, trial_time) = fastest_path(&pow);
             debug!("cpu: searching with {path}");
             let chunk =
                 TRIAL_NONCES * (CHUNK_TIME.div_duration_f64(trial_time) as u32).clamp(1, 1024);
-            Ok(Box::new(CpuKernel { search: Arc::new(Search { pow, path, chunk, epoch }), queues })
-                as Box<dyn Kernel>)
+            Ok(Box::new(CpuKernel {
+                program: Arc::new(Program { pow, path, chunk, epoch }),
+                workers,
+            }) as Box<dyn Kernel>)
         })
     }
 
@@ -90,14 +88,15 @@ fn fastest_path(pow: &ProofOfWork) -> (CpuPath, Duration) {
     trials.min_by_key(|(_, took)| *took).expect("there is always a baseline path")
 }
 
-struct Search {
+/// What every thread needs to run a launch.
+struct Program {
     pow: ProofOfWork,
     path: CpuPath,
     chunk: u32,
     epoch: Arc<AtomicU64>,
 }
 
-impl Search {
+impl Program {
     fn run(&self, launch: &Launch) -> Searched {
         let search = self.path.load(&self.pow, &launch.header);
         let enough = if launch.stop_at_first { 1 } else { MAX_CANDIDATES };
@@ -121,8 +120,8 @@ impl Search {
 }
 
 struct CpuKernel {
-    search: Arc<Search>,
-    queues: Queues<()>,
+    program: Arc<Program>,
+    workers: DeviceThreads<()>,
 }
 
 impl Kernel for CpuKernel {
@@ -131,7 +130,7 @@ impl Kernel for CpuKernel {
     }
 
     fn search(&self, launch: Launch) -> BoxFuture<'static, Result<Searched, Fault>> {
-        let search = self.search.clone();
-        self.queues.run(move |()| Ok(search.run(&launch)))
+        let program = self.program.clone();
+        self.workers.run(move |()| Ok(program.run(&launch)))
     }
 }

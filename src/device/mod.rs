@@ -8,20 +8,20 @@ pub(crate) mod exit;
 #[allow(unsafe_code)]
 mod opencl;
 pub(crate) mod profile;
-mod queues;
 mod results;
 mod select;
 mod selector;
 pub(crate) mod sensors;
 #[cfg(test)]
 pub(crate) mod simulated;
+mod threads;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use hashloom_kernels::{BatchKernel, BatchPlan, Chain, ProofOfWork, SearchKernel};
-pub(crate) use select::{DeviceSettings, SelectError, list, open};
+pub(crate) use select::{DeviceSettings, SelectError, list, open, thread_count};
 pub(crate) use selector::Selector;
 use serde::Serialize;
 
@@ -49,6 +49,16 @@ pub(crate) struct DeviceInfo {
     /// In lower case with hyphens, without NVIDIA's `GPU-`.
     pub uuid: Option<String>,
     pub driver: String,
+}
+
+type Opener = dyn Fn(DeviceInfo) -> Result<Arc<dyn Device>, Fault>;
+
+/// A device that a driver lists, not yet opened.
+struct Found {
+    info: DeviceInfo,
+    /// OpenCL also lists processors, which are used only when named.
+    is_gpu: bool,
+    open: Box<Opener>,
 }
 
 /// What went wrong on a device, by what can be done about it.
@@ -111,7 +121,7 @@ pub(crate) trait Kernel: Send + Sync {
     /// How long a launch should take.
     fn launch_time(&self) -> Duration;
 
-    /// Queues the launch at once, whether or not the result is awaited.
+    /// DeviceThreads the launch at once, whether or not the result is awaited.
     fn search(&self, launch: Launch) -> BoxFuture<'static, Result<Searched, Fault>>;
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use tracing::{error, info};
 
-use super::{Device, DeviceInfo, Fault, Selector, cpu, cuda, opencl};
+use super::{Device, DeviceInfo, Found, Selector, cpu, cuda, opencl};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct DeviceSettings {
@@ -16,6 +16,14 @@ pub(crate) struct DeviceSettings {
     pub selectors: Vec<Selector>,
     /// CPU threads; by default all.
     pub threads: Option<NonZeroUsize>,
+}
+
+/// More than any machine has cores, and few enough that the system can start them.
+const MAX_THREADS: usize = 4096;
+
+pub(crate) fn thread_count(text: &str) -> Result<NonZeroUsize, String> {
+    let count = text.trim().parse().ok().filter(|count: &NonZeroUsize| count.get() <= MAX_THREADS);
+    count.ok_or_else(|| format!("expected 1 to {MAX_THREADS} threads; leave it out to use all"))
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -26,16 +34,6 @@ pub(crate) enum SelectError {
     /// `gpu` found none, or a device would not open.
     #[error("{0}")]
     Unusable(String),
-}
-
-type Opener = dyn Fn(DeviceInfo) -> Result<Arc<dyn Device>, Fault>;
-
-/// A device that a driver lists, not yet opened.
-pub(super) struct Found {
-    pub info: DeviceInfo,
-    /// OpenCL also lists processors, which are used only when named.
-    pub is_gpu: bool,
-    pub open: Box<Opener>,
 }
 
 impl Found {
@@ -200,6 +198,7 @@ pub(crate) fn list(settings: &DeviceSettings) -> Result<Vec<(DeviceInfo, bool)>,
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::device::Fault;
     use crate::device::simulated::Simulated;
 
     const UUID: &str = "aaaaaaaa-1111-2222-3333-444444444444";

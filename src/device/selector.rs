@@ -46,6 +46,8 @@ impl fmt::Display for Selector {
     }
 }
 
+crate::input::keys::as_text!(Selector);
+
 /// Takes the spellings of `lspci` (`01:00.0`), `lspci -D` and `nvidia-smi` (`00000000:01:00.0`).
 fn parse_pci(text: &str) -> Option<String> {
     let (rest, function) = text.split_once('.')?;

@@ -9,6 +9,13 @@ use tracing::debug;
 
 use super::{DeviceInfo, Selector};
 
+/// In degrees Celsius.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct TemperatureLimits {
+    pub pause_at: u32,
+    pub resume_at: u32,
+}
+
 /// What a card reports. Each card lacks some: a server's has no fan.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 pub(crate) struct Reading {

@@ -8,13 +8,15 @@ use futures_util::future::{BoxFuture, pending, ready};
 use hashloom_kernels::ProofOfWork;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, advance, sleep_until};
 
-use super::{Device, DeviceInfo, DeviceKind, Fault, Kernel, Launch, MAX_CANDIDATES, Searched};
+use super::{Device, DeviceInfo, DeviceKind, Fault, Kernel, Launch, Searched};
 
 /// Only this many leading nonces of a launch are really hashed, so that a test can afford 12 GH/s.
 /// At 10 kH/s or less that is all of them.
 const HASHED_PER_LAUNCH: u32 = 512;
+/// A launch that stops at its first hit still finishes that block of nonces.
+const BLOCK_NONCES: u32 = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Behaviour {
@@ -23,6 +25,10 @@ pub(crate) enum Behaviour {
     Hung,
     /// Runs this many times slower.
     Slow(u32),
+    /// A launch of more nonces than this has too many candidates to report.
+    Overflowing(u32),
+    /// Each result takes the runtime's thread this long, during which no task runs.
+    HoggingTheHost(Duration),
     /// Reports a nonce that is no candidate.
     Lying,
     /// Reports nothing.
@@ -54,6 +60,9 @@ struct State {
     /// When the launches queued so far will have ended.
     busy_until: Instant,
     records: Vec<Record>,
+    /// When each epoch began.
+    interrupts: Vec<(u64, Instant)>,
+    finds: Vec<(Instant, Vec<u8>)>,
 }
 
 impl Simulated {
@@ -70,6 +79,8 @@ impl Simulated {
             behaviour: Behaviour::Healthy,
             busy_until: Instant::now(),
             records: Vec::new(),
+            interrupts: Vec::new(),
+            finds: Vec::new(),
         };
         Arc::new(Self {
             info,
@@ -86,6 +97,11 @@ impl Simulated {
     /// The work done so far. Planted-nonce checks are left out.
     pub(crate) fn records(&self) -> Vec<Record> {
         self.state.lock().records.clone()
+    }
+
+    /// The header of each true candidate in that work, with the time that its launch ended.
+    pub(crate) fn finds(&self) -> Vec<(Instant, Vec<u8>)> {
+        self.state.lock().finds.clone()
     }
 
     /// Books the device's time for `count` nonces, behind what it already has to do.
@@ -116,7 +132,9 @@ impl Device for Simulated {
     }
 
     fn interrupt(&self, epoch: u64) {
-        self.state.lock().busy_until = Instant::now();
+        let state = &mut *self.state.lock();
+        state.busy_until = Instant::now();
+        state.interrupts.push((epoch, Instant::now()));
         self.epoch.send_replace(epoch);
     }
 }
@@ -128,18 +146,30 @@ struct SimulatedKernel {
 }
 
 impl SimulatedKernel {
+    fn header(&self, launch: &Launch, offset: u32) -> Vec<u8> {
+        let (layout, mut header) = (self.pow.layout(), launch.header.to_vec());
+        let index = launch.first_index + u64::from(offset);
+        layout.place_nonce(&mut header, index * u64::from(layout.nonce_step));
+        header
+    }
+
     fn is_candidate(&self, launch: &Launch, offset: u32) -> bool {
-        let (layout, rule) = (self.pow.layout(), self.pow.rule());
-        let mut header = launch.header.to_vec();
-        layout.place_nonce(
-            &mut header,
-            (launch.first_index + u64::from(offset)) * u64::from(layout.nonce_step),
-        );
-        rule.rank(&rule.value(&self.pow.digest(&header))) <= launch.rank_limit
+        let rule = self.pow.rule();
+        rule.rank(&rule.value(&self.pow.digest(&self.header(launch, offset)))) <= launch.rank_limit
+    }
+
+    /// How far the launch gets unless it is interrupted.
+    fn reach(&self, launch: &Launch) -> u32 {
+        let mut hashed =
+            (0..launch.count.min(HASHED_PER_LAUNCH)).take_while(|_| launch.stop_at_first);
+        let first = hashed.find(|&offset| self.is_candidate(launch, offset));
+        first.map_or(launch.count, |offset| {
+            (offset + 1).next_multiple_of(BLOCK_NONCES).min(launch.count)
+        })
     }
 
     fn result(&self, launch: &Launch, count: u32, behaviour: Behaviour) -> Result<Searched, Fault> {
-        let hashed = 0..count.min(HASHED_PER_LAUNCH);
+        let (hashed, is_work) = (0..count.min(HASHED_PER_LAUNCH), launch.epoch != u64::MAX);
         let candidates = match behaviour {
             Behaviour::Erring => return Err(Fault::Passing("simulated error".into())),
             Behaviour::Dead => return Err(Fault::Fatal("simulated illegal address".into())),
@@ -151,19 +181,24 @@ impl SimulatedKernel {
                     .find(|&offset| !self.is_candidate(launch, offset))
                     .unwrap_or(count),
             ],
-            Behaviour::Healthy | Behaviour::Hung | Behaviour::Slow(_) => {
-                if count > 0 && launch.epoch != u64::MAX {
-                    let record = Record {
-                        header: launch.header.clone(),
-                        first_index: launch.first_index,
-                        count,
-                    };
-                    self.device.state.lock().records.push(record);
+            Behaviour::Overflowing(most) if is_work && count > most => {
+                return Ok(Searched { overflowed: true, ..Searched::default() });
+            }
+            _ => {
+                let found: Vec<u32> =
+                    hashed.filter(|&offset| self.is_candidate(launch, offset)).collect();
+                if count > 0 && is_work {
+                    let (header, first_index) = (launch.header.clone(), launch.first_index);
+                    let state = &mut *self.device.state.lock();
+                    state.records.push(Record { header, first_index, count });
+                    let cut = state.interrupts.iter().find(|&&(epoch, _)| epoch > launch.epoch);
+                    let ended = cut.map_or(Instant::now(), |&(_, at)| at);
+                    let find = |&offset: &u32| (ended, self.header(launch, offset));
+                    state.finds.extend(found.iter().map(find));
                 }
-                hashed.filter(|&offset| self.is_candidate(launch, offset)).collect()
+                found
             }
         };
-        assert!(candidates.len() <= MAX_CANDIDATES);
         Ok(Searched { count, candidates, overflowed: false })
     }
 }
@@ -174,7 +209,8 @@ impl Kernel for SimulatedKernel {
     }
 
     fn search(&self, launch: Launch) -> BoxFuture<'static, Result<Searched, Fault>> {
-        let (behaviour, start, end) = self.device.book(launch.count);
+        let reach = self.reach(&launch);
+        let (behaviour, start, end) = self.device.book(reach);
         if behaviour == Behaviour::Hung {
             return pending().boxed();
         }
@@ -182,11 +218,14 @@ impl Kernel for SimulatedKernel {
         async move {
             let count = tokio::select! {
                 biased;
-                () = sleep_until(end) => launch.count,
+                () = sleep_until(end) => reach,
                 _ = epoch.wait_for(|&epoch| epoch > launch.epoch) => {
-                    (start.elapsed().div_duration_f64(end - start).min(1.0) * f64::from(launch.count)) as u32
+                    (start.elapsed().div_duration_f64(end - start).min(1.0) * f64::from(reach)) as u32
                 }
             };
+            if let Behaviour::HoggingTheHost(time) = behaviour {
+ advance(time).await;
+ }
             kernel.result(&launch, count, behaviour)
         }
         .boxed()

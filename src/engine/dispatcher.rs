@@ -1,6 +1,5 @@
 //! The jobs in force, from which workers take their nonces.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -8,33 +7,26 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::{Report, Switch, WatchdogSettings};
+use super::WatchdogSettings;
 use crate::device::Device;
-use crate::work::{Algorithm, Job};
+use crate::work::{Algorithm, Job, JobQueue, Report, Switch};
 
 /// Enough notice for a source to fetch more work over a slow link.
 const LOW_WATER_SECONDS: f64 = 2.0;
-/// Appended jobs beyond this push out the oldest, so that a flood cannot grow the queue.
-const MAX_QUEUED_JOBS: usize = 64;
 
+/// What every worker is to do.
 pub(super) struct Board {
-    jobs: VecDeque<Arc<Job>>,
+    pub jobs: JobQueue,
     /// Launches of a lower epoch have been interrupted.
     pub epoch: u64,
     /// When the job that began this epoch arrived, if a job began it.
     pub epoch_began: Option<Instant>,
     warned_low: bool,
+    /// The algorithm to compile while there is no job.
     pub expected: Option<Arc<Algorithm>>,
     pub paused: Vec<bool>,
     pub stopping: bool,
     pub watchdog: WatchdogSettings,
-}
-
-impl Board {
-    /// The oldest job that has nonces to hand out.
-    pub(super) fn open_job(&self) -> Option<&Arc<Job>> {
-        self.jobs.iter().find(|job| job.space.available() > 0)
-    }
 }
 
 pub(super) struct Dispatcher {
@@ -52,7 +44,7 @@ fn next_epoch() -> u64 {
 impl Dispatcher {
     pub(super) fn new(devices: Vec<Arc<dyn Device>>, watchdog: WatchdogSettings) -> Self {
         let board = Board {
-            jobs: VecDeque::new(),
+            jobs: JobQueue::default(),
             epoch: next_epoch(),
             epoch_began: None,
             warned_low: false,
@@ -86,24 +78,17 @@ impl Dispatcher {
     }
 
     pub(super) fn current_algorithm(&self) -> Option<Arc<Algorithm>> {
-        self.read(|board| board.jobs.front().map(|job| job.algorithm().clone()))
+        self.read(|board| board.jobs.iter().next().map(|job| job.algorithm().clone()))
     }
 
     pub(super) fn publish(&self, job: Arc<Job>, switch: Switch) {
         self.change(|board| {
-            match switch {
-                // An older job is being taken up again, so its delay starts now.
-                Switch::Interrupt if board.jobs.iter().any(|other| other.id >= job.id) => {
-                    self.interrupt(board, Some(Instant::now()))
-                }
-                Switch::Interrupt => self.interrupt(board, Some(job.arrived)),
-                Switch::Replace => board.jobs.clear(),
-                Switch::Append if board.jobs.len() == MAX_QUEUED_JOBS => {
-                    drop(board.jobs.pop_front())
-                }
-                Switch::Append => {}
+            if switch == Switch::Interrupt {
+                // When an older job is taken up again, its delay starts now.
+                let is_older = board.jobs.iter().any(|other| other.id >= job.id);
+                self.interrupt(board, Some(if is_older { Instant::now() } else { job.arrived }));
             }
-            board.jobs.push_back(job);
+            board.jobs.push(job, switch);
             board.warned_low = false;
         });
     }
@@ -113,7 +98,7 @@ impl Dispatcher {
     }
 
     fn interrupt(&self, board: &mut Board, cause: Option<Instant>) {
-        board.jobs.clear();
+        board.jobs = JobQueue::default();
         board.epoch = next_epoch();
         board.epoch_began = cause;
         for device in &self.devices {
@@ -125,18 +110,14 @@ impl Dispatcher {
     pub(super) fn supply_reports(&self, hashes_per_second: f64) -> Vec<Report> {
         let board = &mut *self.board.lock();
         let mut reports = Vec::new();
-        let left: f64 = board.jobs.iter().map(|job| job.space.available() as f64).sum();
-        if let Some(newest) = board.jobs.back()
+        let left: f64 = board.jobs.iter().map(|job| job.space.ledger.available() as f64).sum();
+        if let Some(newest) = board.jobs.iter().next_back()
             && left <= hashes_per_second * LOW_WATER_SECONDS
             && !std::mem::replace(&mut board.warned_low, true)
         {
-            reports.push(Report::RunningLow(newest.id));
+            reports.push(Report::RunningLow(newest.clone()));
         }
-        board.jobs.retain(|job| {
-            let spent = job.space.is_spent();
-            reports.extend(spent.then_some(Report::Spent(job.id)));
-            !spent
-        });
+        reports.extend(board.jobs.retire_spent().into_iter().map(Report::Spent));
         reports
     }
 }

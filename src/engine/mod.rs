@@ -2,7 +2,7 @@
 
 mod confirm;
 mod dispatcher;
-mod flights;
+mod launches;
 mod pace;
 mod status;
 #[cfg(test)]
@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -22,44 +23,27 @@ use self::status::Gauges;
 pub(crate) use self::status::{DeviceState, DeviceStatus, EngineStatus, Odometer, SwitchDelay};
 use self::worker::Worker;
 use crate::device::Device;
-use crate::work::{Algorithm, Hit, Job, JobId};
+use crate::input::keys::interval;
+use crate::work::{Algorithm, Job, Report, Switch};
 
 /// When the source falls this far behind, workers wait for it rather than lose a hit.
 const REPORT_BACKLOG: usize = 4096;
 /// Interrupted launches end within milliseconds; a device that takes longer is left behind.
 const STOP_GRACE: Duration = Duration::from_millis(500);
 
-/// How a new job follows the earlier ones.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Switch {
-    /// Earlier jobs are void: cut their launches short.
-    Interrupt,
-    /// Move to the new job, but let running launches finish.
-    Replace,
-    /// Start it when the earlier jobs have no nonces left.
-    Append,
-}
-
-/// What the engine tells the source.
-#[derive(Debug)]
-pub(crate) enum Report {
-    /// It may belong to a job that has since been replaced.
-    Hit(Hit),
-    /// This, the newest job, will be handed out within about two seconds. Once per publication.
-    RunningLow(JobId),
-    /// The job has been searched to its end, and all of its hits have been reported.
-    Spent(JobId),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
 pub(crate) struct WatchdogSettings {
     /// A device that finishes nothing for this long has hung.
+    #[serde(with = "interval")]
     pub hang_timeout: Duration,
     /// A GPU under this fraction of its own best rate is faulty. Zero turns the test off.
     pub slow_fraction: f64,
     /// The time between planted nonces.
+    #[serde(with = "interval")]
     pub check_interval: Duration,
     /// How long a faulty device rests. It doubles with each fault in a row, up to 16 times.
+    #[serde(with = "interval")]
     pub retry_after: Duration,
     /// Give up at the first fatal fault, rather than when no device is left.
     pub exit_on_fatal_fault: bool,

@@ -9,7 +9,7 @@ const FIRST_LAUNCH: f64 = 256.0;
 /// Leaves a kernel's 32-bit offsets room to run past the end of a launch.
 const MAX_LAUNCH: u32 = 1 << 31;
 /// Long enough, on the fastest card, to cover the time that the host takes to queue the next.
-const MIN_SPRINT: u32 = 1 << 23;
+const MIN_FIRST_HIT_LAUNCH: u32 = 1 << 23;
 /// How quickly old launches stop counting towards the size of the next.
 const MEMORY_SECONDS: f64 = 0.3;
 /// A card is judged over this much working time, so that a hiccup is no fault.
@@ -68,12 +68,12 @@ impl Pace {
 
     /// For a search that ends at its first hit. The blocks left over then have to be skipped one
     /// by one, which is quick only if a launch is small beside the whole search.
-    pub(super) fn sprint_size(rank_limit: u32) -> u32 {
-        (u32::MAX / 8 / rank_limit.saturating_add(1)).max(MIN_SPRINT)
+    pub(super) fn first_hit_size(rank_limit: u32) -> u32 {
+        (u32::MAX / 8 / rank_limit.saturating_add(1)).max(MIN_FIRST_HIT_LAUNCH)
     }
 
     /// Whether a launch that was cut down for some reason still says something about the speed.
-    pub(super) fn is_telling(&self, took: Duration) -> bool {
+    pub(super) fn shows_speed(&self, took: Duration) -> bool {
         took.as_secs_f64() >= self.launch_seconds / 8.0
     }
 

@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use super::*;
 use crate::device::simulated::{Behaviour, Simulated};
-use crate::work::{IndexRange, Space, Target, algorithm};
+use crate::work::{IndexRange, Ledger, Space, Target, algorithm};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -55,7 +55,7 @@ impl Rig {
             self.reports
                 .lock()
                 .iter()
-                .any(|report| matches!(report, Report::Spent(id) if *id == job.id))
+                .any(|report| matches!(report, Report::Spent(spent) if spent.id == job.id))
         };
         let waited = timeout(600 * SECOND, async {
             while !spent() {
@@ -72,8 +72,11 @@ fn header(template: u64) -> Vec<u8> {
 
 /// One nonce in 64 is a hit.
 fn job(templates: u64, nonces: u128) -> Arc<Job> {
-    let space =
-        Space::new(algorithm("sha256d"), templates, IndexRange { first: 0, count: nonces }, header);
+    let space = Space::new(
+        algorithm("sha256d"),
+        Ledger::new(templates, IndexRange { first: 0, count: nonces }),
+        header,
+    );
     Arc::new(Job::new(space, Target(Target::MAX.0 >> 6)))
 }
 
@@ -222,13 +225,35 @@ async fn a_source_hears_of_low_supply_in_time_and_appended_jobs_wait_their_turn(
         rig.reports
             .lock()
             .iter()
-            .any(|report| matches!(report, Report::RunningLow(id) if *id == first.id))
+            .any(|report| matches!(report, Report::RunningLow(low) if low.id == first.id))
     };
     assert!(!warned());
     sleep(2 * SECOND).await;
-    assert!(warned() && first.space.available() > 0);
+    assert!(warned() && first.space.ledger.available() > 0);
     rig.engine.publish(second.clone(), Switch::Append);
     rig.until_spent(&second).await;
-    assert!(first.space.is_spent());
+    assert!(first.space.ledger.is_spent());
     assert_eq!((rig.device(0).state, rig.device(0).hashes), (DeviceState::Idle, 5100));
+}
+
+#[tokio::test(start_paused = true)]
+async fn overflowing_launches_and_a_busy_host_cost_no_hit_and_are_no_fault() {
+    for behaviour in [Behaviour::Overflowing(7), Behaviour::HoggingTheHost(SECOND / 200)] {
+        let (rig, job) = (Rig::new(&[5e3, 2e3]), job(2, 3000));
+        rig.devices[0].behave(behaviour);
+        rig.engine.publish(job.clone(), Switch::Interrupt);
+        rig.until_spent(&job).await;
+        assert_eq!(rig.hits(), brute_force(&job, 2, 3000), "{behaviour:?}");
+        assert!(rig.device(0).hashes > 100 && rig.device(0).faults == 0, "{behaviour:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_launches_skip_after_their_first_hit_is_searched_later() {
+    let (rig, plain) = (Rig::new(&[1e4]), job(1, 5000));
+    let job = Arc::new(Job { first_hit_wins: true, ..Job::new(plain.space.clone(), plain.target) });
+    rig.engine.publish(job.clone(), Switch::Interrupt);
+    rig.until_spent(&job).await;
+    assert_eq!(rig.hits(), brute_force(&job, 1, 5000));
+    assert!(rig.devices[0].records().len() > 40, "whole launches would number 25");
 }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 use tracing::{debug, error, info, warn};
 
 use super::dispatcher::Dispatcher;
-use super::flights::{Flight, Flights, answer};
+use super::launches::{RunningLaunch, RunningLaunches, answer};
 use super::pace::Pace;
 use super::status::{DeviceState, Gauges};
 use super::{Report, confirm};
@@ -48,9 +48,9 @@ pub(super) struct Worker {
     changes: watch::Receiver<()>,
     gauges: Arc<Gauges>,
     reports: mpsc::Sender<Report>,
-    /// The first is in use. Every launch in flight is on that one.
+    /// The first is in use. Every running launch is on that one.
     kernels: VecDeque<Prepared>,
-    flights: Flights,
+    running: RunningLaunches,
     /// When a launch last ended, or the first of a run began.
     last_progress: Instant,
     last_check: Instant,
@@ -74,7 +74,7 @@ impl Worker {
             gauges,
             reports,
             kernels: VecDeque::new(),
-            flights: Flights::default(),
+            running: RunningLaunches::default(),
             last_progress: Instant::now(),
             last_check: Instant::now(),
             on_probation: false,
@@ -118,7 +118,7 @@ impl Worker {
 
     /// Gives the unfinished leases to the other workers. Late results are never read.
     fn stand_down(&mut self, state: DeviceState, fault: &Fault) {
-        self.flights = Flights::default();
+        self.running = RunningLaunches::default();
         self.on_probation = true;
         self.gauges.count_fault(self.number, state, fault.to_string());
         self.dispatcher.wake_workers();
@@ -139,7 +139,7 @@ impl Worker {
             for report in self.dispatcher.supply_reports(self.gauges.total_speed()) {
                 self.report(report).await;
             }
-            let busy = !self.flights.is_empty();
+            let busy = !self.running.is_empty();
             let (stopping, paused) =
                 self.dispatcher.read(|board| (board.stopping, board.paused[self.number]));
             let state = match (busy, paused) {
@@ -153,9 +153,9 @@ impl Worker {
             }
             tokio::select! {
                 biased;
-                landing = self.flights.next() => {
-                    let (flight, result) = landing.ok_or(Trouble::Hung)?;
-                    self.land(flight, result?).await?;
+                ended = self.running.next() => {
+                    let (launch, result) = ended.ok_or(Trouble::Hung)?;
+                    self.take_result(launch, result?).await?;
                 }
                 _ = self.changes.changed() => {}
             }
@@ -164,18 +164,18 @@ impl Worker {
 
     /// Launches until one more is queued than the device runs at once, so that it never waits.
     async fn fill(&mut self) -> Result<(), Trouble> {
-        while self.flights.len() <= self.device.parallelism() {
+        while self.running.len() <= self.device.parallelism() {
             let (job, expected, epoch) = self.dispatcher.read(|board| {
                 let active = !board.stopping && !board.paused[self.number];
                 let expected = board.expected.clone().filter(|_| active && self.kernels.is_empty());
-                (board.open_job().filter(|_| active).cloned(), expected, board.epoch)
+                (board.jobs.open_job().filter(|_| active).cloned(), expected, board.epoch)
             });
             let Some(algorithm) = job.as_ref().map(|job| job.algorithm().clone()).or(expected)
             else {
                 break;
             };
             if self.kernels.front().is_none_or(|prepared| prepared.algorithm.pow != algorithm.pow) {
-                if !self.flights.is_empty() {
+                if !self.running.is_empty() {
                     break;
                 }
                 self.switch_kernel(algorithm).await?;
@@ -193,9 +193,9 @@ impl Worker {
         let Prepared { kernel, pace, algorithm } = &self.kernels[0];
         let rank_limit = job.target.rank(algorithm.rule());
         let full_size = pace.full_size();
-        let sprint_size =
-            if job.first_hit_wins { Pace::sprint_size(rank_limit) } else { full_size };
-        let size = full_size.min(sprint_size).min(pace.uncrowded_size(rank_limit));
+        let first_hit_size =
+            if job.first_hit_wins { Pace::first_hit_size(rank_limit) } else { full_size };
+        let size = full_size.min(first_hit_size).min(pace.uncrowded_size(rank_limit));
         let Some(lease) = job.space.lease(size) else {
             return;
         };
@@ -207,22 +207,26 @@ impl Worker {
             stop_at_first: job.first_hit_wins,
             epoch,
         });
-        if self.flights.is_empty() {
+        if self.running.is_empty() {
             self.last_progress = Instant::now();
         }
-        let flight = Flight { full_sized: lease.count == full_size, job, lease, epoch };
-        self.flights.push(flight, result, self.dispatcher.watchdog().hang_timeout);
+        let launch = RunningLaunch { full_sized: lease.count == full_size, job, lease, epoch };
+        self.running.push(launch, result, self.dispatcher.watchdog().hang_timeout);
     }
 
-    async fn land(&mut self, flight: Flight, searched: Searched) -> Result<(), Fault> {
-        let Flight { job, lease, epoch, full_sized } = flight;
+    async fn take_result(
+        &mut self,
+        launch: RunningLaunch,
+        searched: Searched,
+    ) -> Result<(), Fault> {
+        let RunningLaunch { job, lease, epoch, full_sized } = launch;
         let took = self.last_progress.elapsed();
         self.time_job_switch(epoch);
         let hits = confirm::hits(&job, &lease, &searched)?;
         let complete = searched.count == lease.count;
         let pace = &mut self.kernels[0].pace;
         pace.note_crowding(lease.count, searched.overflowed);
-        let relative_rate = if complete && (full_sized || pace.is_telling(took)) {
+        let relative_rate = if complete && (full_sized || pace.shows_speed(took)) {
             pace.record(lease.count, took)
         } else {
             None
@@ -247,12 +251,12 @@ impl Worker {
         }
     }
 
-    /// Measures the switch, if the launch that landed was the last one on void work.
-    fn time_job_switch(&self, landed: u64) {
+    /// Measures the switch, if the launch that ended was the last one on void work.
+    fn time_job_switch(&self, ended: u64) {
         let (current, began) = self.dispatcher.read(|board| (board.epoch, board.epoch_began));
         if let Some(began) = began
-            && landed < current
-            && self.flights.are_all_of(current)
+            && ended < current
+            && self.running.are_all_of(current)
         {
             self.gauges.count_switch(began.elapsed());
         }

@@ -12,8 +12,8 @@ use tracing::{error, info};
 use super::events::{self, Event};
 use super::history::Point;
 use super::{Monitor, Status, log, metrics};
-use crate::failure::Failure;
-use crate::http::{self, Request, Response};
+use crate::net::http::{self, Request, Response};
+use crate::{net, runtime};
 
 const TEXT: &str = "text/plain; charset=utf-8";
 /// The browser itself refuses inline script, and anything from another host.
@@ -24,11 +24,12 @@ const POLICY: &str =
 pub(crate) struct Listener(TcpListener);
 
 impl Listener {
-    pub(crate) fn bind(address: SocketAddr) -> Result<Self, Failure> {
-        http::bind(address).and_then(|listener| listener.into_std()).map(Self).map_err(|error| {
-            Failure::Usage(format!(
-                "cannot serve the API on {address}: {error}; choose another with --api"
-            ))
+    pub(crate) fn bind(address: SocketAddr) -> io::Result<Self> {
+        net::listen(address).and_then(|listener| listener.into_std()).map(Self).map_err(|error| {
+            io::Error::new(
+                error.kind(),
+                format!("cannot serve the API on {address}: {error}; choose another with --api"),
+            )
         })
     }
 
@@ -43,12 +44,12 @@ impl Listener {
     }
 
     fn block_on_requests(self, monitor: Monitor) -> io::Result<()> {
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        runtime::block_on(async {
             let listener = tokio::net::TcpListener::from_std(self.0)?;
             info!("dashboard and API at http://{}/", listener.local_addr()?);
             http::serve(listener, move |request| ready(answer(&monitor, &request))).await;
             Ok(())
-        })
+        })?
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::report::name;
 use crate::engine::{DeviceState, DeviceStatus, EngineStatus};
-use crate::source::upstream::{UpstreamState, UpstreamStatus};
+use crate::source::status::{UpstreamState, UpstreamStatus};
 
 /// There is live work, a device is searching it, and none is lost until a restart.
 pub(super) fn of_miner(engine: &EngineStatus, pools: &[UpstreamStatus]) -> Result<(), String> {

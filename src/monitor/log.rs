@@ -18,7 +18,7 @@ use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, Registry, reload};
 
 use super::events::Recorder;
-use crate::failure::Failure;
+use crate::input::keys::{self, seconds};
 
 /// Lines that may wait for a slow terminal or disk before more are dropped.
 const BACKLOG_LINES: usize = 16_384;
@@ -52,20 +52,25 @@ pub(crate) enum Format {
     Json,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
 pub(crate) struct LogSettings {
+    /// Log every message to and from the pools.
+    pub wire: bool,
     pub level: Level,
     pub format: Format,
     /// Appended to, as well as standard error.
+    #[serde(deserialize_with = "keys::path")]
     pub file: Option<PathBuf>,
     /// Zero turns the status line off.
+    #[serde(with = "seconds")]
     pub status_interval: Duration,
 }
 
 impl Default for LogSettings {
     fn default() -> Self {
         let status_interval = Duration::from_secs(10);
-        Self { level: Level::Info, format: Format::Text, file: None, status_interval }
+        Self { wire: false, level: Level::Info, format: Format::Text, file: None, status_interval }
     }
 }
 
@@ -77,12 +82,12 @@ enum Order {
 }
 
 /// Hands lines to a thread, so that a pipe that nobody reads stalls neither mining nor the exit.
-struct Queue {
+struct Backlog {
     orders: flume::Sender<Order>,
     dropped_lines: Arc<AtomicU64>,
 }
 
-impl Write for &Queue {
+impl Write for &Backlog {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         if self.orders.len() < BACKLOG_LINES {
             let _ = self.orders.send(Order::Write(line.to_vec()));
@@ -124,14 +129,14 @@ pub(crate) struct Log {
 }
 
 impl Log {
-    pub(crate) fn start(settings: &LogSettings) -> Result<Self, Failure> {
+    pub(crate) fn start(settings: &LogSettings) -> Result<Self, String> {
         let (orders, receiver) = flume::unbounded();
         let dropped_lines = Arc::<AtomicU64>::default();
-        let queue = Queue { orders: orders.clone(), dropped_lines: dropped_lines.clone() };
+        let backlog = Backlog { orders: orders.clone(), dropped_lines: dropped_lines.clone() };
         std::thread::spawn(move || obey(&receiver, &dropped_lines));
-        let level = install(settings, BoxMakeWriter::new(Arc::new(queue)));
+        let level = install(settings, BoxMakeWriter::new(Arc::new(backlog)));
         let log = Self { orders, level };
-        log.reconfigure(settings).map(|()| log).map_err(Failure::Usage)
+        log.reconfigure(settings).map(|()| log)
     }
 
     /// Sets the level and opens the file again, which a rotated log needs.
@@ -155,7 +160,7 @@ impl Drop for Log {
 
 /// The log of a command that prints a result and ends: straight to standard error, in step with
 /// its results.
-pub(crate) fn start_direct(settings: &LogSettings) {
+pub(crate) fn start_unbuffered(settings: &LogSettings) {
     install(settings, BoxMakeWriter::new(io::stderr));
 }
 

@@ -3,7 +3,7 @@
 use super::report::{name, request_outcomes, share_outcomes};
 use super::{Device, Status};
 use crate::engine::DeviceState;
-use crate::source::upstream::{UpstreamState, UpstreamStatus};
+use crate::source::status::{UpstreamState, UpstreamStatus};
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 

@@ -21,7 +21,7 @@ use crate::device::sensors::Reading;
 use crate::engine::{DeviceState, DeviceStatus, Engine, SwitchDelay};
 use crate::source::failover::Failover;
 use crate::source::nano::{NanoHandle, NanoStatus};
-use crate::source::upstream::{ShareCounts, UpstreamStatus};
+use crate::source::status::{ShareCounts, UpstreamStatus};
 
 /// The time spent mining is known to within this, each time that mining starts or stops.
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);

@@ -6,7 +6,7 @@ use tracing::info;
 use super::{Device, Status};
 use crate::engine::DeviceState;
 use crate::source::nano::NanoCounts;
-use crate::source::upstream::ShareCounts;
+use crate::source::status::ShareCounts;
 
 /// A state as the API spells it.
 pub(super) fn name(state: impl Serialize) -> String {

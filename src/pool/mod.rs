@@ -3,30 +3,26 @@
 //! It issues random headers and builds no blocks. It rebuilds each share's header with code of its
 //! own, so that it is a second opinion on the client.
 
+mod dialect;
 mod difficulty;
-mod job;
+mod refusal;
 mod server;
 mod session;
 #[cfg(test)]
 mod tests;
 mod tls;
-mod wire;
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::task::JoinSet;
-
-use self::server::Server;
+pub(crate) use self::server::Server;
 #[cfg(fuzzing)]
-pub(crate) use self::{session::Session, wire::Lines};
-use crate::failure::Failure;
-use crate::source::settings::{Dialect, Url};
+pub(crate) use self::session::Session;
+use crate::input::seconds;
+use crate::net::Url;
+use crate::source::stratum::dialect::{self as client_dialect, DialectRef};
 use crate::work::Algorithm;
-
-const JOB_INTERVAL_SECONDS: std::ops::RangeInclusive<f64> = 0.001..=86_400.0;
 
 #[derive(clap::Args)]
 pub(crate) struct PoolArgs {
@@ -35,12 +31,12 @@ pub(crate) struct PoolArgs {
     listen: String,
     /// The form of jobs and shares [default: the one that fits the algorithm]
     #[arg(long)]
-    dialect: Option<Dialect>,
+    dialect: Option<DialectRef>,
     /// A fixed share difficulty, where 1 takes about 2^32 hashes [default: adjusted for each miner]
     #[arg(long, value_name = "X", value_parser = parse_difficulty, allow_negative_numbers = true)]
     difficulty: Option<f64>,
     /// The time between clean jobs
-    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = parse_job_interval)]
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds(0.001..=86_400.0))]
     job_interval: Duration,
     /// The certificate chain, in PEM [default: a new self-signed one, whose pin is logged]
     #[arg(long, value_name = "FILE", requires = "tls_key")]
@@ -55,50 +51,26 @@ fn parse_difficulty(text: &str) -> Result<f64, &'static str> {
     number.ok_or("a difficulty is a number above 0, such as 0.001")
 }
 
-fn parse_job_interval(text: &str) -> Result<Duration, String> {
-    let seconds = text.trim().parse().ok().filter(|x| JOB_INTERVAL_SECONDS.contains(x));
-    let (least, most) = JOB_INTERVAL_SECONDS.into_inner();
-    seconds.map(Duration::from_secs_f64).ok_or_else(|| format!("use {least} to {most} seconds"))
-}
-
 /// What is the same for every miner.
 pub(crate) struct Terms {
     pub algorithm: Arc<Algorithm>,
-    pub dialect: Dialect,
+    pub dialect: DialectRef,
     pub fixed_difficulty: Option<f64>,
     pub job_interval: Duration,
 }
 
-/// Prints the address that it bound, then serves until dropped.
-pub(crate) async fn run(arguments: PoolArgs, algorithm: Arc<Algorithm>) -> Result<(), Failure> {
-    let server = open(arguments, algorithm).await?;
-    writeln!(io::stdout(), "listening on {}", server.url).map_err(Failure::Output)?;
-    match server.serve().await {}
+impl PoolArgs {
+    /// On a free port of loopback.
+    pub(crate) fn for_demo() -> Self {
+        let (dialect, difficulty, tls_cert, tls_key) = Default::default();
+        let (listen, job_interval) = ("127.0.0.1:0".into(), Duration::from_secs(30));
+        Self { listen, dialect, difficulty, job_interval, tls_cert, tls_key }
+    }
 }
 
-/// A pool on loopback that serves until dropped.
-pub(crate) struct DemoPool {
-    pub url: Url,
-    pub dialect: Dialect,
-    _server: JoinSet<std::convert::Infallible>,
-}
-
-pub(crate) async fn start_for_demo(algorithm: Arc<Algorithm>) -> Result<DemoPool, Failure> {
-    let arguments = PoolArgs {
-        listen: "stratum+tcp://127.0.0.1:0".into(),
-        dialect: None,
-        difficulty: None,
-        job_interval: Duration::from_secs(30),
-        tls_cert: None,
-        tls_key: None,
-    };
-    let server = open(arguments, algorithm).await?;
-    let (url, dialect) = (server.url.clone(), server.terms.dialect);
-    Ok(DemoPool { url, dialect, _server: JoinSet::from_iter([server.serve()]) })
-}
-
-async fn open(arguments: PoolArgs, algorithm: Arc<Algorithm>) -> Result<Server, Failure> {
-    let refuse = |flag: &str, problem: &str| Failure::Usage(format!("--{flag}: {problem}"));
+/// An error names the flag to change.
+pub(crate) async fn open(arguments: PoolArgs, algorithm: Arc<Algorithm>) -> Result<Server, String> {
+    let refuse = |flag: &str, problem: &str| format!("--{flag}: {problem}");
     let url: Url = arguments.listen.parse().map_err(|error: String| refuse("listen", &error))?;
     let identity = arguments.tls_cert.as_deref().zip(arguments.tls_key.as_deref());
     if url.scheme.is_node() {
@@ -107,13 +79,13 @@ async fn open(arguments: PoolArgs, algorithm: Arc<Algorithm>) -> Result<Server, 
     if identity.is_some() && !url.scheme.is_encrypted() {
         return Err(refuse("tls-cert", "TLS needs a stratum+ssl:// or wss:// URL in --listen"));
     }
-    let dialect = arguments.dialect.unwrap_or(Dialect::fitting(&algorithm));
-    dialect.check(&algorithm).map_err(|problem| refuse("dialect", &problem))?;
+    let dialect = arguments.dialect.unwrap_or(client_dialect::fitting(&algorithm));
+    client_dialect::check(dialect, &algorithm).map_err(|problem| refuse("dialect", &problem))?;
     let tls = url.scheme.is_encrypted().then(|| tls::acceptor(identity, &url.host));
-    let tls = tls.transpose().map_err(Failure::Usage)?;
+    let tls = tls.transpose()?;
     let PoolArgs { difficulty: fixed_difficulty, job_interval, .. } = arguments;
     let terms = Terms { algorithm, dialect, fixed_difficulty, job_interval };
-    Server::bind(url.clone(), tls, terms).await.map_err(|error| {
-        Failure::Usage(format!("cannot listen on {url}: {error}; give --listen another address"))
-    })
+    Server::bind(url.clone(), tls, terms)
+        .await
+        .map_err(|error| format!("cannot listen on {url}: {error}; give --listen another address"))
 }

@@ -6,25 +6,27 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use futures_util::{SinkExt, StreamExt, stream};
 use parking_lot::Mutex;
-use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
+use tokio::net::{TcpListener, TcpStream, lookup_host};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout, timeout_at};
+use tokio::time::{Instant, MissedTickBehavior, interval, timeout, timeout_at};
 use tokio_rustls::TlsAcceptor;
+use tokio_tungstenite::accept_hdr_async_with_config;
+use tokio_tungstenite::tungstenite::handshake::server::{Request, Response};
+use tokio_tungstenite::tungstenite::http::{HeaderValue, header::SEC_WEBSOCKET_PROTOCOL};
 use tracing::{debug, info, warn};
 
 use super::Terms;
-use super::job::Refusal;
+use super::refusal::Refusal;
 use super::session::{LOGIN_TIMEOUT, Session, Verdict};
-use super::wire::{Stream, Wire};
-use crate::source::settings::Url;
+use crate::net::lines::{self, LineLimit, LineSink, LineSource};
+use crate::net::{self, ByteStream, NetError, Url};
 
-const MAX_MINERS: u32 = 4096;
+const MAX_MINERS: usize = 4096;
 /// A miner that reads nothing for this long is dropped. Nothing is queued for it meanwhile.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 const SUMMARY_INTERVAL: Duration = Duration::from_secs(10);
-/// Accepting fails at once, again and again, while the process is out of descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
 /// Enough to show a miner's author what is wrong. Later ones are only counted.
 const LOGGED_REJECTIONS: u64 = 10;
 
@@ -51,7 +53,7 @@ impl std::fmt::Display for Tally {
     }
 }
 
-pub(super) struct Server {
+pub(crate) struct Server {
     /// With the port that was bound.
     pub url: Url,
     pub terms: Arc<Terms>,
@@ -65,14 +67,14 @@ impl Server {
         // A name such as localhost may have an IPv6 address that this machine cannot bind.
         let mut bound = Err(io::Error::other("the name has no address"));
         for address in lookup_host((url.host.as_str(), url.port)).await? {
-            bound = bound.or_else(|_| listen(address));
+            bound = bound.or_else(|_| net::listen(address));
         }
         let listener = bound?;
         let url = Url { port: listener.local_addr()?.port(), ..url };
         Ok(Self { url, terms: Arc::new(terms), listener, tls, total: Mutex::default() })
     }
 
-    pub(super) async fn serve(self) -> Infallible {
+    pub(crate) async fn serve(self) -> Infallible {
         let server = Arc::new(self);
         let mut miners = JoinSet::new();
         let mut seed = fastrand::u64(..);
@@ -89,18 +91,11 @@ impl Server {
                         info!("built-in pool: {count} connected; {total}");
                     }
                 }
-                accepted = server.listener.accept() => match accepted {
-                    Ok((_, peer)) if miners.len() >= MAX_MINERS as usize => {
-                        warn!("refused {peer}: the pool takes at most {MAX_MINERS} miners");
-                    }
-                    Ok((socket, peer)) => {
-                        seed = seed.wrapping_add(1);
-                        miners.spawn(server.clone().attend(socket, peer, seed));
-                    }
-                    Err(error) => {
-                        warn!("cannot accept a miner: {error}");
-                        sleep(ACCEPT_PAUSE).await;
-                    }
+                (socket, peer) = net::accept(&server.listener) => if miners.len() < MAX_MINERS {
+                    seed = seed.wrapping_add(1);
+                    miners.spawn(server.clone().attend(socket, peer, seed));
+                } else {
+                    warn!("refused {peer}: the pool takes at most {MAX_MINERS} miners");
                 },
             }
         }
@@ -133,45 +128,43 @@ impl Server {
         seed: u64,
         mut count: impl FnMut(Verdict),
     ) -> io::Result<()> {
-        let mut wire = timeout(LOGIN_TIMEOUT, self.shake_hands(socket)).await??;
+        let (mut sink, mut source) = timeout(LOGIN_TIMEOUT, self.shake_hands(socket)).await??;
         let unix_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as u32;
         let mut session = Session::new(self.terms.clone(), seed, unix_time, Instant::now());
         loop {
-            let lines = match timeout_at(session.deadline(), wire.receive()).await {
-                Ok(received) => match received? {
-                    Some(lines) => lines,
-                    None => return Ok(()),
-                },
-                Err(_) => Vec::new(),
+            let handled = match timeout_at(session.deadline(), source.next()).await {
+                Ok(Ok(line)) => session.handle_line(&line, Instant::now()),
+                Ok(Err(NetError::Closed)) => return Ok(()),
+                Ok(Err(error)) => Err(error.to_string()),
+                Err(_) => session.handle_time(Instant::now()),
             };
-            let now = Instant::now();
-            let handled = lines.iter().try_for_each(|line| session.handle_line(line, now));
-            let handled = handled.and_then(|()| session.handle_time(now));
             session.take_verdicts().into_iter().for_each(&mut count);
-            timeout(WRITE_TIMEOUT, wire.send(session.take_messages())).await??;
+            let mut lines = stream::iter(session.take_messages()).map(|line| Ok(line.to_string()));
+            timeout(WRITE_TIMEOUT, sink.send_all(&mut lines)).await?.map_err(io::Error::other)?;
             handled.map_err(io::Error::other)?;
         }
     }
 
-    async fn shake_hands(&self, socket: TcpStream) -> io::Result<Wire> {
-        socket.set_nodelay(true)?;
-        let stream: Box<dyn Stream> = match &self.tls {
+    async fn shake_hands(&self, socket: TcpStream) -> io::Result<(LineSink, LineSource)> {
+        let limit = LineLimit::FROM_MINER;
+        let stream: ByteStream = match &self.tls {
             Some(acceptor) => Box::new(acceptor.accept(socket).await?),
             None => Box::new(socket),
         };
-        if self.url.scheme.is_websocket() {
-            Wire::accept_websocket(stream).await
-        } else {
-            Ok(Wire::plain(stream))
+        if !self.url.scheme.is_websocket() {
+            return Ok(lines::over_bytes(stream, limit));
         }
+        // Clients written for websockify offer this subprotocol, and hang up if none is chosen.
+        let agree = |request: &Request, mut response: Response| {
+            let offers = request.headers().get_all(SEC_WEBSOCKET_PROTOCOL).iter();
+            let mut names = offers.flat_map(|list| list.to_str().unwrap_or("").split(','));
+            if names.any(|name| name.trim() == "binary") {
+                let binary = HeaderValue::from_static("binary");
+                response.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, binary);
+            }
+            Ok(response)
+        };
+        let socket = accept_hdr_async_with_config(stream, agree, limit.websocket_config()).await;
+        Ok(lines::over_websocket(socket.map_err(io::Error::other)?, limit, None))
     }
-}
-
-/// With a backlog for every miner, since a whole farm reconnects at once.
-fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    // On Windows this option would let another program take the port.
-    socket.set_reuseaddr(cfg!(unix))?;
-    socket.bind(address)?;
-    socket.listen(MAX_MINERS)
 }

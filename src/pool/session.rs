@@ -5,19 +5,21 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
+use hashloom_kernels::Accept;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::Terms;
+use super::dialect::{EXTRANONCE2_BYTES, Share, Work, random_work};
 use super::difficulty::Difficulty;
-use super::job::{EXTRANONCE2_BYTES, Job, Refusal};
-use crate::source::settings::Dialect;
+use super::refusal::Refusal;
+use crate::work::Target;
 
 pub(super) const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// The bits that BIP 320 sets aside.
 const VERSION_MASK: u32 = 0x1fff_e000;
-/// More than a miner of the template dialect queues.
+/// More than a miner queues.
 const KEPT_JOBS: usize = 128;
 /// Shares are remembered to catch duplicates. Past this many, the oldest jobs become stale.
 const KEPT_SHARES: usize = 16_384;
@@ -40,7 +42,10 @@ struct Request {
 pub(super) type Verdict = Result<(), Refusal>;
 
 struct OpenJob {
-    job: Job,
+    id: String,
+    difficulty: f64,
+    target: Target,
+    work: Box<dyn Work>,
     /// Fingerprints of the accepted headers.
     shares: HashSet<u64>,
 }
@@ -95,8 +100,8 @@ impl Session {
     }
 
     /// Takes one line. An error is the reason to hang up.
-    pub(crate) fn handle_line(&mut self, line: &[u8], now: Instant) -> Result<(), String> {
-        let Request { id, method, params } = serde_json::from_slice(line).map_err(|error| {
+    pub(crate) fn handle_line(&mut self, line: &str, now: Instant) -> Result<(), String> {
+        let Request { id, method, params } = serde_json::from_str(line).map_err(|error| {
             // The error's own text may quote the line, and so a password.
             format!("it sent no Stratum request (fault at column {})", error.column())
         })?;
@@ -127,34 +132,40 @@ impl Session {
         };
         mining.difficulty.review(now);
         let difficulty = mining.difficulty.value();
-        let before = self.jobs.back().map(|open| open.job.difficulty);
+        let before = self.jobs.back().map(|open| open.difficulty);
         let is_full = self.jobs.back().is_some_and(|open| open.shares.len() >= SHARES_PER_JOB);
         let is_wanted = std::mem::take(&mut mining.job_wanted);
-        let is_template = self.terms.dialect == Dialect::Template;
+        let features = self.terms.dialect.features();
 
         // Only a new block makes shares stale. Other jobs are marked clean where the miner would
-        // otherwise be slow to take them up: a template queues, and a hard job yields no pause.
+        // otherwise be slow to take them up: the job would queue, or a hard job yields no pause.
         let clean = if now >= mining.next_block {
             mining.next_block = now + self.terms.job_interval;
             self.jobs.clear();
             true
         } else if is_full || before != Some(difficulty) {
-            is_template || before > Some(difficulty)
+            features.more_work_method.is_some() || before > Some(difficulty)
         } else if is_wanted {
             false
         } else {
             return Ok(());
         };
 
-        if !is_template && before != Some(difficulty) {
+        if features.session_terms && before != Some(difficulty) {
             self.notify(("mining.set_difficulty", json!([difficulty])));
         }
         self.jobs_issued += 1;
         let id = format!("{:x}", self.jobs_issued);
         let unix_time = self.unix_time_opened.wrapping_add((now - self.opened).as_secs() as u32);
-        let job = Job::random(&self.terms, id, difficulty, unix_time, &mut self.random);
-        self.notify(job.announcement(&self.terms.algorithm, clean));
-        self.jobs.push_back(OpenJob { job, shares: HashSet::new() });
+        let (algorithm, rule) = (&self.terms.algorithm, self.terms.algorithm.rule());
+        let low = Target::from_difficulty(difficulty).unwrap_or(Target::MAX).top_bytes(rule);
+        let target = match rule.accept {
+            Accept::AtMost => low,
+            Accept::AtLeast => Target(Target::MAX.top_bytes(rule).0 - low.0),
+        };
+        let work = random_work(self.terms.dialect, algorithm, unix_time, &mut self.random);
+        self.notify(work.announcement(&id, target, clean, algorithm));
+        self.jobs.push_back(OpenJob { id, difficulty, target, work, shares: HashSet::new() });
         self.forget_old_jobs();
         Ok(())
     }
@@ -194,7 +205,7 @@ impl Session {
                 self.verdicts.push(verdict);
                 verdict?;
             }
-            "mining.get_template" if self.terms.dialect == Dialect::Template => {
+            _ if self.terms.dialect.features().more_work_method == Some(method) => {
                 self.mining.as_mut().ok_or(Refusal::UNAUTHORIZED)?.job_wanted = true;
             }
             "mining.suggest_difficulty" => {
@@ -216,7 +227,7 @@ impl Session {
     fn configure(&mut self, params: &Value) -> Value {
         let mut result = json!({});
         for name in params[0].as_array().into_iter().flatten().filter_map(Value::as_str) {
-            let offered = name == "version-rolling" && self.terms.dialect == Dialect::Bitcoin;
+            let offered = name == "version-rolling" && self.terms.dialect.features().rolls_header;
             result[name] = json!(offered);
             if offered {
                 let theirs = params[1]["version-rolling.mask"].as_str().unwrap_or("ffffffff");
@@ -247,15 +258,17 @@ impl Session {
         };
         let known = self.workers.contains(&self.fingerprints.hash_one(worker));
         let mining = self.mining.as_mut().filter(|_| known).ok_or(Refusal::UNAUTHORIZED)?;
-        let open = self.jobs.iter_mut().rfind(|open| open.job.id == *job_id);
-        let OpenJob { job, shares } = open.ok_or(Refusal::STALE)?;
+        let open = self.jobs.iter_mut().rfind(|open| open.id == *job_id);
+        let job = open.ok_or(Refusal::STALE)?;
 
         let algorithm = &self.terms.algorithm;
-        let header = job.header(algorithm, self.extranonce1, self.version_mask, fields)?;
+        let share =
+            Share { extranonce1: self.extranonce1, version_mask: self.version_mask, fields };
+        let header = job.work.header(&share, algorithm)?;
         if !job.target.is_met_by(algorithm.rule(), &algorithm.digest(&header)) {
             return Err(Refusal::WEAK);
         }
-        if !shares.insert(self.fingerprints.hash_one(header)) {
+        if !job.shares.insert(self.fingerprints.hash_one(header)) {
             return Err(Refusal::DUPLICATE);
         }
         mining.difficulty.count_share(job.difficulty, now);

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::Terms;
 use super::session::Session;
-use crate::source::settings::Dialect;
+use crate::source::stratum::dialect;
 use crate::work::algorithm;
 
 /// Every hash meets it.
@@ -23,15 +23,16 @@ struct Miner {
 }
 
 impl Miner {
-    fn connect(name: &str, dialect: Dialect, fixed_difficulty: Option<f64>) -> Self {
+    fn connect(name: &str, dialect: &str, fixed_difficulty: Option<f64>) -> Self {
         let algorithm = algorithm(name);
+        let dialect = *dialect::ALL.iter().find(|known| known.name() == dialect).unwrap();
         let terms = Terms { algorithm, dialect, fixed_difficulty, job_interval: JOB_INTERVAL };
         let now = Instant::now();
         let session = Session::new(Arc::new(terms), 7, UNIX_TIME, now);
         Self { session, now, notifications: Vec::new() }
     }
 
-    fn log_in(name: &str, dialect: Dialect, fixed_difficulty: Option<f64>) -> Self {
+    fn log_in(name: &str, dialect: &str, fixed_difficulty: Option<f64>) -> Self {
         let mut miner = Self::connect(name, dialect, fixed_difficulty);
         miner.call("mining.subscribe", json!([]));
         assert_eq!(miner.call("mining.authorize", json!(["w", "x"])), true);
@@ -41,7 +42,7 @@ impl Miner {
     /// The reply's result, or else its error code.
     fn call(&mut self, method: &str, params: Value) -> Value {
         let line = json!({"id": 1, "method": method, "params": params}).to_string();
-        self.session.handle_line(line.as_bytes(), self.now).unwrap();
+        self.session.handle_line(&line, self.now).unwrap();
         let mut messages = self.session.take_messages();
         let reply = messages.remove(0);
         self.notifications.extend(messages);
@@ -67,7 +68,7 @@ impl Miner {
 #[test]
 fn each_kind_of_bad_share_gets_its_code() {
     let share = ["1", "00000000", "60000000", "0000002a"];
-    let mut miner = Miner::connect("sha256d", Dialect::Bitcoin, TRIVIAL);
+    let mut miner = Miner::connect("sha256d", "bitcoin", TRIVIAL);
     assert_eq!(miner.submit(&share), 25);
     miner.call("mining.subscribe", json!([]));
     assert_eq!(miner.submit(&share), 24);
@@ -85,12 +86,12 @@ fn each_kind_of_bad_share_gets_its_code() {
     ] {
         assert_eq!(miner.submit(malformed), 20, "{malformed:?}");
     }
-    assert_eq!(Miner::log_in("sha256d", Dialect::Bitcoin, Some(1.0)).submit(&share), 23);
+    assert_eq!(Miner::log_in("sha256d", "bitcoin", Some(1.0)).submit(&share), 23);
 }
 
 #[test]
 fn version_bits_count_only_inside_the_agreed_mask() {
-    let mut miner = Miner::log_in("sha256d", Dialect::Bitcoin, TRIVIAL);
+    let mut miner = Miner::log_in("sha256d", "bitcoin", TRIVIAL);
     let share = |bits| ["1", "00000000", "60000000", "00000000", bits];
     assert_eq!(miner.submit(&share("00002000")), 20);
     let wish = json!([["version-rolling", "info"], {"version-rolling.mask": "0000ffff"}]);
@@ -105,14 +106,14 @@ fn version_bits_count_only_inside_the_agreed_mask() {
 
 #[test]
 fn a_sia_nonce_is_little_endian_and_a_multiple_of_the_step() {
-    let mut miner = Miner::log_in("sia", Dialect::Sia, TRIVIAL);
+    let mut miner = Miner::log_in("sia", "sia", TRIVIAL);
     assert_eq!(miner.submit(&["1", "00000000", "0000006000000000", "f103000000000000"]), true);
     assert_eq!(miner.submit(&["1", "00000000", "0000006000000000", "f203000000000000"]), 20);
 }
 
 #[test]
 fn templates_queue_on_request_and_a_new_block_voids_them() {
-    let mut miner = Miner::log_in("nano", Dialect::Template, TRIVIAL);
+    let mut miner = Miner::log_in("nano", "template", TRIVIAL);
     assert_eq!(miner.call("mining.get_template", json!([])), true);
     assert_eq!(miner.newest()[0]["clean"], false);
     assert_eq!(miner.submit(&["1", "0000000000000001"]), true);
@@ -124,13 +125,13 @@ fn templates_queue_on_request_and_a_new_block_voids_them() {
 
 #[test]
 fn an_at_least_target_is_as_hard_as_its_mirror() {
-    let miner = Miner::log_in("nano", Dialect::Template, Some(1.0));
+    let miner = Miner::log_in("nano", "template", Some(1.0));
     assert_eq!(miner.newest()[0]["target"], "ffffffff0000ffff");
 }
 
 #[test]
 fn a_job_keeps_its_difficulty_and_outlives_a_change() {
-    let mut miner = Miner::log_in("sha256d", Dialect::Bitcoin, None);
+    let mut miner = Miner::log_in("sha256d", "bitcoin", None);
     while miner.session.deadline() < miner.now + JOB_INTERVAL / 2 {
         miner.wait().unwrap();
     }
@@ -147,7 +148,7 @@ fn a_job_keeps_its_difficulty_and_outlives_a_change() {
 
 #[test]
 fn a_miner_that_never_leaves_its_job_cannot_grow_the_record_of_shares() {
-    let mut miner = Miner::log_in("blake2b", Dialect::Template, TRIVIAL);
+    let mut miner = Miner::log_in("blake2b", "template", TRIVIAL);
     let first_stale = (0..20_000).find(|n| miner.submit(&["1", &format!("{n:08x}")]) != true);
     assert_eq!(first_stale, Some(16_385));
     assert_eq!(miner.submit(&["2", "00000000"]), true);
@@ -155,9 +156,9 @@ fn a_miner_that_never_leaves_its_job_cannot_grow_the_record_of_shares() {
 
 #[test]
 fn silence_and_nonsense_end_the_session_without_quoting_it() {
-    let mut miner = Miner::connect("bsl", Dialect::Bitcoin, None);
+    let mut miner = Miner::connect("bsl", "bitcoin", None);
     assert_eq!(miner.call("mining.unheard_of", json!(null)), 20);
-    let reason = miner.session.handle_line(br#""secret""#, miner.now).unwrap_err();
+    let reason = miner.session.handle_line(r#""secret""#, miner.now).unwrap_err();
     assert!(!reason.contains("secret"));
     assert_eq!(miner.wait(), Err("no login in 30s".into()));
 }

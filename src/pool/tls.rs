@@ -11,6 +11,9 @@ use sha2::{Digest, Sha256};
 use tokio_rustls::TlsAcceptor;
 use tracing::info;
 
+use crate::input::read_file;
+use crate::net::certificates_in;
+
 type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 
 /// `files` are the certificate's and the key's. Without them, one is made up for `host`.
@@ -33,18 +36,13 @@ pub(super) fn acceptor(files: Option<(&Path, &Path)>, host: &str) -> Result<TlsA
 }
 
 fn load(certificate: &Path, key: &Path) -> Result<Identity, String> {
-    let read = |flag: &str, path: &Path| {
-        let bytes = std::fs::read(path);
-        let bytes = bytes.map_err(|error| format!("{flag}: cannot read {path:?}: {error}"))?;
-        Ok::<_, String>(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
-    };
+    let chain = certificates_in(certificate).map_err(|problem| format!("--tls-cert: {problem}"))?;
+    if chain.is_empty() {
+        return Err(format!("--tls-cert: {certificate:?} holds no certificate in PEM"));
+    }
+    let pem = read_file(key, 1).map_err(|problem| format!("--tls-key: {problem}"))?;
     // The parser's errors can quote the file, so they are not shown.
-    let chain = CertificateDer::pem_slice_iter(&read("--tls-cert", certificate)?)
-        .collect::<Result<Vec<_>, _>>()
-        .ok()
-        .filter(|chain| !chain.is_empty())
-        .ok_or_else(|| format!("--tls-cert: {certificate:?} holds no certificate in PEM"))?;
-    let key = PrivateKeyDer::from_pem_slice(&read("--tls-key", key)?)
+    let key = PrivateKeyDer::from_pem_slice(&pem)
         .map_err(|_| format!("--tls-key: {key:?} holds no unencrypted private key in PEM"))?;
     Ok((chain, key))
 }

@@ -1,5 +1,6 @@
 //! Random faults from a seed. Whatever happens, `Rig::finish` has to find no nonce searched
-//! twice, no invalid or repeated share and every hit counted, and mining has to resume.
+//! twice, no invalid or repeated share and every hit counted. A hit may be dropped only where a
+//! fault explains it, and mining has to resume.
 //!
 //! `HASHLOOM_SEEDS` is a count of seeds, or a range such as `1234..1235`. A seed fixes the faults
 //! but not the order in which tokio wakes the workers, so a failure may take a few tries to repeat.
@@ -13,12 +14,14 @@ use serde_json::json;
 use tokio::runtime::Builder;
 use tokio::time::Instant;
 
+use super::losses::excusable_drops;
 use super::mock_pool::{MockPool, one_in, reply};
 use super::rig::{Rig, list, pass, seconds, until};
 use crate::device::simulated::Behaviour;
 use crate::engine::{DeviceState, WatchdogSettings};
-use crate::source::settings::{DifficultyPolicy, FailoverSettings, PoolSettings};
-use crate::source::upstream::{ShareCounts, UpstreamState};
+use crate::source::failover::FailoverSettings;
+use crate::source::status::{ShareCounts, UpstreamState};
+use crate::source::stratum::settings::{DifficultyPolicy, PoolSettings};
 
 const DEFAULT_SEEDS: u64 = 200;
 const FAULTS_PER_SEED: usize = 24;
@@ -51,14 +54,14 @@ fn random_pool(random: &mut Rng, name: &str) -> MockPool {
 
 /// Some of the pools, in any order. Most keep their settings, and so their connections.
 fn random_list(random: &mut Rng, pools: &[MockPool]) -> FailoverSettings {
-    let settings = |pool: &MockPool| PoolSettings {
-        reply_timeout: seconds(1.0),
-        silence_timeout: seconds(3.0),
-        difficulty_policy: match random.u8(..4) {
-            0 => DifficultyPolicy::Stricter,
-            _ => DifficultyPolicy::NextJob,
-        },
-        ..pool.settings()
+    let settings = |pool: &MockPool| {
+        pool.settings_with(|settings| {
+            settings.endpoint.reply_timeout = seconds(1.0);
+            settings.protocol.silence_timeout = seconds(3.0);
+            if random.u8(..4) == 0 {
+                settings.protocol.difficulty_policy = DifficultyPolicy::Stricter;
+            }
+        })
     };
     let mut chosen: Vec<PoolSettings> = pools.iter().map(settings).collect();
     random.shuffle(&mut chosen);
@@ -66,9 +69,11 @@ fn random_list(random: &mut Rng, pools: &[MockPool]) -> FailoverSettings {
     FailoverSettings { hold_time: seconds(0.5), ..list(chosen) }
 }
 
-fn upset_pool(random: &mut Rng, pool: &MockPool) {
+/// Returns whether the fault may cost the connection.
+fn upset_pool(random: &mut Rng, pool: &MockPool) -> bool {
     let has_job = pool.state().job.is_some();
-    match random.u8(..16) {
+    let kind = random.u8(..16);
+    match kind {
         0 | 1 => pool.hang_up(),
         2 => pool.kill(),
         3 => calm(pool),
@@ -92,6 +97,7 @@ fn upset_pool(random: &mut Rng, pool: &MockPool) {
         }
         _ => drop(pool.new_job(random.bool())),
     }
+    matches!(kind, 0..=2 | 4 | 5 | 10 | 12 | 13)
 }
 
 fn calm(pool: &MockPool) {
@@ -102,7 +108,14 @@ fn calm(pool: &MockPool) {
 
 fn upset_device(random: &mut Rng, rig: &Rig) {
     let number = random.usize(..rig.devices.len());
-    let passing = [Behaviour::Lying, Behaviour::Silent, Behaviour::Erring, Behaviour::Slow(3)];
+    let passing = [
+        Behaviour::Lying,
+        Behaviour::Silent,
+        Behaviour::Erring,
+        Behaviour::Slow(3),
+        Behaviour::Overflowing(5),
+        Behaviour::HoggingTheHost(seconds(0.01)),
+    ];
     let behaviour = match random.u8(..4) {
         0 | 1 => Behaviour::Healthy,
         // The first device always recovers, so that mining can resume.
@@ -126,16 +139,25 @@ async fn simulate(seed: u64) -> ShareCounts {
         ..WatchdogSettings::default()
     };
     rig.reconfigure(|config| config.watchdog = watchdog);
+    let mut disruptions = Vec::new();
     for _ in 0..FAULTS_PER_SEED {
         pass(0.6 * random.f64().powi(2)).await;
-        match random.u8(..10) {
-            0 => rig.reload(random_list(random, &pools)),
-            1 | 2 => upset_device(random, &rig),
+        let may_disconnect = match random.u8(..10) {
+            0 => {
+                rig.reload(random_list(random, &pools));
+                true
+            }
+            // Without shares, a connection meets its silence timeout.
+            1 | 2 => {
+                upset_device(random, &rig);
+                true
+            }
             _ => {
                 let pool = pick(random, &pools);
-                upset_pool(random, pool);
+                upset_pool(random, pool)
             }
-        }
+        };
+        disruptions.extend(may_disconnect.then(Instant::now));
     }
     // One run in five shuts down in the thick of it.
     if !seed.is_multiple_of(5) {
@@ -148,7 +170,11 @@ async fn simulate(seed: u64) -> ShareCounts {
         .await;
         rig.mine(5).await;
     }
-    rig.finish().await
+    let devices = rig.devices.clone();
+    let totals = rig.finish().await;
+    let excusable = excusable_drops(&devices, &pools, &disruptions);
+    assert!(totals.dropped <= excusable, "faults explain {excusable} drops of {totals:?}");
+    totals
 }
 
 /// `None` if a check failed, which has then been printed.

@@ -5,11 +5,28 @@ use std::sync::Arc;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::source::settings::Dialect;
+use crate::source::stratum::dialect;
 use crate::work::{Algorithm, Target};
 
 /// The most that pools let a header's time run past the job's.
 const TIME_WINDOW: u32 = 7000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Dialect {
+    Bitcoin,
+    Sia,
+    Template,
+}
+
+impl Dialect {
+    pub(super) fn fitting(algorithm: &Algorithm) -> Self {
+        match dialect::fitting(algorithm).name() {
+            "bitcoin" => Self::Bitcoin,
+            "sia" => Self::Sia,
+            _ => Self::Template,
+        }
+    }
+}
 
 /// A job as one connection was given it.
 pub(super) struct SentJob {

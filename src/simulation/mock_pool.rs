@@ -11,8 +11,10 @@ use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::judge::SentJob;
-use crate::source::settings::{Dialect, PoolSettings};
+use super::judge::{Dialect, SentJob};
+use crate::net::{Endpoint, NetError};
+use crate::source::settings::UpstreamSettings;
+use crate::source::stratum::{PoolSettings, StratumSettings};
 use crate::work::{Algorithm, Target, algorithm};
 
 pub(super) const PASSWORD: &str = "hunter\"2";
@@ -42,6 +44,8 @@ pub(super) enum Verdict {
 #[derive(Debug, Clone)]
 pub(super) struct Share {
     pub at: Instant,
+    /// The number of the connection that it came on.
+    pub connection: usize,
     pub params: Value,
     /// Empty if it is invalid.
     pub header: Vec<u8>,
@@ -82,7 +86,7 @@ pub(super) struct State {
     pub write_bytes: usize,
     pub quirk: Quirk,
 
-    pub dials: Vec<(Instant, PoolSettings)>,
+    pub dials: Vec<(Instant, Endpoint)>,
     pub received: Vec<Value>,
     pub shares: Vec<Share>,
 
@@ -133,7 +137,14 @@ impl MockPool {
     /// What a client needs to mine here.
     pub(super) fn settings(&self) -> PoolSettings {
         let url = format!("rig:{PASSWORD}@{}:3333", self.host).parse().unwrap();
-        PoolSettings::new(url, self.state().algorithm.clone())
+        let algorithm = self.state().algorithm.clone();
+        UpstreamSettings::new(url, algorithm.clone()).speaking(StratumSettings::fitting(&algorithm))
+    }
+
+    pub(super) fn settings_with(&self, edit: impl FnOnce(&mut PoolSettings)) -> PoolSettings {
+        let mut settings = self.settings();
+        edit(&mut settings);
+        settings
     }
 
     /// Changes the answers to one method.
@@ -167,11 +178,11 @@ impl MockPool {
     }
 
     /// The client's end of a new connection.
-    pub(super) fn connect(&self, settings: PoolSettings) -> Result<DuplexStream, String> {
+    pub(super) fn connect(&self, endpoint: Endpoint) -> Result<DuplexStream, NetError> {
         let state = &mut *self.state();
-        state.dials.push((Instant::now(), settings));
+        state.dials.push((Instant::now(), endpoint));
         if !state.is_listening {
-            return Err("connection refused".into());
+            return Err(NetError::Unreachable(std::io::ErrorKind::ConnectionRefused.into()));
         }
         let (theirs, ours) = tokio::io::duplex(PIPE_BYTES);
         let (number, (outgoing, unwritten)) = (state.dials.len(), mpsc::unbounded_channel());
@@ -415,7 +426,13 @@ impl State {
             Some((header, true)) => (header, Verdict::Stale),
             Some((header, false)) => (header, Verdict::Accepted),
         };
-        self.shares.push(Share { at: Instant::now(), params: params.clone(), header, verdict });
+        self.shares.push(Share {
+            at: Instant::now(),
+            connection: number,
+            params: params.clone(),
+            header,
+            verdict,
+        });
         verdict
     }
 }

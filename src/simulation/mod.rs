@@ -3,6 +3,7 @@
 
 mod faults;
 mod judge;
+mod losses;
 mod mock_pool;
 mod rig;
 mod scenarios;

@@ -19,11 +19,10 @@ use crate::device::Device;
 use crate::device::sensors::Sensors;
 use crate::device::simulated::Simulated;
 use crate::engine::Engine;
-use crate::source::failover::Failover;
-use crate::source::settings::{FailoverSettings, PoolSettings};
-use crate::source::transport::{ByteStream, Dialler};
-use crate::source::upstream::{ShareCounts, UpstreamState};
-use crate::work::Catalog;
+use crate::net::{ByteStream, Dialler, Endpoint};
+use crate::source::failover::{Failover, FailoverSettings, Protocol};
+use crate::source::status::{ShareCounts, UpstreamState};
+use crate::source::stratum::PoolSettings;
 
 /// Ten shares a second at a mock pool's first difficulty, with every nonce really hashed.
 pub(super) const SLOW: f64 = 1000.0;
@@ -49,8 +48,8 @@ pub(super) async fn until(what: &str, mut holds: impl FnMut() -> bool) -> Durati
 }
 
 pub(super) fn list(pools: impl IntoIterator<Item = PoolSettings>) -> FailoverSettings {
-    static CATALOG: LazyLock<Catalog> = LazyLock::new(Catalog::built_in);
-    FailoverSettings::new(pools.into_iter().collect(), CATALOG.clone())
+    let upstream = |pool: PoolSettings| pool.speaking(Protocol::Stratum(pool.protocol.clone()));
+    FailoverSettings { upstreams: pools.into_iter().map(upstream).collect(), ..Default::default() }
 }
 
 /// Collects what this thread logs.
@@ -98,17 +97,15 @@ impl Rig {
 
     /// One device on one pool, after `edit` has changed the default settings.
     pub(super) fn tuned(pool: &MockPool, speed: f64, edit: impl FnOnce(&mut PoolSettings)) -> Self {
-        let mut settings = pool.settings();
-        edit(&mut settings);
-        Self::with(&[pool], list([settings]), &[speed])
+        Self::with(&[pool], list([pool.settings_with(edit)]), &[speed])
     }
 
     /// A device for each speed. Nothing but `pools` can be reached.
     pub(super) fn with(pools: &[&MockPool], settings: FailoverSettings, speeds: &[f64]) -> Self {
         let network: Vec<MockPool> = pools.iter().copied().cloned().collect();
-        let dialler: Dialler = Arc::new(move |settings: PoolSettings| {
-            let pool = network.iter().find(|pool| pool.host == settings.url.host);
-            let stream = pool.expect("a host of the mock network").connect(settings);
+        let dialler: Dialler = Arc::new(move |endpoint: Endpoint| {
+            let pool = network.iter().find(|pool| pool.host == endpoint.url.host);
+            let stream = pool.expect("a host of the mock network").connect(endpoint);
             ready(stream.map(|stream| Box::new(stream) as ByteStream)).boxed()
         });
         Self::over(dialler, pools, settings, speeds)
@@ -127,16 +124,12 @@ impl Rig {
             .collect();
         let erased = devices.iter().map(|device| device.clone() as Arc<dyn Device>).collect();
         let defaults = Config::parse("", Path::new(""), &Flags::default()).unwrap();
-        let (config, mut handles) = (Config { failover: settings, ..defaults }, None);
-        let start_pools = |settings, engine: Engine, reports| {
-            let failover = Failover::start_with(dialler, settings, engine.clone(), reports);
-            handles.insert((engine, failover)).1.clone()
-        };
+        let config = Config { failover: settings, ..defaults };
         let role = Role::Mine { shares_limit: None, time_limit: None };
-        let started = Service::start(role, &config, erased, Sensors::default, start_pools);
+        let started = Service::start(role, &config, erased, Sensors::default, dialler);
         let service = started.now_or_never().expect("it waits for no pool").unwrap();
-        let ((engine, failover), pools) =
-            (handles.unwrap(), pools.iter().copied().cloned().collect());
+        let (engine, failover) = (service.engine.clone(), service.failover().unwrap().clone());
+        let pools = pools.iter().copied().cloned().collect();
         Self { engine, failover, devices, pools, service, config }
     }
 

@@ -1,11 +1,11 @@
 //! Where work comes from. Each source turns its protocol into jobs and takes hits back.
 
 mod backoff;
+mod disconnect;
 pub(crate) mod failover;
+mod link;
 pub(crate) mod nano;
 pub(crate) mod settings;
 pub(crate) mod solo;
+pub(crate) mod status;
 pub(crate) mod stratum;
-pub(crate) mod transport;
-pub(crate) mod upstream;
-mod url;

@@ -1,23 +1,24 @@
 //! `hashloom bench`.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
 use super::measure::{Measurement, measure};
-use super::{Context, parse_seconds, print};
+use super::{Context, MEASURING_SECONDS, print};
 use crate::device::sensors::Sensors;
 use crate::device::{BATCH_BYTES, Device, Fault, MAX_BATCH_MESSAGE_BYTES};
 use crate::failure::Failure;
+use crate::input::seconds;
 use crate::monitor::rate;
 use crate::work::Algorithm;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     /// How long to measure each algorithm, after warming up
-    #[arg(long, value_name = "S", value_parser = parse_seconds, default_value = "5")]
-    seconds: f64,
+    #[arg(long, value_name = "S", value_parser = seconds(MEASURING_SECONDS), default_value = "5")]
+    seconds: Duration,
     /// Print one JSON line for each algorithm
     #[arg(long)]
     json: bool,
@@ -70,11 +71,17 @@ pub(super) fn run(arguments: &Arguments, context: &Context) -> Result<(), Failur
     for algorithm in algorithms {
         let (columns, result) = match arguments.batch {
             None => {
-                let measured = measure(&devices, &sensors, &algorithm, arguments.seconds)?;
+                let measured =
+                    measure(&devices, &sensors, &algorithm, arguments.seconds.as_secs_f64())?;
                 (measured.columns(), serde_json::to_value(measured))
             }
             Some(bytes) => {
-                let rates = measure_batch(&devices, &algorithm, bytes as usize, arguments.seconds)?;
+                let rates = measure_batch(
+                    &devices,
+                    &algorithm,
+                    bytes as usize,
+                    arguments.seconds.as_secs_f64(),
+                )?;
                 (
                     format!(
                         "{:>12}  {:>12}",

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use hashloom_kernels::{Accept, ByteOrder, Chain, ChainError};
 
 use crate::device::Device;
-use crate::direct::{self, BatchHash, Query};
+use crate::standalone::{self, BatchHash, Query};
 use crate::work::{Algorithm, AlgorithmSpec, IndexRange, Target};
 
 /// What a case is out to catch.
@@ -115,7 +115,7 @@ pub(super) fn check_search(
         all,
         ..Query::new(algorithm.clone(), header, target)
     };
-    let hits = direct::block_on(direct::collect(vec![device.clone()], &query))
+    let hits = standalone::block_on(standalone::collect(vec![device.clone()], &query))
         .map_err(|failure| failure.to_string())?;
     let found: Vec<(u64, Vec<u8>)> = hits.into_iter().map(|hit| (hit.nonce, hit.digest)).collect();
     if found == expected {

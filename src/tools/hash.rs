@@ -9,8 +9,8 @@ use hashloom_kernels::{Chain, ChainError, Hasher};
 
 use super::Context;
 use crate::device::MAX_BATCH_MESSAGE_BYTES;
-use crate::direct::BatchHash;
 use crate::failure::Failure;
+use crate::standalone::BatchHash;
 
 /// Messages gathered before they are hashed, and the most bytes in them.
 const BATCH_MESSAGES: usize = 1 << 18;
@@ -76,15 +76,11 @@ pub(super) fn run(arguments: &Arguments, context: &Context) -> Result<(), Failur
     if problems.is_empty() { Ok(()) } else { Err(Failure::Usage(problems.join("\n"))) }
 }
 
-fn unusable(error: impl ToString) -> Failure {
-    Failure::Usage(error.to_string())
-}
-
 fn open(path: &Path) -> Result<impl BufRead, Failure> {
     let reader: Box<dyn Read> = if path == "-" {
         Box::new(io::stdin())
     } else {
-        Box::new(File::open(path).map_err(unusable)?)
+        Box::new(File::open(path).map_err(Failure::usage)?)
     };
     Ok(BufReader::with_capacity(1 << 16, reader))
 }
@@ -94,27 +90,29 @@ fn hash_file(path: &Path, output: &mut Output) -> Result<(), Failure> {
     file.by_ref()
         .take(MAX_BATCH_MESSAGE_BYTES as u64 + 1)
         .read_to_end(&mut start)
-        .map_err(unusable)?;
+        .map_err(Failure::usage)?;
     if start.len() <= MAX_BATCH_MESSAGE_BYTES {
         return output.queue(start, Some(path));
     }
     if let Err(ChainError::InputLength { stage, wanted, .. }) =
         output.chain.check_input(start.len() as u64)
     {
-        return Err(unusable(format!("{stage} takes exactly {wanted} bytes, and this is longer")));
+        return Err(Failure::usage(format!(
+            "{stage} takes exactly {wanted} bytes, and this is longer"
+        )));
     }
     let mut hasher = Hasher::new(output.chain);
-    io::copy(&mut start.chain(file), &mut hasher).map_err(unusable)?;
+    io::copy(&mut start.chain(file), &mut hasher).map_err(Failure::usage)?;
     output.print_streamed(hasher, Some(path))
 }
 
 fn hash_lines(path: &Path, output: &mut Output) -> Result<(), Failure> {
     let mut file = open(path)?;
-    if file.fill_buf().map_err(unusable)?.starts_with("\u{feff}".as_bytes()) {
+    if file.fill_buf().map_err(Failure::usage)?.starts_with("\u{feff}".as_bytes()) {
         file.consume(3);
     }
     for number in 1u64.. {
-        if file.fill_buf().map_err(unusable)?.is_empty() {
+        if file.fill_buf().map_err(Failure::usage)?.is_empty() {
             break;
         }
         hash_line(&mut file, output).map_err(|failure| match failure {
@@ -133,7 +131,7 @@ fn hash_line(file: &mut impl BufRead, output: &mut Output) -> Result<(), Failure
             .by_ref()
             .take(HEX_PIECE as u64)
             .read_until(b'\n', &mut digits)
-            .map_err(unusable)?;
+            .map_err(Failure::usage)?;
         let ended = read < HEX_PIECE || digits.ends_with(b"\n");
         digits.retain(|&digit| !matches!(digit, b' ' | b'\t' | b'\n'));
         // A lone CR could be an old line end, so it is let through only where a line ends.
@@ -141,8 +139,8 @@ fn hash_line(file: &mut impl BufRead, output: &mut Output) -> Result<(), Failure
             digits.pop();
         }
         let whole = if ended { digits.len() } else { digits.len().saturating_sub(1) / 2 * 2 };
-        let bytes =
-            hex::decode(&digits[..whole]).map_err(|error| unusable(format!("not hex: {error}")))?;
+        let bytes = hex::decode(&digits[..whole])
+            .map_err(|error| Failure::usage(format!("not hex: {error}")))?;
         digits.drain(..whole);
         if ended && streamed.is_none() {
             return output.queue(bytes, None);
@@ -150,7 +148,7 @@ fn hash_line(file: &mut impl BufRead, output: &mut Output) -> Result<(), Failure
         streamed
             .get_or_insert_with(|| Hasher::new(output.chain))
             .write_all(&bytes)
-            .map_err(unusable)?;
+            .map_err(Failure::usage)?;
         if let Some(hasher) = streamed.take_if(|_| ended) {
             return output.print_streamed(hasher, None);
         }
@@ -175,7 +173,7 @@ impl Output<'_> {
     }
 
     fn queue(&mut self, message: Vec<u8>, name: Option<&Path>) -> Result<(), Failure> {
-        self.chain.check_input(message.len() as u64).map_err(unusable)?;
+        self.chain.check_input(message.len() as u64).map_err(Failure::usage)?;
         self.bytes += message.len();
         self.messages.push(message);
         self.names.push(name.map(Path::to_owned));
@@ -187,7 +185,7 @@ impl Output<'_> {
 
     fn print_streamed(&mut self, hasher: Hasher, name: Option<&Path>) -> Result<(), Failure> {
         self.flush()?;
-        write_line(&mut io::stdout(), &hasher.finish().map_err(unusable)?, name)
+        write_line(&mut io::stdout(), &hasher.finish().map_err(Failure::usage)?, name)
             .map_err(Failure::Output)
     }
 

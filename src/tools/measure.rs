@@ -9,10 +9,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::device::Device;
 use crate::device::sensors::Sensors;
-use crate::direct::block_on;
-use crate::engine::{DeviceState, Engine, Odometer, Switch, WatchdogSettings};
+use crate::engine::{DeviceState, Engine, Odometer, WatchdogSettings};
 use crate::failure::Failure;
-use crate::work::{Algorithm, IndexRange, Job, Space, Target};
+use crate::standalone::block_on;
+use crate::work::{Algorithm, IndexRange, Job, Ledger, Space, Switch, Target};
 
 /// Launch sizes and clocks have settled by then.
 const WARM_UP: Duration = Duration::from_millis(300);
@@ -59,7 +59,10 @@ fn endless_job(algorithm: &Arc<Algorithm>) -> Job {
         Accept::AtMost => Target(Default::default()),
         Accept::AtLeast => Target::MAX.top_bytes(rule),
     };
-    Job::new(Space::new(algorithm.clone(), u64::MAX, IndexRange::full(&layout), header), target)
+    Job::new(
+        Space::new(algorithm.clone(), Ledger::new(u64::MAX, IndexRange::full(&layout)), header),
+        target,
+    )
 }
 
 /// The joules that the cards have used, each card counted once.

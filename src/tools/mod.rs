@@ -20,6 +20,9 @@ use crate::device::{self, Device, DeviceSettings};
 use crate::failure::Failure;
 use crate::work::{Algorithm, Catalog};
 
+/// How long a measurement may be asked to take.
+const MEASURING_SECONDS: std::ops::RangeInclusive<f64> = 0.01..=86_400.0;
+
 /// What the config file and the global flags settle for every tool.
 pub(crate) struct Context {
     pub catalog: Catalog,
@@ -107,9 +110,4 @@ fn list_devices(context: &Context) -> Result<(), Failure> {
 /// One line of results.
 fn print(line: impl Display) -> Result<(), Failure> {
     writeln!(io::stdout(), "{line}").map_err(Failure::Output)
-}
-
-fn parse_seconds(text: &str) -> Result<f64, &'static str> {
-    let seconds = text.trim().parse().ok().filter(|seconds| (0.01..=86_400.0).contains(seconds));
-    seconds.ok_or("expected a number of seconds from 0.01 to 86400")
 }

@@ -6,9 +6,9 @@ use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 use serde::Serialize;
 
 use super::{Context, print};
-use crate::direct::{self, Progress, Query};
 use crate::failure::Failure;
 use crate::monitor::rate;
+use crate::standalone::{self, Progress, Query};
 use crate::work::Target;
 
 const BAR_STEPS: u64 = 1000;
@@ -96,7 +96,7 @@ pub(super) fn run(arguments: Arguments, context: &Context) -> Result<(), Failure
             Ok(())
         }
     };
-    let found = direct::block_on(direct::search(devices, &query, observe));
+    let found = standalone::block_on(standalone::search(devices, &query, observe));
     meter.bar.finish_and_clear();
     match found? {
         0 => Err(Failure::Unmet("no nonce in the range meets the target".into())),

@@ -10,8 +10,8 @@ use tokio::time::sleep;
 use super::cases::{Edge, check_batch, check_search, random_algorithm, random_chain, random_links};
 use super::{Context, print};
 use crate::device::{Device, DeviceKind, Launch, MAX_CANDIDATES};
-use crate::direct::block_on;
 use crate::failure::Failure;
+use crate::standalone::block_on;
 use crate::work::{Algorithm, Catalog};
 
 type Check<'a> = Box<dyn FnOnce(&Arc<dyn Device>, &mut Rng) -> Result<(), String> + 'a>;
@@ -116,7 +116,8 @@ fn check_cut_launches(device: &dyn Device, algorithm: &Algorithm) -> Result<(), 
         device.interrupt(u64::MAX);
         Ok((overflowed, running.unwrap_or_else(|| kernel.search(long.clone())).await?))
     });
-    let (overflowed, interrupted) = outcomes.map_err(|failure| failure.to_string())?;
+    let (overflowed, interrupted) =
+        outcomes.map_err(|error: crate::standalone::Error| error.to_string())?;
     if overflowed.count == crowded.count
         || !overflowed.candidates.into_iter().eq(0..overflowed.count)
     {

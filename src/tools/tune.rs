@@ -6,7 +6,7 @@ use hashloom_kernels::Tuning;
 use tracing::warn;
 
 use super::measure::{Measurement, measure};
-use super::{Context, parse_seconds, print};
+use super::{Context, MEASURING_SECONDS, print};
 use crate::device::profile::{CacheEntry, Profile};
 use crate::device::sensors::Sensors;
 use crate::device::{Device, DeviceKind, Gpu};
@@ -27,8 +27,8 @@ pub(crate) struct Arguments {
     #[arg(long, ignore_case = true, default_value = "rate")]
     goal: Goal,
     /// How long to measure each variant [default: 1 for rate, 3 for efficiency]
-    #[arg(long, value_name = "S", value_parser = parse_seconds)]
-    seconds: Option<f64>,
+    #[arg(long, value_name = "S", value_parser = crate::input::seconds(MEASURING_SECONDS))]
+    seconds: Option<std::time::Duration>,
 }
 
 /// The variants of a profile along one dimension.
@@ -113,7 +113,7 @@ fn tune(
     algorithm: &Arc<Algorithm>,
 ) -> Result<(), Failure> {
     let (info, goal) = (device.info(), arguments.goal);
-    let seconds = arguments.seconds.unwrap_or(match goal {
+    let seconds = arguments.seconds.map(|time| time.as_secs_f64()).unwrap_or(match goal {
         Goal::Rate => 1.0,
         Goal::Efficiency => 3.0,
     });

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use hashloom_kernels::{
     Accept, ByteOrder, Chain, ChainError, DescriptionError, Layout, ProofOfWork, Rule,
 };
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// The built-in algorithms, in the form that users write their own.
 const BUILT_IN: &str = include_str!("built_in.toml");
 
 /// An `[algorithms.NAME]` table.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct AlgorithmSpec {
     pub chain: String,
@@ -55,6 +55,24 @@ impl Algorithm {
             accept: spec.accept.unwrap_or(Accept::AtMost),
         };
         Ok(Self { name: name.to_owned(), pow: ProofOfWork::new(chain, layout, rule)? })
+    }
+}
+
+impl From<&Algorithm> for AlgorithmSpec {
+    /// With every default filled in, and any key hidden.
+    fn from(algorithm: &Algorithm) -> Self {
+        let (layout, rule) = (algorithm.layout(), algorithm.rule());
+        Self {
+            chain: algorithm.chain().to_string(),
+            header_bytes: Some(layout.header_bytes),
+            nonce_offset: Some(layout.nonce_offset),
+            nonce_bytes: Some(layout.nonce_bytes),
+            nonce_order: Some(layout.nonce_order),
+            nonce_step: Some(layout.nonce_step),
+            compare_bytes: Some(rule.compare_bytes),
+            compare_order: Some(rule.compare_order),
+            accept: Some(rule.accept),
+        }
     }
 }
 

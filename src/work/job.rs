@@ -1,5 +1,6 @@
 //! What a source hands out, and what comes back.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -10,6 +11,18 @@ use super::{Algorithm, Space, Target};
 /// Unique within the process, and rising. A pool's own job name stays with its source.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct JobId(u64);
+
+/// Tells the entries of the failover list apart, across reloads too.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct UpstreamId(pub u64);
+
+/// Whose job it is. A hit holds its job, so nobody needs a table to look that up in.
+#[derive(Debug)]
+pub(crate) struct Origin {
+    pub upstream: UpstreamId,
+    /// What turns a hit into a share or a block. Only that upstream knows its type.
+    pub terms: Arc<dyn Any + Send + Sync>,
+}
 
 /// A space to search and the target to search it for.
 ///
@@ -24,17 +37,23 @@ pub(crate) struct Job {
     /// One hit is all that the source wants, so a launch may end at its first.
     pub first_hit_wins: bool,
     pub arrived: Instant,
+    /// Absent where there is no failover list.
+    pub origin: Option<Origin>,
 }
 
 impl Job {
     pub(crate) fn new(space: Arc<Space>, target: Target) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         let id = JobId(NEXT.fetch_add(1, Ordering::Relaxed));
-        Self { id, space, target, first_hit_wins: false, arrived: Instant::now() }
+        Self { id, space, target, first_hit_wins: false, arrived: Instant::now(), origin: None }
     }
 
     pub(crate) fn algorithm(&self) -> &Arc<Algorithm> {
-        self.space.algorithm()
+        &self.space.algorithm
+    }
+
+    pub(crate) fn terms<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        self.origin.as_ref()?.terms.clone().downcast().ok()
     }
 }
 
@@ -48,4 +67,15 @@ pub(crate) struct Hit {
     /// With the nonce in place.
     pub header: Vec<u8>,
     pub digest: Vec<u8>,
+}
+
+/// What the engine tells the source.
+#[derive(Debug)]
+pub(crate) enum Report {
+    /// It may belong to a job that has since been replaced.
+    Hit(Hit),
+    /// This, the newest job, will be handed out within about two seconds. Once per publication.
+    RunningLow(Arc<Job>),
+    /// The job has been searched to its end, and all of its hits have been reported.
+    Spent(Arc<Job>),
 }

@@ -8,6 +8,7 @@ mod limits;
 mod nano;
 mod pools;
 mod released;
+mod seams;
 mod service;
 mod soak;
 mod solo;

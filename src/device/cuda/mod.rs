@@ -11,10 +11,9 @@ use hashloom_kernels::{Chain, ProofOfWork, SearchKernel};
 
 use self::driver::{Buffer, Card, Context, Driver, Function, Pinned, Stream, argument};
 use super::profile::{CacheEntry, Profile};
-use super::queues::{Queues, Resident};
-use super::select::Found;
+use super::threads::{DeviceThreads, DriverObject};
 use super::{
-    BatchHasher, Device, DeviceInfo, DeviceKind, Fault, Gpu, Kernel, Launch, MAX_CANDIDATES,
+    BatchHasher, Device, DeviceInfo, DeviceKind, Fault, Found, Gpu, Kernel, Launch, MAX_CANDIDATES,
     Searched, results,
 };
 
@@ -49,7 +48,7 @@ struct Epoch {
 }
 
 /// A stream and what one launch on it needs.
-struct Lane {
+struct LaunchSlot {
     stream: Stream,
     epoch: Arc<Epoch>,
     values: Buffer,
@@ -62,10 +61,10 @@ struct Cuda {
     info: DeviceInfo,
     arch: u32,
     context: Arc<Context>,
-    lanes: Queues<Lane>,
+    slots: DeviceThreads<LaunchSlot>,
     /// A third stream, so that a new epoch does not queue behind the launches that it is to end.
-    interrupter: Queues<(Stream, Arc<Epoch>)>,
-    epoch: Resident<Epoch, Lane>,
+    interrupter: DeviceThreads<(Stream, Arc<Epoch>)>,
+    epoch: DriverObject<Epoch, LaunchSlot>,
     forced_profile: Option<Profile>,
 }
 
@@ -80,8 +79,8 @@ impl Cuda {
         let control = Stream::new(&context)?;
         control.write(&epoch.card, &[0u64])?;
         control.wait()?;
-        let lane = |_| {
-            Ok(Lane {
+        let slot = |_| {
+            Ok(LaunchSlot {
                 stream: Stream::new(&context)?,
                 epoch: epoch.clone(),
                 values: Buffer::new(&context, VALUE_BUFFER_BYTES)?,
@@ -89,15 +88,17 @@ impl Cuda {
                 results_on_host: Pinned::new(&context, results::WORDS)?,
             })
         };
-        let lanes =
-            Queues::spawn(&info.id, (0..STREAMS).map(lane).collect::<Result<Vec<Lane>, Fault>>()?)?;
-        let interrupter = Queues::spawn(&info.id, [(control, epoch.clone())])?;
+        let slots = DeviceThreads::spawn(
+            &info.id,
+            (0..STREAMS).map(slot).collect::<Result<Vec<LaunchSlot>, Fault>>()?,
+        )?;
+        let interrupter = DeviceThreads::spawn(&info.id, [(control, epoch.clone())])?;
         Ok(Self {
             info,
             arch: card.arch,
             context,
-            epoch: lanes.host(epoch),
-            lanes,
+            epoch: slots.keep(epoch),
+            slots,
             interrupter,
             forced_profile: None,
         })
@@ -115,7 +116,7 @@ impl Device for Cuda {
 
     fn prepare(&self, pow: &ProofOfWork) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
         let (device, pow) = (self.clone(), pow.clone());
-        self.lanes.run(move |_| {
+        self.slots.run(move |_| {
             let profile = device
                 .forced_profile
                 .unwrap_or_else(|| CacheEntry::new(&device.info, &device, &pow).load());
@@ -123,8 +124,8 @@ impl Device for Cuda {
             let function =
                 Function::compile(&device.context, source.ptx(device.arch), SearchKernel::ENTRY)?;
             release_compiler_memory();
-            let compiled = device.lanes.host(Arc::new(Compiled { source, function }));
-            Ok(compiled.into_kernel(profile.launch_time(), Lane::search))
+            let compiled = device.slots.keep(Arc::new(Compiled { source, function }));
+            Ok(compiled.into_kernel(profile.launch_time(), LaunchSlot::search))
         })
     }
 
@@ -175,7 +176,7 @@ struct Compiled {
     function: Function,
 }
 
-impl Lane {
+impl LaunchSlot {
     fn search(
         &mut self,
         Compiled { source, function }: &Compiled,

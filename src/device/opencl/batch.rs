@@ -5,7 +5,7 @@ use opencl3::context::Context;
 use opencl3::memory::Buffer;
 use opencl3::program::Program;
 
-use super::runtime::{Argument, Queue, buffer, compile};
+use super::runtime::{Argument, Commands, buffer, compile};
 use crate::device::{BATCH_BYTES, BATCH_TABLE_WORDS, BatchHasher, Fault, check_batch};
 
 const GROUP_ITEMS: u32 = 64;
@@ -13,7 +13,7 @@ const GROUP_ITEMS: u32 = 64;
 pub(super) struct OpenClBatch {
     source: BatchKernel,
     program: Program,
-    queue: Queue,
+    queue: Commands,
     messages: Buffer<u8>,
     digests: Buffer<u8>,
     table: Buffer<u32>,
@@ -27,7 +27,7 @@ impl OpenClBatch {
         let mut batch = Self {
             program: compile(context, &source.opencl())?,
             source,
-            queue: Queue::new(context)?,
+            queue: Commands::new(context)?,
             messages: buffer(context, BATCH_BYTES)?,
             digests: buffer(context, BATCH_BYTES)?,
             table: buffer(context, BATCH_TABLE_WORDS)?,

@@ -14,13 +14,13 @@ use opencl3::memory::Buffer;
 use opencl3::platform::{Platform, get_platforms};
 use opencl3::program::Program;
 
-use self::runtime::{Argument, Queue};
+use self::runtime::{Argument, Commands};
 use super::profile::{CacheEntry, Profile};
-use super::queues::{Queues, Resident};
-use super::select::Found;
 use super::selector::{pci_address, uuid_text};
+use super::threads::{DeviceThreads, DriverObject};
 use super::{
-    BatchHasher, Device, DeviceInfo, DeviceKind, Fault, Gpu, Kernel, Launch, Searched, results,
+    BatchHasher, Device, DeviceInfo, DeviceKind, Fault, Found, Gpu, Kernel, Launch, Searched,
+    results,
 };
 
 const QUEUES: usize = 2;
@@ -73,8 +73,8 @@ fn pci_of(handle: Handle) -> Option<String> {
 }
 
 /// A command queue and what one launch on it needs.
-struct Lane {
-    queue: Queue,
+struct LaunchSlot {
+    queue: Commands,
     epoch: Arc<AtomicU64>,
     values: Buffer<u32>,
     results: Buffer<u32>,
@@ -83,8 +83,8 @@ struct Lane {
 #[derive(Clone)]
 struct OpenCl {
     info: DeviceInfo,
-    context: Resident<Context, Lane>,
-    lanes: Queues<Lane>,
+    context: DriverObject<Context, LaunchSlot>,
+    slots: DeviceThreads<LaunchSlot>,
     epoch: Arc<AtomicU64>,
     forced_profile: Option<Profile>,
 }
@@ -92,20 +92,22 @@ struct OpenCl {
 impl OpenCl {
     fn open(handle: Handle, info: DeviceInfo) -> Result<Self, Fault> {
         let (context, epoch) = (Context::from_device(&handle)?, Arc::<AtomicU64>::default());
-        let lane = |_| {
-            Ok(Lane {
-                queue: Queue::new(&context)?,
+        let slot = |_| {
+            Ok(LaunchSlot {
+                queue: Commands::new(&context)?,
                 epoch: epoch.clone(),
                 values: runtime::buffer(&context, VALUE_BUFFER_WORDS)?,
                 results: runtime::buffer(&context, results::WORDS)?,
             })
         };
-        let lanes =
-            Queues::spawn(&info.id, (0..QUEUES).map(lane).collect::<Result<Vec<Lane>, Fault>>()?)?;
+        let slots = DeviceThreads::spawn(
+            &info.id,
+            (0..QUEUES).map(slot).collect::<Result<Vec<LaunchSlot>, Fault>>()?,
+        )?;
         Ok(Self {
             info,
-            context: lanes.host(Arc::new(context)),
-            lanes,
+            context: slots.keep(Arc::new(context)),
+            slots,
             epoch,
             forced_profile: None,
         })
@@ -123,7 +125,7 @@ impl Device for OpenCl {
 
     fn prepare(&self, pow: &ProofOfWork) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
         let (device, pow) = (self.clone(), pow.clone());
-        self.lanes.run(move |lane| {
+        self.slots.run(move |lane| {
             let profile = device
                 .forced_profile
                 .unwrap_or_else(|| CacheEntry::new(&device.info, &device, &pow).load());
@@ -146,8 +148,8 @@ impl Device for OpenCl {
                     epoch: u64::MAX,
                 },
             )?;
-            let compiled = device.lanes.host(Arc::new(compiled));
-            Ok(compiled.into_kernel(profile.launch_time(), Lane::search))
+            let compiled = device.slots.keep(Arc::new(compiled));
+            Ok(compiled.into_kernel(profile.launch_time(), LaunchSlot::search))
         })
     }
 
@@ -182,7 +184,7 @@ struct Compiled {
     program: Program,
 }
 
-impl Lane {
+impl LaunchSlot {
     fn search(
         &mut self,
         Compiled { source, program }: &Compiled,

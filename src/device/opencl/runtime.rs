@@ -39,9 +39,9 @@ pub(super) enum Argument<'a> {
 }
 
 /// An in-order queue on which every call waits for its work.
-pub(super) struct Queue(CommandQueue);
+pub(super) struct Commands(CommandQueue);
 
-impl Queue {
+impl Commands {
     pub(super) fn new(context: &Context) -> Result<Self, Fault> {
         // Its successor needs OpenCL 2.0, and this works everywhere.
         #[allow(deprecated)]

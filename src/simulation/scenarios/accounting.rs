@@ -68,7 +68,7 @@ async fn replies_match_by_id_and_a_skipped_one_expires_without_a_reconnect() {
             _ => {}
         }
     });
-    let rig = Rig::tuned(&pool, SLOW, |settings| settings.reply_timeout = seconds(3.0));
+    let rig = Rig::tuned(&pool, SLOW, |settings| settings.endpoint.reply_timeout = seconds(3.0));
     pass(6.0).await;
     assert_eq!((rig.failover.totals().unanswered, pool.state().dials.len()), (1, 1));
     assert_eq!(rig.finish().await.accepted, pool.count(Verdict::Accepted) - 1);
@@ -171,7 +171,7 @@ async fn a_pool_that_never_answers_gets_small_bursts_and_4096_shares_at_most() {
         *noted.lock().entry(Instant::now()).or_default() += request.to_string().len() + 1;
         messages.clear();
     });
-    let rig = Rig::tuned(&pool, 200.0, |settings| settings.reply_timeout = seconds(100.0));
+    let rig = Rig::tuned(&pool, 200.0, |settings| settings.endpoint.reply_timeout = seconds(100.0));
     pass(35.0).await;
     assert!(bursts.lock().values().all(|&bytes| bytes < 10 * 1024));
     log.assert_has("4096 awaiting a reply");

@@ -5,7 +5,7 @@ use tokio::time::Instant;
 
 use crate::simulation::mock_pool::{MockPool, one_in};
 use crate::simulation::rig::{Log, Rig, SLOW, pass, seconds, until};
-use crate::source::settings::{Dialect, PoolSettings};
+use crate::source::stratum::StratumSettings;
 use crate::work::algorithm;
 
 fn template_pool(range: u64) -> MockPool {
@@ -35,14 +35,14 @@ async fn a_pool_of_another_dialect_is_named_as_the_mismatch() {
     ] {
         let pool = MockPool::new("pool", served);
         let rig = Rig::tuned(&pool, SLOW, |settings| {
-            *settings = PoolSettings::new(settings.url.clone(), algorithm(mined));
+            settings.algorithm = algorithm(mined);
+            settings.protocol = StratumSettings::fitting(&settings.algorithm);
         });
         let error = rig.error().await;
         assert!(error.contains(way_out) && rig.hashes() == 0, "{error}");
     }
-    let misfit =
-        PoolSettings { dialect: Dialect::Bitcoin, ..MockPool::new("pool", "sia").settings() };
-    let (key, problem) = misfit.check().unwrap_err();
+    let misfit = StratumSettings::fitting(&algorithm("sha256d"));
+    let (key, problem) = misfit.check(&algorithm("sia")).unwrap_err();
     assert!(key == "dialect" && problem.contains("use the sia dialect"), "{problem}");
 }
 

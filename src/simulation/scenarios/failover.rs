@@ -5,8 +5,8 @@ use tokio::time::{Instant, timeout};
 
 use crate::simulation::mock_pool::{MockPool, Verdict, reply};
 use crate::simulation::rig::{Log, Rig, SLOW, list, pass, seconds, until};
-use crate::source::settings::{FailoverSettings, PoolSettings};
-use crate::source::upstream::UpstreamState::{Down, Mining, Standby};
+use crate::source::failover::FailoverSettings;
+use crate::source::status::UpstreamState::{Down, Mining, Standby};
 
 fn two_pools() -> (MockPool, MockPool) {
     (MockPool::new("first", "sha256d"), MockPool::new("backup", "blake2b"))
@@ -46,8 +46,10 @@ async fn a_killed_pool_gives_way_at_once_and_is_taken_back_after_the_hold_time()
 async fn a_silent_pool_gives_way_within_either_timeout() {
     for (silence, reply, named) in [(3.0, 30.0, "silence_timeout"), (300.0, 3.0, "reply_timeout")] {
         let (first, backup) = two_pools();
-        let (silence_timeout, reply_timeout) = (seconds(silence), seconds(reply));
-        let impatient = PoolSettings { silence_timeout, reply_timeout, ..first.settings() };
+        let impatient = first.settings_with(|settings| {
+            settings.protocol.silence_timeout = seconds(silence);
+            settings.endpoint.reply_timeout = seconds(reply);
+        });
         first.state().difficulty /= 20.0;
         let rig = Rig::with(&[&first, &backup], list([impatient, backup.settings()]), &[SLOW]);
         rig.mine(200).await;
@@ -150,7 +152,7 @@ async fn a_reload_keeps_unchanged_connections_and_every_count() {
     rig.mine(100).await;
     assert_eq!((first.state().dials.len(), backup.state().dials.len()), (1, 1));
 
-    rig.reload(list([PoolSettings { user: "other".into(), ..first.settings() }]));
+    rig.reload(list([first.settings_with(|settings| settings.login.user = "other".into())]));
     rig.mine(100).await;
     assert_eq!(first.state().shares.last().unwrap().params[0], "other");
     let totals = rig.finish().await;

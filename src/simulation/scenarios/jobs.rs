@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use crate::engine::DeviceState;
 use crate::simulation::mock_pool::{MockPool, Share, Verdict, one_in};
 use crate::simulation::rig::{FAST, Log, Rig, SLOW, list, pass, seconds, until};
-use crate::source::settings::DifficultyPolicy::{Immediate, NextJob, Stricter};
+use crate::source::stratum::settings::DifficultyPolicy::{Immediate, NextJob, Stricter};
 use crate::work::{Target, algorithm};
 
 const TEMPLATE_NONCES: u64 = 1 << 32;
@@ -68,7 +68,7 @@ async fn the_policy_decides_what_a_rise_does_to_the_running_job() {
     for (policy, applies_at_once) in [(NextJob, false), (Immediate, true), (Stricter, true)] {
         let (pool, easy, hard) = (pool(), one_in(20), one_in(80));
         pool.state().difficulty = easy;
-        let rig = Rig::tuned(&pool, SLOW, |settings| settings.difficulty_policy = policy);
+        let rig = Rig::tuned(&pool, SLOW, |settings| settings.protocol.difficulty_policy = policy);
         rig.mine(1).await;
         pool.set_difficulty(hard);
         let risen = Instant::now();
@@ -127,7 +127,7 @@ async fn the_shares_of_an_easy_target_are_exactly_those_that_brute_force_finds()
 async fn the_multiplier_scales_the_pools_difficulty() {
     let pool = pool();
     pool.on("mining.authorize", |_, messages| messages[1]["params"][0] = json!(one_in(25_600)));
-    let rig = Rig::tuned(&pool, SLOW, |settings| settings.difficulty_multiplier = 256.0);
+    let rig = Rig::tuned(&pool, SLOW, |settings| settings.protocol.difficulty_multiplier = 256.0);
     assert!(rig.mine(50).await < seconds(15.0));
     rig.finish().await;
 }
@@ -178,7 +178,8 @@ async fn a_job_that_comes_back_after_many_others_repeats_no_work() {
 async fn a_space_with_nothing_to_roll_is_searched_once_and_then_reported() {
     for (extranonce2_size, templates) in [(0, 1), (1, 256)] {
         let (log, pool) = (Log::capture(), gpu_pool(extranonce2_size, 0));
-        let rig = Rig::tuned(&pool, 9.0 * FAST, |settings| settings.time_rolling = seconds(0.0));
+        let rig =
+            Rig::tuned(&pool, 9.0 * FAST, |settings| settings.protocol.time_rolling = seconds(0.0));
         until_idle(&rig).await;
         pool.repeat_job(|_| {});
         pass(5.0).await;
@@ -194,7 +195,7 @@ async fn a_space_with_nothing_to_roll_is_searched_once_and_then_reported() {
 #[tokio::test(start_paused = true)]
 async fn version_bits_roll_and_then_time() {
     let pool = gpu_pool(0, 0x8000_6000);
-    let rig = Rig::tuned(&pool, FAST, |settings| settings.time_rolling = seconds(2.0));
+    let rig = Rig::tuned(&pool, FAST, |settings| settings.protocol.time_rolling = seconds(2.0));
     until_idle(&rig).await;
     let mut variants: Vec<(u8, u8)> = rig.devices[0]
         .records()

@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 
+use crate::secret::Password;
 use crate::simulation::mock_pool::{HANG_UP, MockPool, PASSWORD, notification, one_in, reply};
 use crate::simulation::rig::{Log, Rig, SLOW, list, pass, seconds, until};
-use crate::source::settings::{FailoverSettings, PoolSettings};
-use crate::source::upstream::UpstreamState::Mining;
+use crate::source::failover::FailoverSettings;
+use crate::source::status::UpstreamState::Mining;
 
 fn pool() -> MockPool {
     MockPool::new("pool", "sha256d")
@@ -19,7 +20,8 @@ async fn one_job_is_mined_for_twenty_minutes_unless_a_job_timeout_is_set() {
     assert_eq!(quiet.state().dials.len(), 1);
     assert!(rig.finish().await.accepted > 400);
 
-    let rig = Rig::tuned(&limited, SLOW, |settings| settings.job_timeout = Some(seconds(5.0)));
+    let rig =
+        Rig::tuned(&limited, SLOW, |settings| settings.protocol.job_timeout = Some(seconds(5.0)));
     assert!(rig.error().await.contains("no new job (job_timeout)"));
 }
 
@@ -85,8 +87,9 @@ async fn a_refused_subscription_is_tried_without_parameters() {
         }
     });
     let rig = Rig::tuned(&pool, SLOW, |settings| {
-        (settings.version_rolling, settings.extranonce_subscribe) = (false, false);
-        settings.suggest_difficulty = Some(512.0);
+        (settings.protocol.version_rolling, settings.protocol.extranonce_subscribe) =
+            (false, false);
+        settings.protocol.suggest_difficulty = Some(512.0);
     });
     rig.mine(1).await;
     let received = pool.state().received.clone();
@@ -130,7 +133,7 @@ async fn no_log_shows_the_password_even_if_the_pool_repeats_it() {
     pool.on("mining.authorize", |request, messages| {
         *messages = vec![json!({"id": request["id"], "error": format!("bad password {PASSWORD}")})];
     });
-    let short = PoolSettings { password: "q7".to_owned().into(), ..terse.settings() };
+    let short = terse.settings_with(|settings| settings.login.password = Password::new("q7"));
     let settings = FailoverSettings { log_wire: true, ..list([pool.settings(), short]) };
     let rig = Rig::with(&[&pool, &terse], settings, &[SLOW]);
     assert!(rig.error().await.contains("bad password [hidden]"));
@@ -158,7 +161,9 @@ async fn a_redirect_to_another_host_is_followed_only_if_the_operator_listed_it()
     assert_eq!((pool.state().dials.len(), other.state().dials.len()), (1, 0));
 
     let redirect_hosts = vec!["Other.Test".into()];
-    rig.reload(list([PoolSettings { redirect_hosts, ..pool.settings() }]));
+    rig.reload(list([
+        pool.settings_with(|settings| settings.protocol.redirect_hosts = redirect_hosts)
+    ]));
     rig.mine(20).await;
     pool.send("client.reconnect", json!([other.host, 3333, 0]));
     until("shares at the other host", || !other.state().shares.is_empty()).await;
@@ -171,7 +176,7 @@ async fn a_redirect_to_another_host_is_followed_only_if_the_operator_listed_it()
 async fn a_redirect_on_the_same_host_is_followed_with_tls_and_a_bounded_wait() {
     let pool = pool();
     let mut settings = FailoverSettings { retry_limit: Some(0), ..list([pool.settings()]) };
-    settings.pools[0].url = "stratum+ssl://pool.test:3333".parse().unwrap();
+    settings.upstreams[0].endpoint.url = "stratum+ssl://pool.test:3333".parse().unwrap();
     let rig = Rig::with(&[&pool], settings, &[SLOW]);
     for (params, port, wait) in [
         (json!(["POOL.test", 4444, 2]), 4444, 2.0),

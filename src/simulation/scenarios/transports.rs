@@ -15,10 +15,11 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_tungstenite::tungstenite::Message;
 
+use crate::net::lines::WebSocketFrames;
+use crate::net::{ByteStream, Endpoint, real_dialler};
 use crate::simulation::mock_pool::{MockPool, one_in};
 use crate::simulation::rig::{Rig, SLOW, list, seconds};
-use crate::source::settings::{PoolSettings, WebSocketFrames};
-use crate::source::transport::{ByteStream, real_dialler};
+use crate::source::stratum::PoolSettings;
 
 struct Certificate {
     acceptor: TlsAcceptor,
@@ -96,11 +97,11 @@ async fn front(
 ) -> (MockPool, PoolSettings) {
     let pool = MockPool::new("pool", "sha256d");
     pool.state().difficulty = one_in(10);
-    let mut settings = PoolSettings { websocket_frames: frames, ..pool.settings() };
-    settings.url = format!("{scheme}://unbound:1/path?query").parse().unwrap();
-    settings.connect_timeout = seconds(60.0);
+    let mut settings = pool.settings_with(|settings| settings.protocol.websocket_frames = frames);
+    settings.endpoint.url = format!("{scheme}://unbound:1/path?query").parse().unwrap();
+    settings.endpoint.connect_timeout = seconds(60.0);
     let (served, kind, acceptor) =
-        (pool.clone(), settings.url.scheme, certificate.acceptor.clone());
+        (pool.clone(), settings.endpoint.url.scheme, certificate.acceptor.clone());
     let address = listen(host, move |socket| {
         let (pool, acceptor) = (served.clone(), acceptor.clone());
         async move {
@@ -108,14 +109,14 @@ async fn front(
                 true => Box::new(acceptor.accept(socket).await.ok()?),
                 false => Box::new(socket),
             };
-            let mut pool = pool.connect(pool.settings()).ok()?;
+            let mut pool = pool.connect(pool.settings().endpoint).ok()?;
             match kind.is_websocket() {
                 true => bridge(client, pool, frames).await,
                 false => copy_bidirectional(&mut client, &mut pool).await.ok().map(drop),
             }
         }
     });
-    (settings.url.host, settings.url.port) = (host.into(), address.await.port());
+    (settings.endpoint.url.host, settings.endpoint.url.port) = (host.into(), address.await.port());
     (pool, settings)
 }
 
@@ -145,8 +146,12 @@ async fn socks_proxy(told: Arc<Mutex<Vec<String>>>) -> SocketAddr {
 }
 
 fn start(pool: &MockPool, settings: PoolSettings) -> Rig {
-    settings.check().unwrap();
+    settings.endpoint.check().unwrap();
     Rig::over(real_dialler(), &[pool], list([settings]), &[SLOW])
+}
+
+fn start_at(pool: &MockPool, endpoint: Endpoint) -> Rig {
+    start(pool, PoolSettings { endpoint, ..pool.settings() })
 }
 
 async fn mine_over_each_scheme(host: &str, name: &str, edit: impl Fn(&mut PoolSettings)) {
@@ -159,8 +164,8 @@ async fn mine_over_each_scheme(host: &str, name: &str, edit: impl Fn(&mut PoolSe
     ] {
         let (pool, mut settings) = front(scheme, host, &certificate, frames).await;
         let authority = certificate.authority.path().to_owned();
-        settings.tls_ca = settings.url.scheme.is_encrypted().then_some(authority);
-        settings.url.host = name.into();
+        settings.endpoint.tls_ca = settings.endpoint.url.scheme.is_encrypted().then_some(authority);
+        settings.endpoint.url.host = name.into();
         edit(&mut settings);
         start(&pool, settings).mine(3).await;
     }
@@ -181,7 +186,7 @@ async fn every_transport_carries_shares_over_ipv6() {
 async fn every_transport_carries_shares_through_socks5_which_resolves_the_name() {
     let told = Arc::default();
     let proxy = format!("socks5://me:p%40ss@{}", socks_proxy(Arc::clone(&told)).await);
-    let through_proxy = |settings: &mut PoolSettings| settings.proxy = proxy.parse().ok();
+    let through_proxy = |settings: &mut PoolSettings| settings.endpoint.proxy = proxy.parse().ok();
     mine_over_each_scheme("127.0.0.1", "localhost", through_proxy).await;
     assert_eq!(*told.lock(), ["me", "p@ss", "localhost"]);
 }
@@ -192,7 +197,7 @@ async fn a_certificate_for_another_name_is_refused_before_anything_is_sent() {
         let certificate = Certificate::new("other.test", self_signed);
         let (pool, mut settings) =
             front(scheme, "127.0.0.1", &certificate, WebSocketFrames::Binary).await;
-        settings.tls_ca = Some(certificate.authority.path().into());
+        settings.endpoint.tls_ca = Some(certificate.authority.path().into());
         let error = start(&pool, settings).error().await;
         assert!(error.contains("not valid for name") && pool.state().dials.is_empty(), "{error}");
     }
@@ -204,7 +209,8 @@ async fn a_self_signed_certificate_needs_its_pin_or_itself_as_the_authority() {
     let (pool, settings) =
         front("stratum+ssl", "127.0.0.1", &certificate, WebSocketFrames::Binary).await;
     for (tls_pin, cause) in [(None, "self-signed"), (Some([0; 32]), "does not match tls_pin")] {
-        let error = start(&pool, PoolSettings { tls_pin, ..settings.clone() }).error().await;
+        let error =
+            start_at(&pool, Endpoint { tls_pin, ..settings.endpoint.clone() }).error().await;
         assert!(
             error.contains(cause) && error.contains(&hex::encode(certificate.fingerprint)),
             "{error}"
@@ -213,8 +219,8 @@ async fn a_self_signed_certificate_needs_its_pin_or_itself_as_the_authority() {
     assert!(pool.state().dials.is_empty());
     let (tls_pin, tls_ca) =
         (Some(certificate.fingerprint), Some(certificate.authority.path().into()));
-    start(&pool, PoolSettings { tls_pin, ..settings.clone() }).mine(3).await;
-    start(&pool, PoolSettings { tls_ca, ..settings }).mine(3).await;
+    start_at(&pool, Endpoint { tls_pin, ..settings.endpoint.clone() }).mine(3).await;
+    start_at(&pool, Endpoint { tls_ca, ..settings.endpoint.clone() }).mine(3).await;
 }
 
 #[tokio::test]
@@ -225,7 +231,7 @@ async fn a_server_that_never_finishes_a_handshake_meets_the_connect_timeout() {
     let (pool, address) = (MockPool::new("pool", "sha256d"), mute.await);
     for scheme in ["stratum+ssl", "ws"] {
         let url = format!("{scheme}://{address}").parse().unwrap();
-        let settings = PoolSettings { url, connect_timeout: seconds(0.1), ..pool.settings() };
-        assert!(start(&pool, settings).error().await.contains("connect_timeout"));
+        let endpoint = Endpoint { url, connect_timeout: seconds(0.1), ..Endpoint::default() };
+        assert!(start_at(&pool, endpoint).error().await.contains("connect_timeout"));
     }
 }

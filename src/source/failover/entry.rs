@@ -1,6 +1,5 @@
 //! What the list knows of one pool or node, and which of them should be mined.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,22 +7,23 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tracing::warn;
 
-use crate::engine::{Report, Switch};
-use crate::source::settings::{LONGEST_WAIT, PoolSettings};
-use crate::source::upstream::{Outcome, Scoreboard, UpstreamState};
-use crate::work::Job;
+use super::Protocol;
+use crate::source::disconnect::Disconnect;
+use crate::source::settings::UpstreamSettings;
+use crate::source::status::{Outcome, Scoreboard, UpstreamState};
+use crate::work::{Job, JobQueue, Report, Switch, UpstreamId};
 
 /// How long a new entry keeps worse ones waiting, so that a quicker backup gets no work at the start.
 const HEAD_START: Duration = Duration::from_secs(1);
 /// With no backup alive, a lost pool's job is mined this long, in case the session comes back.
 const OUTAGE_GRACE: Duration = Duration::from_secs(10);
 /// How long an entry that rejects nearly everything is avoided. It doubles each time.
-const FIRST_SHUN: Duration = Duration::from_secs(60);
-const LONGEST_SHUN: Duration = Duration::from_secs(3600);
-/// As many as the engine queues.
-const MAX_QUEUED_JOBS: usize = 64;
+const FIRST_AVOIDANCE: Duration = Duration::from_secs(60);
+const LONGEST_AVOIDANCE: Duration = Duration::from_secs(3600);
 /// Room in an upstream's reports that a flood of hits leaves for news of its supply of work.
 const SUPPLY_ROOM: usize = 256;
+/// Room for our own words around a server's.
+const MAX_REASON_CHARS: usize = 600;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Phase {
@@ -41,37 +41,37 @@ enum Phase {
 }
 
 pub(super) struct Entry {
-    pub number: u64,
-    pub pool: Arc<PoolSettings>,
+    pub id: UpstreamId,
+    pub upstream: UpstreamSettings<Protocol>,
     pub scoreboard: Scoreboard,
     reports: mpsc::Sender<Report>,
     phase: Phase,
-    /// What the engine should be searching while this entry is mined, oldest first.
-    pub jobs: VecDeque<Arc<Job>>,
+    /// What the engine should be searching while this entry is mined.
+    pub jobs: JobQueue,
     /// Attempts that have failed since it was last alive.
     pub failures: u32,
-    shunned_until: Instant,
-    shun: Duration,
+    avoided_until: Instant,
+    avoidance: Duration,
 }
 
 impl Entry {
     pub(super) fn new(
-        number: u64,
-        pool: Arc<PoolSettings>,
+        id: UpstreamId,
+        upstream: UpstreamSettings<Protocol>,
         scoreboard: Scoreboard,
         reports: mpsc::Sender<Report>,
         now: Instant,
     ) -> Self {
         Self {
-            number,
-            pool,
+            id,
+            upstream,
             scoreboard,
             reports,
             phase: Phase::New { awaited_until: now + HEAD_START },
-            jobs: VecDeque::new(),
+            jobs: JobQueue::default(),
             failures: 0,
-            shunned_until: now,
-            shun: Duration::ZERO,
+            avoided_until: now,
+            avoidance: Duration::ZERO,
         }
     }
 
@@ -81,47 +81,46 @@ impl Entry {
 
     pub(super) fn take_job(&mut self, job: Arc<Job>, switch: Switch, hold: Duration, now: Instant) {
         if !self.is_alive() {
-            let hold = if self.failures > 0 { hold.min(LONGEST_WAIT) } else { Duration::ZERO };
+            let hold = if self.failures > 0 { hold } else { Duration::ZERO };
             self.phase = Phase::Alive { steady_at: now + hold };
             self.failures = 0;
             self.scoreboard.status.lock().last_error = None;
         }
         let status = &mut *self.scoreboard.status.lock();
         status.algorithm.clone_from(&job.algorithm().name);
-        status.difficulty = Some(difficulty(&job, self.pool.difficulty_multiplier));
-        if switch != Switch::Append {
-            self.jobs.clear();
-        } else if self.jobs.len() == MAX_QUEUED_JOBS {
-            self.jobs.pop_front();
-        }
-        self.jobs.push_back(job);
+        status.difficulty = Some(difficulty(&job, &self.upstream.protocol));
+        self.jobs.push(job, switch);
     }
 
     /// `failure` is absent when the entry only moves to another address.
-    pub(super) fn lose(&mut self, failure: Option<String>, now: Instant) {
+    pub(super) fn lose(&mut self, failure: Option<Disconnect>, now: Instant) {
         match self.phase {
             Phase::New { .. } => self.phase = Phase::Lost { minable_until: now },
             Phase::Alive { .. } => self.phase = Phase::Lost { minable_until: now + OUTAGE_GRACE },
             Phase::Lost { .. } => {}
         }
         if let Some(reason) = failure {
-            warn!("{} is down: {reason}", self.pool.url);
+            let reason = self.upstream.login.password.quote(&reason.to_string(), MAX_REASON_CHARS);
+            warn!("{} is down: {reason}", self.upstream);
             self.failures = self.failures.saturating_add(1);
             self.scoreboard.status.lock().last_error = Some(reason);
         }
     }
 
-    pub(super) fn shun(&mut self, now: Instant) {
-        if now < self.shunned_until {
+    pub(super) fn avoid(&mut self, now: Instant) {
+        if now < self.avoided_until {
             return;
         }
-        let forgiven = now > self.shunned_until + LONGEST_SHUN;
-        self.shun =
-            if forgiven { FIRST_SHUN } else { (self.shun * 2).clamp(FIRST_SHUN, LONGEST_SHUN) };
-        self.shunned_until = now + self.shun;
+        let forgiven = now > self.avoided_until + LONGEST_AVOIDANCE;
+        self.avoidance = if forgiven {
+            FIRST_AVOIDANCE
+        } else {
+            (self.avoidance * 2).clamp(FIRST_AVOIDANCE, LONGEST_AVOIDANCE)
+        };
+        self.avoided_until = now + self.avoidance;
         let reason = "it rejects nearly every share; check the algorithm, the user and the \
                       difficulty settings";
-        warn!("{} gives way to any backup for {:?}: {reason}", self.pool.url, self.shun);
+        warn!("{} gives way to any backup for {:?}: {reason}", self.upstream, self.avoidance);
         self.scoreboard.status.lock().last_error = Some(reason.into());
     }
 
@@ -148,21 +147,25 @@ impl Entry {
         let (Phase::New { awaited_until: moment }
         | Phase::Alive { steady_at: moment }
         | Phase::Lost { minable_until: moment }) = self.phase;
-        [moment, self.shunned_until].into_iter().filter(|&moment| moment > now).min()
+        [moment, self.avoided_until].into_iter().filter(|&moment| moment > now).min()
     }
 }
 
 /// The job's difficulty on the pool's scale, to the six digits that a pool would print.
-fn difficulty(job: &Job, multiplier: f64) -> f64 {
+fn difficulty(job: &Job, protocol: &Protocol) -> f64 {
+    let multiplier = match protocol {
+        Protocol::Stratum(pool) => pool.difficulty_multiplier,
+        Protocol::Solo(_) => 1.0,
+    };
     let hashes_at_one = 2f64.powi(48) / 65535.0;
     let exact = job.target.expected_hashes(job.algorithm().rule()) / hashes_at_one * multiplier;
     format!("{exact:.5e}").parse().unwrap_or(exact)
 }
 
-/// The entry to mine, given the number of the one that is mined now.
-pub(super) fn choose(entries: &[Entry], mined: Option<u64>, now: Instant) -> Option<&Entry> {
-    let current = entries.iter().find(|entry| Some(entry.number) == mined);
-    let trusted = |entry: &Entry| entry.is_alive() && now >= entry.shunned_until;
+/// The entry to mine, given the one that is mined now.
+pub(super) fn choose(entries: &[Entry], mined: Option<UpstreamId>, now: Instant) -> Option<&Entry> {
+    let current = entries.iter().find(|entry| Some(entry.id) == mined);
+    let trusted = |entry: &Entry| entry.is_alive() && now >= entry.avoided_until;
     // The hold time only protects work that is going well.
     let must_be_steady = current.is_some_and(trusted);
     for entry in entries {
@@ -172,7 +175,7 @@ pub(super) fn choose(entries: &[Entry], mined: Option<u64>, now: Instant) -> Opt
             }
             Phase::Alive { steady_at }
                 if trusted(entry)
-                    && (!must_be_steady || now >= steady_at || Some(entry.number) == mined) =>
+                    && (!must_be_steady || now >= steady_at || Some(entry.id) == mined) =>
             {
                 return Some(entry);
             }

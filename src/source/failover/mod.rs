@@ -1,6 +1,7 @@
 //! An ordered list of pools and nodes. All stay connected, and the best live one gets the engine.
 
 mod entry;
+mod settings;
 mod supervisor;
 
 use std::sync::Arc;
@@ -9,15 +10,17 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
 
+pub(crate) use self::settings::{FailoverSettings, Protocol};
 use self::supervisor::Supervisor;
-use super::settings::FailoverSettings;
-use super::transport::{Dialler, real_dialler};
-use super::upstream::{ShareCounts, UpstreamStatus};
-use crate::engine::{Engine, Report};
+use super::status::{ShareCounts, UpstreamStatus};
+use crate::engine::Engine;
+use crate::net::Dialler;
+use crate::work::{Catalog, Report};
 
 /// What the handle and the supervising task both see.
 struct Shared {
     settings: watch::Sender<FailoverSettings>,
+    catalog: watch::Sender<Catalog>,
     statuses: Mutex<Vec<Arc<Mutex<UpstreamStatus>>>>,
     totals: watch::Sender<ShareCounts>,
     gave_up: watch::Sender<Option<String>>,
@@ -32,23 +35,17 @@ pub(crate) struct Failover {
 }
 
 impl Failover {
+    /// `catalog` holds the algorithms that a pool's job may name.
     pub(crate) fn start(
-        settings: FailoverSettings,
-        engine: Engine,
-        reports: mpsc::Receiver<Report>,
-    ) -> Self {
-        Self::start_with(real_dialler(), settings, engine, reports)
-    }
-
-    /// As [`Self::start`], but pools are reached through `dialler`.
-    pub(crate) fn start_with(
         dialler: Dialler,
         settings: FailoverSettings,
+        catalog: Catalog,
         engine: Engine,
         reports: mpsc::Receiver<Report>,
     ) -> Self {
         let shared = Arc::new(Shared {
             settings: watch::Sender::new(settings),
+            catalog: watch::Sender::new(catalog),
             statuses: Mutex::default(),
             totals: watch::Sender::default(),
             gave_up: watch::Sender::default(),
@@ -70,7 +67,8 @@ impl Failover {
     }
 
     /// Entries whose settings are unchanged keep their connection.
-    pub(crate) fn reload(&self, settings: FailoverSettings) {
+    pub(crate) fn reload(&self, settings: FailoverSettings, catalog: Catalog) {
+        self.shared.catalog.send_replace(catalog);
         self.shared.settings.send_replace(settings);
     }
 

@@ -1,26 +1,25 @@
 //! The task that runs the entries, gives one's jobs to the engine, and routes the reports back.
 
-use std::collections::BTreeMap;
 use std::iter;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, timeout};
 use tracing::{debug, info, warn};
 
-use super::Shared;
 use super::entry::{Entry, choose};
-use crate::engine::{Engine, Report, Switch};
-use crate::source::settings::{FailoverSettings, LONGEST_WAIT, PoolSettings};
-use crate::source::transport::Dialler;
-use crate::source::upstream::{
-    Link, Outcome, Scoreboard, ShareCounts, Update, UpstreamState, UpstreamStatus,
-};
+use super::{FailoverSettings, Protocol, Shared};
+use crate::engine::Engine;
+use crate::net::Dialler;
+use crate::runtime::until;
+use crate::source::link::{Link, Update};
+use crate::source::settings::UpstreamSettings;
+use crate::source::status::{Outcome, Scoreboard, ShareCounts, UpstreamState, UpstreamStatus};
 use crate::source::{solo, stratum};
-use crate::work::{Job, JobId};
+use crate::work::{Hit, Report, Switch, UpstreamId};
 
 /// Small, since each job of a flood may hold half a megabyte.
 const UPDATE_BACKLOG: usize = 8;
@@ -34,16 +33,16 @@ pub(super) struct Supervisor {
     settings: watch::Receiver<FailoverSettings>,
     engine: Engine,
     dialler: Dialler,
-    spaces: stratum::Spaces,
+    log_wire: watch::Sender<bool>,
+    memory: stratum::WorkMemory,
     entries: Vec<Entry>,
     /// Removed entries, each with the moment that it is closed.
     lingering: Vec<(Entry, Instant)>,
-    mined: Option<u64>,
-    /// The entry behind each job that the engine can still report on.
-    owners: BTreeMap<JobId, (Weak<Job>, u64)>,
-    next_number: u64,
-    update_sender: mpsc::Sender<(u64, Update)>,
-    updates: mpsc::Receiver<(u64, Update)>,
+    mined: Option<UpstreamId>,
+    /// Counts the entries that there have been.
+    opened: u64,
+    update_sender: mpsc::Sender<(UpstreamId, Update)>,
+    updates: mpsc::Receiver<(UpstreamId, Update)>,
     upstreams: JoinSet<()>,
 }
 
@@ -55,12 +54,12 @@ impl Supervisor {
             shared,
             engine,
             dialler,
-            spaces: stratum::Spaces::default(),
+            log_wire: watch::Sender::default(),
+            memory: stratum::WorkMemory::default(),
             entries: Vec::new(),
             lingering: Vec::new(),
             mined: None,
-            owners: BTreeMap::new(),
-            next_number: 0,
+            opened: 0,
             update_sender,
             updates,
             upstreams: JoinSet::new(),
@@ -79,13 +78,13 @@ impl Supervisor {
                     continue;
                 }
                 Ok(()) = self.settings.changed() => self.apply_settings(),
-                Some((number, update)) = self.updates.recv() => self.take_update(number, update),
+                Some((id, update)) = self.updates.recv() => self.take_update(id, update),
                 report = reports.recv() => {
                     let Some(report) = report else { break };
                     self.route(report);
                     continue;
                 }
-                () = sleep_until(next_review) => {}
+                () = until(next_review) => {}
                 Some(_) = self.upstreams.join_next() => {}
             }
             next_review = self.review();
@@ -103,15 +102,17 @@ impl Supervisor {
     }
 
     fn apply_settings(&mut self) {
-        let pools = self.settings.borrow_and_update().pools.clone();
-        if let Some(first) = pools.first() {
+        let FailoverSettings { upstreams, log_wire, .. } =
+            self.settings.borrow_and_update().clone();
+        self.log_wire.send_replace(log_wire);
+        if let Some(first) = upstreams.first() {
             self.engine.warm_up(first.algorithm.clone());
         }
         let mut earlier = std::mem::take(&mut self.entries);
-        for pool in pools {
-            let entry = match earlier.iter().position(|entry| *entry.pool == pool) {
+        for upstream in upstreams {
+            let entry = match earlier.iter().position(|entry| entry.upstream == upstream) {
                 Some(unchanged) => earlier.remove(unchanged),
-                None => self.open(pool),
+                None => self.open(upstream),
             };
             self.entries.push(entry);
         }
@@ -120,11 +121,11 @@ impl Supervisor {
             self.entries.iter().map(|entry| entry.scoreboard.status.clone()).collect();
     }
 
-    fn open(&mut self, pool: PoolSettings) -> Entry {
+    fn open(&mut self, upstream: UpstreamSettings<Protocol>) -> Entry {
         let status = UpstreamStatus {
-            url: pool.url.to_string(),
-            user: pool.user.clone(),
-            algorithm: pool.algorithm.name.clone(),
+            url: upstream.to_string(),
+            user: upstream.login.user.clone(),
+            algorithm: upstream.algorithm.name.clone(),
             state: UpstreamState::Connecting,
             last_error: None,
             difficulty: None,
@@ -134,62 +135,59 @@ impl Supervisor {
         let scoreboard =
             Scoreboard { status: Arc::new(Mutex::new(status)), totals: self.shared.totals.clone() };
         let (sender, reports) = mpsc::channel(REPORT_BACKLOG);
-        self.next_number += 1;
+        self.opened += 1;
+        let id = UpstreamId(self.opened);
         let link = Link {
-            reports,
-            number: self.next_number,
+            id,
             updates: self.update_sender.clone(),
             scoreboard: scoreboard.clone(),
-            list: self.settings.clone(),
+            catalog: self.shared.catalog.subscribe(),
+            log_wire: self.log_wire.subscribe(),
         };
-        let pool = Arc::new(pool);
-        if pool.url.scheme.is_node() {
-            self.upstreams.spawn(solo::run(pool.clone(), link));
-        } else {
-            let (dialler, spaces) = (self.dialler.clone(), self.spaces.clone());
-            self.upstreams.spawn(stratum::run(pool.clone(), link, dialler, spaces));
-        }
-        Entry::new(self.next_number, pool, scoreboard, sender, Instant::now())
+        match upstream.protocol.clone() {
+            Protocol::Solo(node) => {
+                self.upstreams.spawn(solo::run(upstream.speaking(node), link, reports))
+            }
+            Protocol::Stratum(pool) => {
+                let (dialler, memory) = (self.dialler.clone(), self.memory.clone());
+                self.upstreams.spawn(stratum::run(
+                    upstream.speaking(pool),
+                    link,
+                    reports,
+                    dialler,
+                    memory,
+                ))
+            }
+        };
+        Entry::new(id, upstream, scoreboard, sender, Instant::now())
     }
 
-    fn take_update(&mut self, number: u64, update: Update) {
-        let Some(entry) = self.entries.iter_mut().find(|entry| entry.number == number) else {
-            return;
-        };
+    fn take_update(&mut self, id: UpstreamId, update: Update) {
+        let Some(entry) = self.entries.iter_mut().find(|entry| entry.id == id) else { return };
         let now = Instant::now();
         match update {
             Update::Job(job, switch) => {
-                let (was_alive, url) = (entry.is_alive(), entry.pool.url.to_string());
-                entry.take_job(job.clone(), switch, self.settings.borrow().hold_time, now);
-                if self.mined == Some(number) {
-                    self.publish(number, job, switch);
-                }
-                if was_alive {
-                    debug!("{url} sent a job");
+                if entry.is_alive() {
+                    debug!("{} sent a job", entry.upstream);
                 } else {
-                    info!("{url} is up: logged in and holding a job");
+                    info!("{} is up: logged in and holding a job", entry.upstream);
+                }
+                entry.take_job(job.clone(), switch, self.settings.borrow().hold_time, now);
+                if self.mined == Some(id) {
+                    self.engine.publish(job, switch);
                 }
             }
             Update::Down(reason) => entry.lose(Some(reason), now),
             Update::Moving => entry.lose(None, now),
-            Update::Rejecting => entry.shun(now),
+            Update::Rejecting => entry.avoid(now),
         }
     }
 
-    fn publish(&mut self, owner: u64, job: Arc<Job>, switch: Switch) {
-        self.owners.insert(job.id, (Arc::downgrade(&job), owner));
-        self.engine.publish(job, switch);
-        self.owners.retain(|_, (job, _)| job.strong_count() > 0);
-    }
-
     fn route(&self, report: Report) {
-        let job = match &report {
-            Report::Hit(hit) => hit.job.id,
-            Report::RunningLow(job) | Report::Spent(job) => *job,
-        };
-        let owner = self.owners.get(&job).map(|(_, owner)| *owner);
+        let (Report::Hit(Hit { job, .. }) | Report::RunningLow(job) | Report::Spent(job)) = &report;
+        let owner = job.origin.as_ref().map(|origin| origin.upstream);
         let mut entries = self.entries.iter().chain(self.lingering.iter().map(|(entry, _)| entry));
-        match entries.find(|entry| Some(entry.number) == owner) {
+        match entries.find(|entry| Some(entry.id) == owner) {
             Some(entry) => entry.forward(report),
             None if matches!(report, Report::Hit(_)) => {
                 self.shared.totals.send_modify(|totals| totals.add(&Outcome::Dropped, 0.0));
@@ -199,35 +197,32 @@ impl Supervisor {
     }
 
     /// Moves the engine to the entry that should have it. Returns when to look again.
-    fn review(&mut self) -> Instant {
+    fn review(&mut self) -> Option<Instant> {
         let now = Instant::now();
         let choice = choose(&self.entries, self.mined, now);
-        if choice.map(|entry| entry.number) != self.mined {
-            self.mined = choice.map(|entry| entry.number);
+        if choice.map(|entry| entry.id) != self.mined {
+            self.mined = choice.map(|entry| entry.id);
             self.engine.withdraw();
             match choice {
                 Some(entry) => {
-                    info!(
-                        "mining {} on {}",
-                        entry.scoreboard.status.lock().algorithm,
-                        entry.pool.url
-                    );
-                    let owner = entry.number;
-                    for job in entry.jobs.clone() {
-                        self.publish(owner, job, Switch::Append);
-                    }
+                    let algorithm = entry.scoreboard.status.lock().algorithm.clone();
+                    info!("mining {algorithm} on {}", entry.upstream);
+                    entry
+                        .jobs
+                        .iter()
+                        .for_each(|job| self.engine.publish(job.clone(), Switch::Append));
                 }
                 None => warn!("no pool has work; idle until one does"),
             }
         }
         for entry in &self.entries {
-            entry.show_state(Some(entry.number) == self.mined);
+            entry.show_state(Some(entry.id) == self.mined);
         }
         self.check_retry_limit();
         self.lingering.retain(|&(_, until)| until > now);
         let changes = self.entries.iter().filter_map(|entry| entry.next_change(now));
         let closings = self.lingering.iter().map(|&(_, until)| until);
-        changes.chain(closings).min().unwrap_or(now + LONGEST_WAIT)
+        changes.chain(closings).min()
     }
 
     fn check_retry_limit(&self) {

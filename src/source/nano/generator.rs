@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 use tracing::debug;
 
 use super::proof::{Difficulty, Proof, Root};
-use super::queue::{Answer, Order, Queue, Unserved};
+use super::queue::{Answer, Order, Unserved, WaitingList};
 use super::{NanoCounts, NanoSettings};
-use crate::engine::{Engine, Report};
-use crate::work::{Algorithm, Catalog};
+use crate::engine::Engine;
+use crate::runtime::until;
+use crate::work::{Algorithm, Catalog, Report};
 
 /// How often to look whether any device is left to serve the requests that wait.
 const OUTAGE_CHECK: Duration = Duration::from_secs(1);
@@ -22,7 +23,7 @@ pub(super) struct Generator {
     pub counts: Mutex<NanoCounts>,
     nano: Arc<Algorithm>,
     engine: Engine,
-    queue: Mutex<Queue>,
+    queue: Mutex<WaitingList>,
     next_turn: watch::Sender<Option<Instant>>,
 }
 
@@ -33,7 +34,7 @@ impl Generator {
         Self {
             settings: Mutex::new(settings),
             counts: Mutex::default(),
-            queue: Mutex::new(Queue::new(nano.clone())),
+            queue: Mutex::new(WaitingList::new(nano.clone())),
             next_turn: watch::Sender::new(None),
             nano,
             engine,
@@ -58,9 +59,7 @@ impl Generator {
                     Some(Report::RunningLow(_) | Report::Spent(_)) => {}
                     None => return self.close(),
                 },
-                () = sleep_until(next_turn.unwrap_or_else(Instant::now)), if next_turn.is_some() => {
-                    self.change(|_| ());
-                }
+                () = until(next_turn) => self.change(|_| ()),
                 _ = turn_changes.changed() => {}
                 _ = outage_check.tick() => {
                     if let Some(faults) = self.engine.status().outage() {
@@ -72,7 +71,7 @@ impl Generator {
     }
 
     /// The engine hears of a change under the queue's lock, so that orders cannot cross.
-    fn change<T>(&self, edit: impl FnOnce(&mut Queue) -> T) -> T {
+    fn change<T>(&self, edit: impl FnOnce(&mut WaitingList) -> T) -> T {
         let mut queue = self.queue.lock();
         let result = edit(&mut queue);
         match queue.next_order(Instant::now()) {
@@ -98,7 +97,7 @@ impl Generator {
     }
 
     pub(super) fn close(&self) {
-        self.change(Queue::close);
+        self.change(WaitingList::close);
     }
 
     /// The time limit runs from `asked`. Dropping the future withdraws the request.

@@ -13,7 +13,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -22,9 +22,11 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use self::generator::Generator;
-use crate::engine::{Engine, Report};
-use crate::failure::Failure;
-use crate::http;
+use crate::engine::Engine;
+use crate::input::ListenAddress;
+use crate::input::keys::interval;
+use crate::net::{self, http};
+use crate::work::Report;
 
 const DEFAULT_PORT: u16 = 7076;
 /// A full queue leaves room for the cancels that empty it.
@@ -35,13 +37,15 @@ const FILES_WANTED: u64 = 2 * MAX_CONNECTIONS as u64 + 1024;
 const FINISH_GRACE: Duration = Duration::from_millis(400);
 
 /// The `[nano]` table, checked.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
 pub(crate) struct NanoSettings {
     /// Empty means port 7076 of whichever loopback addresses exist.
-    pub listen: Vec<SocketAddr>,
+    pub listen: Vec<ListenAddress>,
     /// The hardest request that is taken, as a positive multiple of the base difficulty.
     pub max_multiplier: f64,
     /// Time in the queue counts too.
+    #[serde(with = "interval")]
     pub request_timeout: Duration,
 }
 
@@ -98,7 +102,7 @@ impl NanoServer {
         settings: NanoSettings,
         engine: Engine,
         reports: mpsc::Receiver<Report>,
-    ) -> Result<Self, Failure> {
+    ) -> io::Result<Self> {
         // Every waiting request holds a socket, and the usual soft limit is 1,024.
         if let Ok(files @ ..FILES_WANTED) = rlimit::increase_nofile_limit(FILES_WANTED) {
             warn!(
@@ -107,9 +111,11 @@ impl NanoServer {
         }
         let listeners = if settings.listen.is_empty() {
             let loopbacks = [Ipv6Addr::LOCALHOST.into(), Ipv4Addr::LOCALHOST.into()];
-            bind_existing(loopbacks.map(|ip| SocketAddr::new(ip, DEFAULT_PORT)), http::bind)?
+            bind_existing(loopbacks.map(|ip| SocketAddr::new(ip, DEFAULT_PORT)), net::listen)?
         } else {
-            let bind = |&address| http::bind(address).map_err(|error| unbound(address, &error));
+            let bind = |&ListenAddress(address)| {
+                net::listen(address).map_err(|error| unbound(address, &error))
+            };
             settings.listen.iter().map(bind).collect::<Result<_, _>>()?
         };
         let listen: Vec<SocketAddr> = listeners.iter().flat_map(TcpListener::local_addr).collect();
@@ -155,7 +161,7 @@ impl NanoServer {
 fn bind_existing<L>(
     addresses: [SocketAddr; 2],
     bind: impl Fn(SocketAddr) -> io::Result<L>,
-) -> Result<Vec<L>, Failure> {
+) -> io::Result<Vec<L>> {
     let (mut listeners, mut missing) = (Vec::new(), None);
     for address in addresses {
         match bind(address) {
@@ -169,8 +175,11 @@ fn bind_existing<L>(
     missing.filter(|_| listeners.is_empty()).map_or(Ok(listeners), Err)
 }
 
-fn unbound(address: SocketAddr, error: &io::Error) -> Failure {
-    Failure::Usage(format!("cannot listen on {address}: {error}; choose another with --listen"))
+fn unbound(address: SocketAddr, error: &io::Error) -> io::Error {
+    io::Error::new(
+        error.kind(),
+        format!("cannot listen on {address}: {error}; choose another with --listen"),
+    )
 }
 
 /// Reads `bytes` as the body of a request.

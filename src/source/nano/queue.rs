@@ -9,8 +9,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::proof::{Difficulty, Proof, Root, header};
-use crate::engine::Switch;
-use crate::work::{Algorithm, IndexRange, Job, JobId, Space, Target};
+use crate::work::{Algorithm, IndexRange, Job, JobId, Space, Switch, Target};
 
 pub(super) const MAX_REQUESTS: usize = 4096;
 /// How long one root keeps the devices while others wait. Taking turns wastes nothing, as every
@@ -46,14 +45,15 @@ struct Waiter {
     answer: oneshot::Sender<Answer>,
 }
 
-struct Search {
+/// A root for which clients wait.
+struct WantedRoot {
     root: Root,
     job: Arc<Job>,
     /// Never empty.
     waiters: Vec<Waiter>,
 }
 
-impl Search {
+impl WantedRoot {
     /// Aims at the easiest waiter. The space stays, so no nonce is tried again.
     fn retarget(&mut self) {
         if let Some(easiest) = self.waiters.iter().map(|waiter| waiter.difficulty).min()
@@ -78,17 +78,17 @@ struct Turn {
     ends: Instant,
 }
 
-pub(super) struct Queue {
+pub(super) struct WaitingList {
     nano: Arc<Algorithm>,
     /// In the order of their turns.
-    searches: VecDeque<Search>,
+    searches: VecDeque<WantedRoot>,
     requests: usize,
     /// What the engine was last told to search.
     turn: Option<Turn>,
     closed: bool,
 }
 
-impl Queue {
+impl WaitingList {
     pub(super) fn new(nano: Arc<Algorithm>) -> Self {
         Self { nano, searches: VecDeque::new(), requests: 0, turn: None, closed: false }
     }
@@ -121,7 +121,7 @@ impl Queue {
             let nonces = IndexRange::between(self.nano.layout(), start, u64::MAX);
             let space = Space::single(self.nano.clone(), header(&root, 0), nonces);
             let job = job(space, difficulty);
-            self.searches.push_back(Search { root, job, waiters: vec![waiter] });
+            self.searches.push_back(WantedRoot { root, job, waiters: vec![waiter] });
         }
         Ok(receiver)
     }
@@ -188,7 +188,7 @@ impl Queue {
             Some(turn) if turn.job != front.job.id => (Switch::Interrupt, turn.ends),
             Some(_) => return None,
         };
-        let Search { root, job, .. } = &self.searches[0];
+        let WantedRoot { root, job, .. } = &self.searches[0];
         self.turn = Some(Turn { job: job.id, root: *root, ends });
         Some(Order::Search(job.clone(), switch))
     }

@@ -10,7 +10,7 @@ use super::generator::Generator;
 use super::proof::{Difficulty, Proof};
 use super::queue::{MAX_REQUESTS, Unserved};
 use super::request::Request;
-use crate::http;
+use crate::net::http;
 
 type Reply = (StatusCode, Value);
 
@@ -109,7 +109,7 @@ fn refusal(reason: &Unserved) -> Reply {
         }
         Unserved::QueueFull => {
             let hint = format!("The limit is {MAX_REQUESTS} waiting requests; try again later");
-            (StatusCode::SERVICE_UNAVAILABLE, "Queue full", hint)
+            (StatusCode::SERVICE_UNAVAILABLE, "WaitingList full", hint)
         }
         Unserved::TimedOut(limit) => {
             let hint = format!("The limit is {limit:?} for a request (nano.request_timeout)");

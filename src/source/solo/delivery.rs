@@ -8,9 +8,10 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, error, info, warn};
 
-use super::rpc::{Node, RpcError};
+use super::rpc::Node;
 use super::template::BlockTemplate;
-use crate::source::upstream::{Outcome, quote};
+use crate::source::disconnect::Disconnect;
+use crate::source::status::Outcome;
 use crate::work::Hit;
 
 /// No backoff: every second late is a chance for a rival block.
@@ -57,7 +58,7 @@ impl Found {
         let verdict = abandon.run_until_cancelled(self.submit(node)).await.flatten();
         let (outcome, round_trip) = verdict.unzip();
         let outcome = outcome.unwrap_or(Outcome::Unanswered);
-        let (url, height) = (&node.settings.url, self.template.height);
+        let (url, height) = (node.settings, self.template.height);
         match &outcome {
             Outcome::Accepted => info!("{url} accepted block {height}"),
             Outcome::Stale => info!("{url} already had a block {height}"),
@@ -82,14 +83,11 @@ impl Found {
         let (hex, began, mut is_retry) = (Value::from(self.hex()), Instant::now(), false);
         while began.elapsed() < RETRY_PERIOD {
             let sent = Instant::now();
-            let reply = node.call("submitblock", hex.clone(), node.settings.reply_timeout);
-            let (url, height) = (&node.settings.url, self.template.height);
-            match verdict(reply.await) {
+            let reply = node.call("submitblock", hex.clone(), node.settings.endpoint.reply_timeout);
+            let (url, height) = (node.settings, self.template.height);
+            match verdict(reply.await).map_err(|reason| node.settings.quote(&reason.to_string())) {
                 Ok(Outcome::Rejected(reason)) => {
-                    return Some((
-                        Outcome::Rejected(quote(node.settings, &reason)),
-                        sent.elapsed(),
-                    ));
+                    return Some((Outcome::Rejected(node.settings.quote(&reason)), sent.elapsed()));
                 }
                 Ok(outcome) => return Some((outcome, sent.elapsed())),
                 Err(reason) if is_retry => debug!("{url} has not taken block {height}: {reason}"),
@@ -111,13 +109,15 @@ impl Drop for Found {
 }
 
 /// What a reply to `submitblock` means, or why another try may help.
-pub(super) fn verdict(reply: Result<Option<Value>, RpcError>) -> Result<Outcome, String> {
+pub(super) fn verdict(reply: Result<Option<Value>, Disconnect>) -> Result<Outcome, Disconnect> {
     let reason = match reply {
         Ok(None | Some(Value::Bool(true))) => return Ok(Outcome::Accepted),
         Ok(Some(Value::String(reason))) => reason,
         Ok(Some(other)) => other.to_string(),
-        Err(RpcError::Refused { code, message }) if BAD_BLOCK_CODES.contains(&code) => message,
-        Err(error) => return Err(error.to_string()),
+        Err(Disconnect::CallRefused { code, message }) if BAD_BLOCK_CODES.contains(&code) => {
+            message
+        }
+        Err(error) => return Err(error),
     };
     match reason.strip_prefix("rejected: ").unwrap_or(&reason) {
         // An earlier try arrived, and only its reply was lost.
@@ -126,7 +126,7 @@ pub(super) fn verdict(reply: Result<Option<Value>, RpcError>) -> Result<Outcome,
             Ok(Outcome::Stale)
         }
         // A node that has crashed must first fetch its latest blocks again.
-        "prev-blk-not-found" => Err("it lacks the block before".into()),
+        "prev-blk-not-found" => Err(Disconnect::Unusable("it lacks the block before".into())),
         reason => Ok(Outcome::Rejected(reason.to_owned())),
     }
 }

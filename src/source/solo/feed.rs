@@ -13,13 +13,14 @@ use tracing::debug;
 use super::rpc::Node;
 use super::template::BlockTemplate;
 use crate::source::backoff::Backoff;
+use crate::source::disconnect::Disconnect;
 
 /// Between requests while no long poll is open. It also paces a node that answers one at once.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Between requests beside a long poll. They keep the time fresh, and show that the node lives.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
 
-type Fetched = Result<BlockTemplate, String>;
+type Fetched = Result<BlockTemplate, Disconnect>;
 
 struct Feed<'a> {
     node: Node<'a>,
@@ -87,7 +88,8 @@ impl<'a> Feed<'a> {
             Ok(template) => (Ok(template), began + POLL_INTERVAL),
             // A proxy may have cut it, so only a plain request can tell that the node is down.
             Err(reason) => {
-                debug!("{}: the long poll ended: {reason}", self.node.settings.url);
+                let node = self.node.settings;
+                debug!("{node}: the long poll ended: {}", node.quote(&reason.to_string()));
                 (self.fetch(None).await, began + POLL_INTERVAL)
             }
         }
@@ -95,23 +97,20 @@ impl<'a> Feed<'a> {
 
     fn fetch(&self, long_poll_id: Option<&str>) -> BoxFuture<'a, Fetched> {
         let Self { node, payout, .. } = *self;
-        let mut rules = node.settings.template_rules.clone();
+        let mut rules = node.settings.protocol.template_rules.clone();
         if !rules.iter().any(|rule| rule == "segwit") {
             rules.push("segwit".into());
         }
         let mut request = json!({ "capabilities": ["coinbasevalue", "longpoll"], "rules": rules });
-        let mut patience = node.settings.reply_timeout;
+        let mut patience = node.settings.endpoint.reply_timeout;
         if let Some(id) = long_poll_id {
             (request["longpollid"], patience) = (id.into(), Duration::MAX);
         }
         async move {
-            let offer = node.call("getblocktemplate", request, patience).await;
-            let offer = offer.map_err(|error| error.to_string())?;
-            BlockTemplate::new(
-                offer.ok_or("the node gave no block template")?,
-                node.settings,
-                payout,
-            )
+            let offer = node.call("getblocktemplate", request, patience).await?;
+            let offer =
+                offer.ok_or(Disconnect::Unusable("the node gave no block template".into()))?;
+            BlockTemplate::new(offer, &node.settings.protocol, payout).map_err(Disconnect::Unusable)
         }
         .boxed()
     }

@@ -1,16 +1,15 @@
 //! Solo mining on a node, by `getblocktemplate` and `submitblock`.
 
+mod contenders;
 mod delivery;
 mod feed;
-mod ledger;
-mod payout;
 mod rpc;
+mod settings;
 mod template;
 #[cfg(test)]
 mod tests;
 
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -19,34 +18,38 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use self::ledger::{Ledger, Step};
-pub(crate) use self::payout::payout_script;
+use self::contenders::{Contenders, Step};
 use self::rpc::Node;
-use super::settings::PoolSettings;
-use super::upstream::{Link, Outcome};
-use crate::engine::Report;
+use self::settings::NodeSettings;
+pub(crate) use self::settings::SoloSettings;
+use super::disconnect::Disconnect;
+use super::link::{Link, Update};
+use super::status::Outcome;
+use crate::work::{Hit, Report};
 
 /// For the blocks in hand once the reports have ended; the link allows a second in all.
 const FINISH_GRACE: Duration = Duration::from_millis(600);
 
-/// Serves `link` until its reports end.
-pub(super) async fn run(settings: Arc<PoolSettings>, mut link: Link) {
-    let payout = match payout_script(&settings) {
+/// Serves `link` until the reports end.
+pub(super) async fn run(settings: NodeSettings, link: Link, mut reports: mpsc::Receiver<Report>) {
+    let payout = match settings.protocol.payout_script() {
         Ok(script) => script,
-        Err(reason) => return link.down(reason).await,
+        Err(problem) => return link.update(Update::Down(Disconnect::Unusable(problem))).await,
     };
-    // Taken out, so that calls in progress can share the rest of the link.
-    let mut reports = std::mem::replace(&mut link.reports, mpsc::channel(1).1);
+    let count = |hit: &Hit, outcome: Outcome, round_trip| {
+        let hashes = hit.job.target.expected_hashes(settings.algorithm.rule());
+        link.scoreboard.count(&outcome, hashes, round_trip);
+    };
     let node = Node { settings: &settings, link: &link };
     let (tip_moved, abandon) = (Notify::new(), CancellationToken::new());
     let mut templates = pin!(feed::follow(node, &payout, &tip_moved));
-    let (mut ledger, mut deliveries) = (Ledger::default(), FuturesUnordered::new());
+    let (mut contenders, mut deliveries) = (Contenders::default(), FuturesUnordered::new());
     let (mut mining, mut grace) = (true, pin!(sleep(Duration::ZERO)));
     while mining || !deliveries.is_empty() {
         let mut steps = Vec::new();
         tokio::select! {
             report = reports.recv(), if mining => match report {
-                Some(Report::Hit(hit)) => steps.extend(ledger.found(hit)),
+                Some(Report::Hit(hit)) => steps.extend(contenders.found(hit)),
                 // A template has 2^96 nonces.
                 Some(Report::RunningLow(_) | Report::Spent(_)) => {}
                 None => {
@@ -56,27 +59,27 @@ pub(super) async fn run(settings: Arc<PoolSettings>, mut link: Link) {
             },
             Some(fetched) = templates.next(), if mining => match fetched {
                 Ok(template) => {
-                    let (job, switch) = ledger.issue(template, &settings.algorithm);
-                    link.offer(job, switch).await;
+                    let (job, switch) = contenders.issue(template, &settings.algorithm, link.id);
+                    link.update(Update::Job(job, switch)).await;
                 }
-                Err(reason) => link.down(reason).await,
+                Err(reason) => link.update(Update::Down(reason)).await,
             },
             Some(delivered) = deliveries.next() => {
                 let (found, outcome, round_trip): (delivery::Found, _, _) = delivered;
                 if matches!(outcome, Outcome::Accepted | Outcome::Stale) {
-                    steps.extend(ledger.close(found.template.parent));
+                    steps.extend(contenders.close(found.template.parent));
                     tip_moved.notify_one();
                 } else {
-                    steps.extend(ledger.next_spare(found.template.parent));
+                    steps.extend(contenders.next_spare(found.template.parent));
                 }
-                link.count(&found.hit, outcome, round_trip);
+                count(&found.hit, outcome, round_trip);
             }
             () = &mut grace, if !mining && !abandon.is_cancelled() => abandon.cancel(),
         }
         for step in steps {
             match step {
                 Step::Submit(found) => deliveries.push(found.deliver(node, &abandon)),
-                Step::CountStale(hit) => link.count(&hit, Outcome::Stale, None),
+                Step::CountStale(hit) => count(&hit, Outcome::Stale, None),
             }
         }
     }
@@ -88,8 +91,7 @@ pub(crate) fn fuzz(bytes: &[u8]) {
     let status = hyper::StatusCode::OK;
     drop(delivery::verdict(rpc::read_reply(status, bytes)));
     let Ok(Some(offer)) = rpc::read_reply(status, bytes) else { return };
-    let algorithm = crate::work::Catalog::built_in().resolve("sha256d").expect("it is built in");
-    let settings = PoolSettings::new("http://127.0.0.1:1".parse().expect("a valid URL"), algorithm);
+    let settings = SoloSettings::default();
     if let Ok(template) = template::BlockTemplate::new(offer, &settings, &[0x51]) {
         let header = template.header(0);
         assert_eq!(header.len(), 80);

@@ -11,35 +11,25 @@ use hyper::body::Body;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, USER_AGENT};
 use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
-use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use crate::source::settings::PoolSettings;
-use crate::source::transport::dial;
-use crate::source::upstream::{Link, quote};
+use super::settings::NodeSettings;
+use crate::input::read_text;
+use crate::source::disconnect::Disconnect;
+use crate::source::link::Link;
 
 const MAX_REPLY_BYTES: usize = 32 << 20;
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum RpcError {
-    /// The node understood the call, and said no.
-    #[error("the node says: {message} (error {code})")]
-    Refused { code: i64, message: String },
-    /// No answer came that could be read.
-    #[error("{0}")]
-    Failed(String),
-}
-
-fn failed(error: impl ToString) -> RpcError {
-    RpcError::Failed(error.to_string())
+fn failed(error: impl ToString) -> Disconnect {
+    Disconnect::Unusable(error.to_string())
 }
 
 /// hyper's own text leaves out the cause.
-fn broken(error: &dyn Error) -> RpcError {
+fn broken(error: &dyn Error) -> Disconnect {
     failed(format_args!("the connection failed: {}", error.source().unwrap_or(error)))
 }
 
@@ -70,7 +60,7 @@ struct Complaint {
 /// A node, and the link that logs what passes to and from it.
 #[derive(Clone, Copy)]
 pub(super) struct Node<'a> {
-    pub settings: &'a PoolSettings,
+    pub settings: &'a NodeSettings,
     pub link: &'a Link,
 }
 
@@ -81,7 +71,7 @@ impl Node<'_> {
         method: &str,
         parameter: Value,
         patience: Duration,
-    ) -> Result<Option<T>, RpcError> {
+    ) -> Result<Option<T>, Disconnect> {
         let body = json!({ "id": 0, "method": method, "params": [parameter] }).to_string();
         self.link.log_wire(self.settings, '>', &body);
         let (status, reply) = timeout(patience, post(self.settings, body))
@@ -89,12 +79,7 @@ impl Node<'_> {
             .map_err(|_| failed(format_args!("no reply to {method} in {patience:?}")))??;
         self.link.log_wire(self.settings, '<', String::from_utf8_lossy(&reply).trim_end());
         // A full template takes long enough to read that it would hold up the devices' tasks.
-        let read = spawn_blocking(move || read_reply(status, &reply)).await.map_err(failed)?;
-        read.map_err(|mut error| {
-            let (RpcError::Refused { message, .. } | RpcError::Failed(message)) = &mut error;
-            *message = quote(self.settings, message);
-            error
-        })
+        spawn_blocking(move || read_reply(status, &reply)).await.map_err(failed)?
     }
 }
 
@@ -102,13 +87,13 @@ impl Node<'_> {
 pub(super) fn read_reply<T: DeserializeOwned>(
     status: StatusCode,
     body: &[u8],
-) -> Result<Option<T>, RpcError> {
+) -> Result<Option<T>, Disconnect> {
     if status == StatusCode::UNAUTHORIZED {
-        return Err(failed("the node refused the login; check user and password, or cookie_file"));
+        return Err(Disconnect::NodeLoginRefused);
     }
     match serde_json::from_slice(body) {
         Ok(Envelope { error: Some(Complaint { code, message }), .. }) => {
-            Err(RpcError::Refused { code, message })
+            Err(Disconnect::CallRefused { code, message })
         }
         _ if !status.is_success() => {
             let text = String::from_utf8_lossy(body);
@@ -119,10 +104,10 @@ pub(super) fn read_reply<T: DeserializeOwned>(
     }
 }
 
-async fn post(settings: &PoolSettings, body: String) -> Result<(StatusCode, Bytes), RpcError> {
-    let stream = dial(settings).await.map_err(failed)?;
-    let request = Request::post(&settings.url.path)
-        .header(HOST, settings.url.authority())
+async fn post(settings: &NodeSettings, body: String) -> Result<(StatusCode, Bytes), Disconnect> {
+    let stream = settings.endpoint.dial().await?;
+    let request = Request::post(&settings.endpoint.url.path)
+        .header(HOST, settings.endpoint.url.authority())
         .header(AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(login(settings)?)))
         .header(CONTENT_TYPE, "application/json")
         .header(USER_AGENT, concat!("hashloom/", env!("CARGO_PKG_VERSION")))
@@ -156,12 +141,12 @@ async fn post(settings: &PoolSettings, body: String) -> Result<(StatusCode, Byte
 }
 
 /// `user:password`. The cookie is read for every call, since the node writes a new one each start.
-fn login(settings: &PoolSettings) -> Result<String, RpcError> {
-    if let Some(path) = &settings.cookie_file {
-        let cookie = std::fs::read_to_string(path).map_err(|error| {
-            failed(format_args!("cannot read the cookie file {}: {error}", path.display()))
-        })?;
-        return Ok(cookie.trim_start_matches('\u{feff}').trim().to_owned());
+fn login(settings: &NodeSettings) -> Result<String, Disconnect> {
+    match &settings.protocol.cookie_file {
+        Some(path) => Ok(read_text(path)
+            .map_err(|why| failed(format!("the cookie file: {why}")))?
+            .trim()
+            .into()),
+        None => Ok(format!("{}:{}", settings.login.user, settings.login.password.expose())),
     }
-    Ok(format!("{}:{}", settings.user, settings.password.0.expose_secret()))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bitcoin::absolute::LockTime;
 use bitcoin::block::{Header, Version};
 use bitcoin::consensus::encode::{VarInt, serialize};
-use bitcoin::hashes::{Hash, sha256, sha256d};
+use bitcoin::hashes::Hash;
 use bitcoin::script::{Builder, PushBytes};
 use bitcoin::{
     Amount, BlockHash, CompactTarget, ScriptBuf, Transaction, TxIn, TxMerkleNode, TxOut, Witness,
@@ -13,9 +13,8 @@ use bitcoin::{
 };
 use serde::{Deserialize, Deserializer};
 
-use crate::source::settings::{CoinbaseHash, PoolSettings};
-use crate::source::upstream::quote;
-use crate::work::Target;
+use super::SoloSettings;
+use crate::work::{CoinbaseHash, Target, merkle_join};
 
 /// What the height and the extranonce leave of a coinbase script's 100 bytes, less a push's own.
 const MAX_AUX_BYTES: usize = 100 - 6 - 9 - 2;
@@ -90,7 +89,7 @@ pub(super) struct BlockTemplate {
 impl BlockTemplate {
     pub(super) fn new(
         offer: Offer,
-        settings: &PoolSettings,
+        settings: &SoloSettings,
         payout: &[u8],
     ) -> Result<Self, String> {
         let is_known = |rule: &str| {
@@ -98,9 +97,8 @@ impl BlockTemplate {
         };
         let mut binding_rules = offer.rules.iter().filter_map(|rule| rule.strip_prefix('!'));
         if let Some(rule) = binding_rules.find(|rule| !is_known(rule)) {
-            let rule = quote(settings, rule);
             return Err(format!(
-                "the node's blocks must follow the unknown rule {rule}; add it to template_rules if it asks nothing of a miner"
+                "the node's blocks must follow the unknown rule {rule:.200}; add it to template_rules if it asks nothing of a miner"
             ));
         }
         let bits = u32::from_be_bytes(offer.bits.0);
@@ -167,14 +165,12 @@ impl BlockTemplate {
     /// The header of the family's block `number`, with a zero nonce.
     pub(super) fn header(&self, number: u64) -> Vec<u8> {
         let coinbase = serialize(&self.coinbase(number));
-        let txid = match self.coinbase_hash {
-            CoinbaseHash::Sha256d => sha256d::Hash::hash(&coinbase).to_byte_array(),
-            CoinbaseHash::Sha256 => sha256::Hash::hash(&coinbase).to_byte_array(),
-        };
         serialize(&Header {
             version: self.version,
             prev_blockhash: self.parent,
-            merkle_root: TxMerkleNode::from_byte_array(self.branch.iter().fold(txid, join)),
+            merkle_root: TxMerkleNode::from_byte_array(
+                self.coinbase_hash.merkle_root(&coinbase, &self.branch),
+            ),
             time: self.time,
             bits: self.bits,
             nonce: 0,
@@ -190,17 +186,13 @@ impl BlockTemplate {
     }
 }
 
-fn join(left: [u8; 32], right: &[u8; 32]) -> [u8; 32] {
-    sha256d::Hash::hash([left, *right].as_flattened()).to_byte_array()
-}
-
 /// The hashes that the coinbase's is joined with on its way to the root, given the other leaves.
 fn merkle_branch(others: impl Iterator<Item = Hash256>) -> Vec<[u8; 32]> {
     let mut level: Vec<[u8; 32]> = others.map(|hash| hash.0).collect();
     let mut branch = Vec::new();
     while let Some((sibling, rest)) = level.split_first() {
         branch.push(*sibling);
-        level = rest.chunks(2).map(|pair| join(pair[0], &pair[pair.len() - 1])).collect();
+        level = rest.chunks(2).map(|pair| merkle_join(pair[0], &pair[pair.len() - 1])).collect();
     }
     branch
 }
@@ -209,6 +201,6 @@ fn merkle_branch(others: impl Iterator<Item = Hash256>) -> Vec<[u8; 32]> {
 fn witness_commitment(transactions: &[OfferedTransaction]) -> Option<Vec<u8>> {
     transactions.iter().find(|offered| offered.txid.is_some_and(|txid| txid != offered.hash))?;
     let branch = merkle_branch(transactions.iter().map(|offered| offered.hash));
-    let root = branch.iter().fold([0; 32], join);
-    Some([&COMMITMENT_PREFIX[..], &join(root, &WITNESS_RESERVED_VALUE)].concat())
+    let root = branch.iter().fold([0; 32], merkle_join);
+    Some([&COMMITMENT_PREFIX[..], &merkle_join(root, &WITNESS_RESERVED_VALUE)].concat())
 }

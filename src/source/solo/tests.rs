@@ -12,8 +12,8 @@ use super::template::BlockTemplate;
 use super::*;
 use crate::work::{Target, algorithm};
 
-fn settings() -> PoolSettings {
-    PoolSettings::new("http://127.0.0.1:1".parse().unwrap(), algorithm("sha256d"))
+fn settings() -> SoloSettings {
+    SoloSettings::default()
 }
 
 /// A template with this many segwit transactions.
@@ -38,7 +38,7 @@ fn offer(height: u32, transactions: u32) -> Value {
     })
 }
 
-fn template(offer: Value, settings: &PoolSettings) -> Result<BlockTemplate, String> {
+fn template(offer: Value, settings: &SoloSettings) -> Result<BlockTemplate, String> {
     BlockTemplate::new(serde_json::from_value(offer).unwrap(), settings, &[0x51])
 }
 
@@ -109,7 +109,7 @@ fn a_binding_rule_must_be_known_or_listed() {
     let refusal = template(offer.clone(), &settings()).err().unwrap();
     assert!(refusal.contains("signet") && refusal.contains("template_rules"), "{refusal}");
     assert!(
-        template(offer, &PoolSettings { template_rules: vec!["signet".into()], ..settings() })
+        template(offer, &SoloSettings { template_rules: vec!["signet".into()], ..settings() })
             .is_ok()
     );
 }
@@ -117,8 +117,8 @@ fn a_binding_rule_must_be_known_or_listed() {
 #[test]
 fn addresses_of_each_kind_give_their_script_and_a_slip_is_refused() {
     let script = |address: &str| {
-        let settings = PoolSettings { coinbase_address: Some(address.into()), ..settings() };
-        payout_script(&settings).map(hex::encode)
+        let settings = SoloSettings { coinbase_address: Some(address.into()), ..settings() };
+        settings.payout_script().map(hex::encode)
     };
     let segwit = "0014751e76e8199196d454941c45d1b3a323f1433bd6";
     for (address, expected) in [
@@ -143,16 +143,16 @@ fn addresses_of_each_kind_give_their_script_and_a_slip_is_refused() {
 
 #[test]
 fn a_payout_needs_one_destination_and_the_80_byte_layout() {
-    let raw = PoolSettings { coinbase_script: Some(vec![0x51]), ..settings() };
-    assert_eq!(payout_script(&raw), Ok(vec![0x51]));
+    let raw = SoloSettings { coinbase_script: Some(vec![0x51]), ..settings() };
+    assert_eq!(raw.payout_script(), Ok(vec![0x51]));
     for (settings, cause) in [
         (settings(), "--coinbase-addr"),
-        (PoolSettings { coinbase_script: Some(Vec::new()), ..settings() }, "1 to 10000"),
-        (PoolSettings { coinbase_address: Some("x".into()), ..raw.clone() }, "not both"),
-        (PoolSettings { algorithm: algorithm("sia"), ..raw.clone() }, "80-byte"),
+        (SoloSettings { coinbase_script: Some(Vec::new()), ..settings() }, "1 to 10000"),
+        (SoloSettings { coinbase_address: Some("x".into()), ..raw.clone() }, "not both"),
     ] {
-        assert!(payout_script(&settings).unwrap_err().contains(cause), "{cause}");
+        assert!(settings.payout_script().unwrap_err().contains(cause), "{cause}");
     }
+    assert!(raw.check(&algorithm("sia")).unwrap_err().1.contains("80-byte"));
 }
 
 #[test]
@@ -229,7 +229,10 @@ fn captured_templates_give_the_blocks_that_the_node_took_from_cpuminer() {
         } else if message["result"].is_object() {
             templates.push(body.to_owned());
         } else if record["dir"] == "s2c" {
-            assert_eq!(verdict(read_reply(StatusCode::OK, body.as_bytes())), Ok(Outcome::Accepted));
+            assert_eq!(
+                verdict(read_reply(StatusCode::OK, body.as_bytes())).unwrap(),
+                Outcome::Accepted
+            );
         }
     }
     assert_eq!(compared, 47);

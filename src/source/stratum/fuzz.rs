@@ -5,23 +5,26 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Spaces;
+use super::dialect::{self, DialectRef};
 use super::session::{Action, Session};
-use crate::engine::Report;
-use crate::source::settings::{Dialect, PoolSettings};
-use crate::work::{Catalog, Hit, Job};
+use super::{StratumSettings, WorkMemory};
+use crate::source::settings::UpstreamSettings;
+use crate::work::{Catalog, Hit, Job, Report, UpstreamId};
 
 static CATALOG: LazyLock<Catalog> = LazyLock::new(Catalog::built_in);
 
-/// Feeds each line of `bytes` to a session that has sent its first requests: in the `bitcoin`
-/// dialect, configure as id 1 and subscribe as id 2; in the others, subscribe as id 1. Every job
-/// yields a hit, and a line that ends the connection begins a new one. Returns the lines sent.
-pub(crate) fn session(dialect: Dialect, bytes: &[u8]) -> Vec<String> {
-    let algorithm = CATALOG.named(if dialect == Dialect::Sia { "sia" } else { "sha256d" });
+/// Feeds each line of `bytes` to a session that has sent its first requests, with ids from 1
+/// on. Every job yields a hit, and a line that ends the connection begins a new one. Returns the
+/// lines sent.
+pub(crate) fn session(dialect: DialectRef, bytes: &[u8]) -> Vec<String> {
+    let usual = CATALOG.named("sha256d").expect("built in");
+    let mut algorithms = [&usual].into_iter().chain(CATALOG.iter());
+    let algorithm = algorithms.find(|algorithm| dialect::check(dialect, algorithm).is_ok());
     let url = "pool.example:3333".parse().expect("a valid URL");
-    let pool = PoolSettings { dialect, ..PoolSettings::new(url, algorithm.expect("built in")) };
+    let pool = UpstreamSettings::new(url, algorithm.expect("one fits").clone());
+    let pool = pool.speaking(StratumSettings { dialect, ..StratumSettings::default() });
     let (mut now, mut sent) = (Instant::now(), Vec::new());
-    let mut session = Session::new(Arc::new(pool), Spaces::default(), now);
+    let mut session = Session::new(Arc::new(pool), UpstreamId(1), WorkMemory::default(), now);
     session.connected(now);
     for line in String::from_utf8_lossy(bytes).lines() {
         now += Duration::from_millis(100);
@@ -44,7 +47,7 @@ pub(crate) fn session(dialect: Dialect, bytes: &[u8]) -> Vec<String> {
 
 /// The job's next nonce, with a digest of zeros.
 fn first_hit(job: Arc<Job>) -> Report {
-    let Some(lease) = job.space.lease(1) else { return Report::Spent(job.id) };
+    let Some(lease) = job.space.lease(1) else { return Report::Spent(job) };
     let layout = job.algorithm().layout();
     let nonce = lease.first_index * u64::from(layout.nonce_step);
     let (template, mut header) = (lease.template, lease.header.to_vec());

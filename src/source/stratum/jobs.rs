@@ -1,38 +1,35 @@
 //! The jobs that a pool has sent, the terms that they run under, and the shares that they yield.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::{Arc, Weak};
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
 
 use hashloom_kernels::Rule;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::notice::{Blueprint, Fingerprint, Notice, extranonce2};
-use super::spaces::{Numbering, Spaces};
-use crate::engine::Switch;
-use crate::source::settings::{Dialect, DifficultyPolicy, PoolSettings};
-use crate::source::upstream::Outcome;
-use crate::work::{Hit, Job, JobId, Target};
+use super::dialect::{Call, Headers, PoolJob};
+use super::memory::{Fingerprint, Numbering, WorkMemory, fingerprint};
+use super::rolling::Rolling;
+use super::settings::{DifficultyPolicy, PoolSettings};
+use crate::source::status::Outcome;
+use crate::work::{Hit, Job, Origin, Space, Switch, Target, UpstreamId};
 
-/// Jobs this far back count as void once no launch is on them, even with no clean job since.
-const MAX_VALID_JOBS: usize = 256;
+/// Jobs this far back count as void, even with no clean job since.
+const MAX_VALID_JOBS: usize = 1024;
 
-/// Equal for jobs with the same bytes, whatever their ids.
+/// Equal for jobs with the same bytes, whatever their ids: their fingerprint and their time.
 type Identity = (Fingerprint, u32);
 
 /// A job for which the pool takes shares.
 struct Valid {
-    /// The engine's job for it, as last issued.
-    job: Weak<Job>,
     name: Value,
     identity: Identity,
     target: Target,
 }
 
-/// What it takes to turn one engine job's hits into shares.
-struct Issued {
-    job: Weak<Job>,
+/// What it takes to turn a job's hits into shares. The job carries it.
+struct Terms {
     identity: Identity,
     connection: u64,
     numbering: Numbering,
@@ -44,87 +41,67 @@ struct Issued {
 pub(super) struct Share {
     /// Equal for the same solution.
     pub key: u64,
-    identity: Identity,
-    connection: u64,
+    terms: Arc<Terms>,
     rule: Rule,
     digest: Vec<u8>,
-    /// The parameters after the user and the job's id.
     fields: Vec<String>,
-    job_version: u32,
     version_bits: u32,
 }
 
 pub(super) struct Submission {
-    pub params: Value,
+    pub call: Call,
     /// What the pool will credit it for.
     pub hashes: f64,
 }
 
 pub(super) struct Jobs {
     pool: Arc<PoolSettings>,
-    spaces: Spaces,
-    issued: BTreeMap<JobId, Issued>,
+    upstream: UpstreamId,
+    memory: WorkMemory,
     /// Counts connections. The fields below belong to the present one.
     connection: u64,
     /// Newest last.
     valid: VecDeque<Valid>,
-    newest: Option<Arc<Blueprint>>,
+    newest: Option<Arc<Headers>>,
     /// Absent unless the pool has agreed to version rolling.
     version_mask: Option<u32>,
 }
 
 impl Jobs {
-    pub(super) fn new(pool: Arc<PoolSettings>, spaces: Spaces) -> Self {
-        Self {
-            pool,
-            spaces,
-            issued: BTreeMap::new(),
-            connection: 0,
-            valid: VecDeque::new(),
-            newest: None,
-            version_mask: None,
-        }
+    pub(super) fn new(pool: Arc<PoolSettings>, upstream: UpstreamId, memory: WorkMemory) -> Self {
+        let (connection, valid, newest, version_mask) = Default::default();
+        Self { pool, upstream, memory, connection, valid, newest, version_mask }
     }
 
     pub(super) fn forget_connection(&mut self) {
         self.connection += 1;
-        self.valid.clear();
-        self.newest = None;
-        self.version_mask = None;
+        (self.valid, self.newest, self.version_mask) = Default::default();
     }
 
     pub(super) fn rolls_version(&self) -> bool {
         self.version_mask.is_some()
     }
 
-    /// `target` is the session's, 256 bits wide. It serves if the notice has none of its own.
-    pub(super) fn add(
-        &mut self,
-        notice: Notice,
-        target: Target,
-        now: Instant,
-    ) -> (Arc<Job>, Switch) {
-        let Notice { name, clean, blueprint, .. } = notice;
-        let target = notice.target.unwrap_or_else(|| target.top_bytes(blueprint.algorithm.rule()));
-        let (identity, queues) =
-            ((blueprint.family, blueprint.time), self.pool.dialect == Dialect::Template);
-        let switch = match (clean || self.valid.is_empty(), queues) {
+    /// `target` is the session's, 256 bits wide. It serves if the job has none of its own.
+    pub(super) fn add(&mut self, job: PoolJob, target: Target, now: Instant) -> (Arc<Job>, Switch) {
+        let PoolJob { name, clean, headers, .. } = job;
+        let target = job.target.unwrap_or_else(|| target.top_bytes(headers.algorithm.rule()));
+        let identity = (fingerprint(&headers), headers.time);
+        let jobs_queue = self.pool.protocol.dialect.features().more_work_method.is_some();
+        let switch = match (clean || self.valid.is_empty(), jobs_queue) {
             (true, _) => Switch::Interrupt,
             (false, true) => Switch::Append,
             (false, false) => Switch::Replace,
         };
         // A reused id replaces its job, except that one id may cover several nonce ranges.
         self.valid
-            .retain(|job| !clean && (job.name != name || (queues && job.identity != identity)));
-        if self.valid.len() >= MAX_VALID_JOBS
-            && let Some(oldest) = self.valid.iter().position(|valid| valid.job.strong_count() == 0)
-        {
-            self.valid.remove(oldest);
+            .retain(|job| !clean && (job.name != name || (jobs_queue && job.identity != identity)));
+        if self.valid.len() == MAX_VALID_JOBS {
+            self.valid.pop_front();
         }
-        let job = self.issue(&blueprint, target, now);
-        self.valid.push_back(Valid { job: Arc::downgrade(&job), name, identity, target });
-        self.newest = Some(blueprint);
-        (job, switch)
+        self.valid.push_back(Valid { name, identity, target });
+        self.newest = Some(Arc::new(headers));
+        (self.issue_newest(now).expect("there is one now"), switch)
     }
 
     /// Applies a new target to the jobs already sent, as far as the policy says. Returns the
@@ -133,95 +110,81 @@ impl Jobs {
         let (target, before) =
             (target.top_bytes(self.pool.algorithm.rule()), self.valid.back()?.target);
         for job in &mut self.valid {
-            job.target = match self.pool.difficulty_policy {
+            job.target = match self.pool.protocol.difficulty_policy {
                 DifficultyPolicy::NextJob => job.target,
                 DifficultyPolicy::Immediate => target,
                 DifficultyPolicy::Stricter => job.target.min(target),
             };
         }
-        if self.valid.back()?.target == before { None } else { self.reissue(now) }
+        if self.valid.back()?.target == before { None } else { self.issue_newest(now) }
     }
 
     /// Returns the newest job anew if the mask has changed.
     pub(super) fn set_version_mask(&mut self, mask: u32, now: Instant) -> Option<Arc<Job>> {
-        if self.version_mask.replace(mask) == Some(mask) { None } else { self.reissue(now) }
+        if self.version_mask.replace(mask) == Some(mask) { None } else { self.issue_newest(now) }
     }
 
-    fn reissue(&mut self, now: Instant) -> Option<Arc<Job>> {
-        let (blueprint, target) = (self.newest.clone()?, self.valid.back()?.target);
-        let job = self.issue(&blueprint, target, now);
-        self.valid.back_mut()?.job = Arc::downgrade(&job);
-        Some(job)
+    /// The bits that may be rolled in a job of this version, if rolling is agreed. Pools disagree
+    /// on how rolled bits combine with bits that the job has set, so such a job is left alone.
+    fn mask_for(&self, version: u32) -> Option<u32> {
+        self.version_mask.filter(|mask| mask & version == 0)
     }
 
-    fn issue(&mut self, blueprint: &Arc<Blueprint>, target: Target, arrived: Instant) -> Arc<Job> {
-        let seconds = self.pool.time_rolling.as_secs() as u32;
-        let rolling = blueprint.rolling(self.version_mask.unwrap_or(0), seconds);
-        let (space, numbering) = self.spaces.open(blueprint, rolling);
-        let job = Arc::new(Job { arrived, ..Job::new(space, target) });
-        let issued = Issued {
-            job: Arc::downgrade(&job),
-            identity: (blueprint.family, blueprint.time),
-            connection: self.connection,
-            numbering,
-            extranonce2_bytes: blueprint.extranonce2_bytes,
-            version: blueprint.version,
-        };
-        // A hit holds its job, so none can come for a job that is gone.
-        self.issued.retain(|_, issued| issued.job.strong_count() > 0);
-        self.issued.insert(job.id, issued);
-        job
+    /// The pool's newest job, as the engine takes it.
+    fn issue_newest(&self, arrived: Instant) -> Option<Arc<Job>> {
+        let (headers, &Valid { identity, target, .. }) = (self.newest.clone()?, self.valid.back()?);
+        let Headers { extranonce2_bytes, version, time, .. } = *headers;
+        let rolls_time = self.pool.protocol.dialect.features().rolls_header;
+        let seconds = if rolls_time { self.pool.protocol.time_rolling.as_secs() as u32 } else { 0 };
+        let rolling =
+            Rolling::new(extranonce2_bytes, self.mask_for(version).unwrap_or(0), time, seconds);
+        let (ledger, numbering) =
+            self.memory.ledger(self.upstream, (identity.0, &headers), rolling);
+        let terms =
+            Terms { identity, connection: self.connection, numbering, extranonce2_bytes, version };
+        let origin = Some(Origin { upstream: self.upstream, terms: Arc::new(terms) });
+        let algorithm = headers.algorithm.clone();
+        let space =
+            Space::new(algorithm, ledger, move |number| (headers.build)(numbering.variant(number)));
+        Some(Arc::new(Job { arrived, origin, ..Job::new(space, target) }))
     }
 
-    /// `None` if the hit's job is not one of these.
+    /// `None` if the hit's job is not a pool's.
     pub(super) fn share(&self, hit: Hit) -> Option<Share> {
-        let issued = self.issued.get(&hit.job.id)?;
-        let (algorithm, variant) = (hit.job.algorithm(), issued.numbering.variant(hit.template));
-        let extranonce2 = hex::encode(extranonce2(variant.extranonce2, issued.extranonce2_bytes));
-        let nonce = format!("{:01$x}", hit.nonce, 2 * algorithm.layout().nonce_bytes);
-        let fields = match self.pool.dialect {
-            Dialect::Bitcoin => vec![extranonce2, format!("{:08x}", variant.time), nonce],
-            Dialect::Sia => {
-                vec![
-                    extranonce2,
-                    hex::encode(&hit.header[40..48]),
-                    hex::encode(&hit.header[32..40]),
-                ]
-            }
-            Dialect::Template => vec![nonce],
-        };
-        let mut key = DefaultHasher::new();
-        (&hit.header, &hit.digest).hash(&mut key);
+        let terms: Arc<Terms> = hit.job.terms()?;
+        let variant = terms.numbering.variant(hit.template);
+        let extranonce2 = hex::encode(variant.extranonce2_bytes(terms.extranonce2_bytes));
         Some(Share {
-            key: key.finish(),
-            identity: issued.identity,
-            connection: issued.connection,
-            rule: *algorithm.rule(),
+            key: BuildHasherDefault::<DefaultHasher>::new().hash_one((&hit.header, &hit.digest)),
+            fields: self.pool.protocol.dialect.share_fields(&hit, extranonce2),
+            terms,
+            rule: *hit.job.algorithm().rule(),
             digest: hit.digest,
-            fields,
-            job_version: issued.version,
             version_bits: variant.version_bits,
         })
     }
 
-    /// The share as the pool would take it now, or how it ends if the pool would not.
-    pub(super) fn submission(&self, share: &Share) -> Result<Submission, Outcome> {
-        let void =
-            if share.connection == self.connection { Outcome::Stale } else { Outcome::Dropped };
+    /// The share as the pool would take it now, or how it ends if the pool would not. `token` is
+    /// the login's.
+    pub(super) fn submission(&self, share: &Share, token: &Value) -> Result<Submission, Outcome> {
+        let Terms { identity, connection, version, .. } = *share.terms;
+        let void = if connection == self.connection { Outcome::Stale } else { Outcome::Dropped };
         let takes_it = |job: &&Valid| {
-            job.identity == share.identity && job.target.is_met_by(&share.rule, &share.digest)
+            job.identity == identity && job.target.is_met_by(&share.rule, &share.digest)
         };
-        // Without the sixth parameter every pool uses the job's version as it is.
-        let mask = self.version_mask.filter(|mask| mask & share.job_version == 0);
+        let mask = self.mask_for(version);
         let bits_allowed = share.version_bits & !mask.unwrap_or(0) == 0;
         let job = self.valid.iter().rfind(takes_it).filter(|_| bits_allowed).ok_or(void)?;
+        // Without the version bits, every pool uses the job's version as it is.
         let version_bits = mask.map(|_| format!("{:08x}", share.version_bits));
-        let rest = share.fields.iter().cloned().chain(version_bits).map(Value::from);
+        let fields = share.fields.iter().cloned().chain(version_bits).collect();
         Ok(Submission {
-            params: [self.pool.user.as_str().into(), job.name.clone()]
-                .into_iter()
-                .chain(rest)
-                .collect(),
+            call: self.pool.protocol.dialect.submit_call(
+                &self.pool.login.user,
+                token,
+                &job.name,
+                fields,
+            ),
             hashes: job.target.expected_hashes(&share.rule),
         })
     }

@@ -23,7 +23,7 @@ pub(super) enum Message {
 
 /// An error, or a result of `false`.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Refusal {
+pub(crate) struct Refusal {
     code: Option<i64>,
     text: Option<String>,
 }
@@ -79,8 +79,8 @@ impl Refusal {
 }
 
 /// Only a plain `true` is a yes.
-pub(super) fn approval(result: Result<Value, Refusal>) -> Result<(), Refusal> {
-    if result? == Value::Bool(true) { Ok(()) } else { Err(Refusal::default()) }
+pub(super) fn approval(result: Value) -> Result<(), Refusal> {
+    if result == Value::Bool(true) { Ok(()) } else { Err(Refusal::default()) }
 }
 
 /// A number, or a string of a size that can be kept.
@@ -103,7 +103,7 @@ pub(super) fn hex_bytes(value: &Value) -> Option<Vec<u8>> {
     hex::decode(value.as_str()?).ok()
 }
 
-pub(super) fn request(id: u64, method: &str, params: Value) -> String {
+pub(super) fn request(id: u64, (method, params): (&str, Value)) -> String {
     json!({"id": id, "method": method, "params": params}).to_string()
 }
 

@@ -1,37 +1,41 @@
-//! The Stratum V1 client, in three dialects. This file has the sockets and the clock; the protocol
-//! is in [`session`].
+//! The Stratum V1 client. This file has the sockets and the clock, [`session`] the protocol, and
+//! [`dialect`] whatever differs between kinds of pool.
 
+pub(crate) mod dialect;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod jobs;
+mod memory;
 mod message;
-mod notice;
 mod outbox;
 mod rolling;
 mod route;
 mod session;
-mod spaces;
+pub(crate) mod settings;
 mod supply;
 #[cfg(test)]
 mod tests;
 
-use std::future::pending;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_tungstenite::client_async_with_config;
 use tracing::info;
 
-use self::route::{Ending, Route};
+pub(super) use self::memory::WorkMemory;
+use self::route::Route;
 use self::session::{Action, Session};
-pub(super) use self::spaces::Spaces;
-use super::settings::PoolSettings;
-use super::transport::Dialler;
-use super::transport::lines::{self, LineSink, LineSource};
-use super::upstream::{Link, Update};
+pub(crate) use self::settings::{PoolSettings, StratumSettings};
+use super::disconnect::Disconnect;
+use super::link::{Link, Update};
+use crate::net::lines::{self, LineLimit, LineSink, LineSource, WebSocketFrames};
+use crate::net::{Dialler, Endpoint, NetError};
+use crate::runtime::until;
+use crate::work::Report;
 
 /// Twice the shares that can await a reply, so only a pool that has stopped reading fills it.
 const UNWRITTEN_LINES: usize = 2 * outbox::MAX_AWAITED;
@@ -40,10 +44,17 @@ const FINISH_TIME: Duration = Duration::from_millis(800);
 /// The last part of that is left for replies.
 const LAST_REPLIES: Duration = Duration::from_millis(200);
 
-/// Serves `link` until its reports end.
-pub(super) async fn run(pool: Arc<PoolSettings>, link: Link, dialler: Dialler, spaces: Spaces) {
-    let session = Session::new(pool.clone(), spaces, Instant::now());
-    let mut client = Client { pool, link, session };
+/// Serves `link` until the reports end.
+pub(super) async fn run(
+    pool: PoolSettings,
+    link: Link,
+    reports: mpsc::Receiver<Report>,
+    dialler: Dialler,
+    memory: WorkMemory,
+) {
+    let pool = Arc::new(pool);
+    let session = Session::new(pool.clone(), link.id, memory, Instant::now());
+    let mut client = Client { pool, link, reports, session };
     client.stay_connected(&dialler).await;
     client.session.disconnected(Instant::now());
     client.session.abandon_shares();
@@ -53,23 +64,36 @@ pub(super) async fn run(pool: Arc<PoolSettings>, link: Link, dialler: Dialler, s
 struct Client {
     pool: Arc<PoolSettings>,
     link: Link,
+    reports: mpsc::Receiver<Report>,
     session: Session,
 }
 
 impl Client {
     /// Returns once the reports have ended, which is what `None` means in all of these methods.
     async fn stay_connected(&mut self, dialler: &Dialler) -> Option<()> {
-        let mut route = Route::new(&self.pool);
+        let (mut route, frames) =
+            (Route::new(&self.pool.endpoint), self.pool.protocol.websocket_frames);
         loop {
-            let ending = match self.while_offline(lines::open(dialler, &route.next)).await? {
+            let reason = match self.while_offline(open(dialler, &route.next, frames)).await? {
                 Ok((sink, source)) => self.converse(sink, source).await?,
-                Err(reason) => Ending::Failed(reason),
+                Err(error) => error.into(),
             };
-            let (wait, failure) = route.after(ending, self.session.disconnected(Instant::now()));
-            if failure.is_none() {
-                info!("{} redirects to {}; following in {wait:?}", self.pool.url, route.next.url);
+            // A pool that sends a redirect may hang up without waiting for it to be followed.
+            let redirect = self.session.redirect();
+            if self.session.disconnected(Instant::now()) {
+                route.note_success();
             }
-            self.link.update(failure.map_or(Update::Moving, Update::Down)).await;
+            let (wait, update) = match redirect.ok_or(reason).and_then(|to| route.follow(to)) {
+                Ok(wait) => {
+                    info!("{} redirects to {}; following in {wait:?}", self.pool, route.next.url);
+                    (wait, Update::Moving)
+                }
+                Err(reason) => {
+                    let (wait, reason) = route.fail(reason);
+                    (wait, Update::Down(reason))
+                }
+            };
+            self.link.update(update).await;
             self.while_offline(sleep(wait)).await?;
         }
     }
@@ -83,13 +107,13 @@ impl Client {
             tokio::select! {
                 biased;
                 result = &mut task => return Some(result),
-                report = self.link.reports.recv() => self.session.report(report?, Instant::now()),
+                report = self.reports.recv() => self.session.report(report?, Instant::now()),
                 () = until(self.session.deadline(Instant::now())) => {}
             }
         }
     }
 
-    async fn converse(&mut self, sink: LineSink, mut source: LineSource) -> Option<Ending> {
+    async fn converse(&mut self, sink: LineSink, mut source: LineSource) -> Option<Disconnect> {
         // Writing runs beside the rest, so that a pool that stops reading holds nothing up.
         let (outgoing, mut unwritten) = mpsc::channel(UNWRITTEN_LINES);
         let mut writing =
@@ -101,7 +125,7 @@ impl Client {
                 break reason;
             }
             if !self.act(Some(&outgoing)).await {
-                break "it has stopped reading".into();
+                break Disconnect::StoppedReading;
             }
             let now = Instant::now();
             if finish_by.is_some_and(|latest| now + LAST_REPLIES >= latest) {
@@ -115,27 +139,25 @@ impl Client {
                 biased;
                 // After a failed write, what is left to read tells more, and may answer shares.
                 _ = &mut writing, if is_writing => is_writing = false,
-                report = self.link.reports.recv(), if finish_by.is_none() => match report {
+                report = self.reports.recv(), if finish_by.is_none() => match report {
                     Some(report) => self.session.report(report, Instant::now()),
                     None => finish_by = Some(Instant::now() + FINISH_TIME),
                 },
                 line = source.next() => {
-                    if let Err(reason) = line.and_then(|line| self.receive(&line)) {
+                    if let Err(reason) = self.receive(line) {
                         break reason;
                     }
                 }
                 () = until(self.session.deadline(now).into_iter().chain(finish_by).min()) => {}
             }
         };
-        // A pool that sends a redirect may hang up without waiting for it to be followed.
-        let ending = self.session.redirect().map_or(Ending::Failed(reason), Ending::Redirected);
-        finish_by.is_none().then_some(ending)
+        finish_by.is_none().then_some(reason)
     }
 
-    fn receive(&mut self, line: &str) -> Result<(), String> {
-        let now = Instant::now();
-        self.link.log_wire(&self.pool, '<', line);
-        self.session.receive(line, &self.link.list.borrow().catalog, now)
+    fn receive(&mut self, line: Result<String, NetError>) -> Result<(), Disconnect> {
+        let (line, now) = (line?, Instant::now());
+        self.link.log_wire(&self.pool, '<', &line);
+        self.session.receive(&line, &self.link.catalog.borrow(), now)
     }
 
     /// Carries out the session's actions. Returns whether `outgoing` took every line.
@@ -151,7 +173,7 @@ impl Client {
             match action {
                 Action::Send(line) => send(line, None),
                 Action::SendSecret { line, shown } => send(line, Some(&shown)),
-                Action::Offer(job, switch) => self.link.offer(job, switch).await,
+                Action::Offer(job, switch) => self.link.update(Update::Job(job, switch)).await,
                 Action::Rejecting => self.link.update(Update::Rejecting).await,
                 Action::Count { outcome, hashes, round_trip } => {
                     self.link.scoreboard.count(&outcome, hashes, round_trip);
@@ -162,9 +184,26 @@ impl Client {
     }
 }
 
-async fn until(deadline: Option<Instant>) {
-    match deadline {
-        Some(deadline) => sleep_until(deadline).await,
-        None => pending().await,
-    }
+/// Connects within the connect timeout.
+async fn open(
+    dialler: &Dialler,
+    endpoint: &Endpoint,
+    frames: WebSocketFrames,
+) -> Result<(LineSink, LineSource), NetError> {
+    let (Endpoint { url, connect_timeout, .. }, limit) = (endpoint, LineLimit::FROM_POOL);
+    let connect = async {
+        let stream = dialler(endpoint.clone()).await?;
+        if !url.scheme.is_websocket() {
+            return Ok(lines::over_bytes(stream, limit));
+        }
+        let handshake = client_async_with_config(
+            format!("{url}{}", url.path),
+            stream,
+            limit.websocket_config(),
+        );
+        let (socket, _) =
+            handshake.await.map_err(|error| NetError::WebSocketHandshake(error.to_string()))?;
+        Ok(lines::over_websocket(socket, limit, Some(frames)))
+    };
+    timeout(*connect_timeout, connect).await.map_err(|_| NetError::TooSlow(*connect_timeout))?
 }

@@ -5,10 +5,17 @@ const AMPLE_EXTRANONCE_BYTES: usize = 4;
 
 /// What sets one of a job's templates apart. They compare in the order that they are made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Variant {
+pub(crate) struct Variant {
     pub time: u32,
     pub version_bits: u32,
     pub extranonce2: u32,
+}
+
+impl Variant {
+    /// Little-endian, and exactly as wide as the pool said.
+    pub(super) fn extranonce2_bytes(self, width: usize) -> Vec<u8> {
+        self.extranonce2.to_le_bytes().into_iter().chain(std::iter::repeat(0)).take(width).collect()
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

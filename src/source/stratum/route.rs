@@ -5,9 +5,10 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::message::whole_number;
+use super::settings::PoolSettings;
+use crate::net::{Endpoint, Url, host_name};
 use crate::source::backoff::Backoff;
-use crate::source::settings::{PoolSettings, Url};
-use crate::source::url::host_name;
+use crate::source::disconnect::Disconnect;
 
 const LONGEST_REDIRECT_WAIT: Duration = Duration::from_secs(30);
 /// More redirects in a row than this are a loop.
@@ -28,8 +29,9 @@ impl Redirect {
         let given =
             |index: usize| params.get(index).filter(|value| !value.is_null() && *value != "");
         let is_allowed = |host: &String| {
-            let mut listed = pool.redirect_hosts.iter().filter_map(|other| host_name(other.trim()));
-            *host == pool.url.host || listed.any(|other| other == *host)
+            let mut listed =
+                pool.protocol.redirect_hosts.iter().filter_map(|other| host_name(other));
+            *host == pool.endpoint.url.host || listed.any(|other| other == *host)
         };
         let host = given(0).map(|host| {
             let allowed = host.as_str().and_then(host_name).filter(is_allowed);
@@ -47,46 +49,49 @@ impl Redirect {
     }
 }
 
-/// Why a connection is over.
-#[derive(Debug, PartialEq)]
-pub(super) enum Ending {
-    Failed(String),
-    Redirected(Redirect),
-}
-
 pub(super) struct Route {
     home: Url,
-    /// The settings, with the address to connect to next.
-    pub next: PoolSettings,
+    /// Where to connect next.
+    pub next: Endpoint,
     backoff: Backoff,
     hops: u32,
 }
 
 impl Route {
-    pub(super) fn new(pool: &PoolSettings) -> Self {
-        Self { home: pool.url.clone(), next: pool.clone(), backoff: Backoff::default(), hops: 0 }
+    pub(super) fn new(home: &Endpoint) -> Self {
+        Self { home: home.url.clone(), next: home.clone(), backoff: Backoff::default(), hops: 0 }
     }
 
-    /// Returns how long to wait, and the failure unless a redirect is being followed.
-    pub(super) fn after(&mut self, ending: Ending, had_worked: bool) -> (Duration, Option<String>) {
-        if had_worked {
-            self.backoff.reset();
-            self.hops = 0;
-        }
-        let failure = match ending {
-            Ending::Redirected(Redirect { host, port, wait }) if self.hops < MAX_HOPS => {
-                let url = &mut self.next.url;
-                url.host = host.unwrap_or_else(|| url.host.clone());
-                url.port = port.unwrap_or(url.port);
-                self.hops += 1;
-                return (wait, None);
-            }
-            Ending::Redirected(_) => format!("it redirected more than {MAX_HOPS} times in a row"),
-            Ending::Failed(reason) if self.next.url == self.home => reason,
-            Ending::Failed(reason) => format!("after a redirect to {}, {reason}", self.next.url),
-        };
-        self.next.url = self.home.clone();
+    pub(super) fn note_success(&mut self) {
+        self.backoff.reset();
         self.hops = 0;
-        (self.backoff.next_delay(), Some(failure))
+    }
+
+    /// Returns how long to wait first.
+    pub(super) fn follow(
+        &mut self,
+        Redirect { host, port, wait }: Redirect,
+    ) -> Result<Duration, Disconnect> {
+        if self.hops == MAX_HOPS {
+            return Err(Disconnect::RedirectLoop(MAX_HOPS));
+        }
+        let url = &mut self.next.url;
+        url.host = host.unwrap_or_else(|| url.host.clone());
+        url.port = port.unwrap_or(url.port);
+        self.hops += 1;
+        Ok(wait)
+    }
+
+    /// Goes back to the configured address. Returns how long to wait, and the reason to show.
+    pub(super) fn fail(&mut self, reason: Disconnect) -> (Duration, Disconnect) {
+        let wait = self.backoff.next_delay();
+        if reason.needs_the_operator() {
+            self.backoff.next_delay();
+        }
+        self.hops = 0;
+        match std::mem::replace(&mut self.next.url, self.home.clone()) {
+            tried if tried == self.home => (wait, reason),
+            tried => (wait, Disconnect::AfterRedirect(tried.into(), reason.into())),
+        }
     }
 }

@@ -9,11 +9,10 @@ use tokio::time::Instant;
 
 use super::message::{Message, approval};
 use super::session::{Action, Session};
-use super::{Spaces, fuzz};
-use crate::engine::Report;
-use crate::source::settings::{CoinbaseHash, Dialect, PoolSettings};
-use crate::source::upstream::Outcome;
-use crate::work::{Catalog, Hit, Job, algorithm};
+use super::{StratumSettings, WorkMemory, dialect, fuzz};
+use crate::source::settings::UpstreamSettings;
+use crate::source::status::Outcome;
+use crate::work::{Catalog, CoinbaseHash, Hit, Job, Report, UpstreamId, algorithm};
 
 /// A session that is played the pool's side of a conversation.
 struct Replay {
@@ -27,10 +26,15 @@ struct Replay {
 
 impl Replay {
     fn new(algorithm_name: &str, coinbase_hash: CoinbaseHash) -> Self {
-        let pool =
-            PoolSettings::new("w1:x@pool.example:1".parse().unwrap(), algorithm(algorithm_name));
-        let (pool, now) = (PoolSettings { coinbase_hash, ..pool }, Instant::now());
-        let mut session = Session::new(Arc::new(pool), Spaces::default(), now);
+        let pool = UpstreamSettings::new(
+            "w1:x@pool.example:1".parse().unwrap(),
+            algorithm(algorithm_name),
+        );
+        let (pool, now) = (
+            pool.speaking(StratumSettings { coinbase_hash, ..StratumSettings::default() }),
+            Instant::now(),
+        );
+        let mut session = Session::new(Arc::new(pool), UpstreamId(1), WorkMemory::default(), now);
         session.connected(now);
         let mut replay = Self {
             session,
@@ -113,7 +117,7 @@ fn replay(file: &str, algorithm_name: &str) -> (usize, Vec<String>) {
             }
         } else if let Some(Message::Reply { result, .. }) = Message::parse(line) {
             let sent = replay.answer(asked["method"].as_str().unwrap(), message);
-            match approval(result) {
+            match result.and_then(approval) {
                 _ if asked["method"] != "mining.submit" => assert!(sent.is_some()),
                 Ok(()) => {
                     assert_eq!(sent.as_ref(), Some(&asked["params"]));
@@ -179,11 +183,12 @@ fn damaged_conversations_cause_no_panic() {
         "job_id": "j", "header": "00".repeat(80), "target": "ff", "nonce_first": "0", "nonce_last": "9", "clean": true,
     }]});
     let mut random = fastrand::Rng::with_seed(1);
-    for (dialect, first_id, job) in [
-        (Dialect::Bitcoin, 2, notify("fffffffe")),
-        (Dialect::Sia, 1, notify("ce532e6b00000000")),
-        (Dialect::Template, 1, template),
+    for (name, first_id, job) in [
+        ("sha256d", 2, notify("fffffffe")),
+        ("sia", 1, notify("ce532e6b00000000")),
+        ("nano", 1, template),
     ] {
+        let dialect = dialect::fitting(&algorithm(name));
         let conversation = [
             json!({"id": first_id - 1, "result": {"version-rolling": true, "version-rolling.mask": "1fffe000"}}),
             json!({"id": first_id, "result": [[["mining.notify", "s"]], "aa", 1]}),

@@ -7,15 +7,13 @@ use serde_json::Value;
 use tokio::time::Instant;
 use tracing::info;
 
-use super::login::{AGENT, Login, VERSION_MASK};
+use super::login::{AGENT, LoginStep, VERSION_MASK};
 use super::{Action, Session};
-use crate::engine::Switch;
-use crate::source::settings::Dialect;
-use crate::source::stratum::message::{self, hex_number};
-use crate::source::stratum::notice::{Extranonce, Notice};
+use crate::source::disconnect::Disconnect;
+use crate::source::stratum::dialect::{self, Extranonce, JobContext};
+use crate::source::stratum::message::{self, MAX_NAME_BYTES, hex_number, is_name};
 use crate::source::stratum::route::Redirect;
-use crate::source::upstream::quote;
-use crate::work::{Catalog, Job, Target};
+use crate::work::{Catalog, Job, Switch, Target};
 
 /// Of the jobs that come before the login is through, the latest this many are kept.
 const MAX_EARLY_JOBS: usize = 4;
@@ -37,30 +35,18 @@ impl Session {
         params: Vec<Value>,
         catalog: &Catalog,
         now: Instant,
-    ) -> Result<(), String> {
+    ) -> Result<(), Disconnect> {
         let first = params.first().unwrap_or(&Value::Null);
-        let takes_templates = self.pool.dialect == Dialect::Template;
         match method {
-            "mining.notify" if takes_templates => {
-                return Err(
-                    "it sends mining.notify, but the dialect is template; use the bitcoin \
-                            or sia dialect, with an algorithm that fits it"
-                        .into(),
-                );
-            }
-            "mining.template" if !takes_templates => {
-                return Err("it sends mining.template; use the template dialect".into());
-            }
-            "mining.notify" | "mining.template" => {
+            _ if method == self.features.job_method => {
                 self.take_job(params, self.connection.target, catalog, now)?;
             }
-            // A template carries all of its terms.
             "mining.set_difficulty" | "mining.set_target" | "mining.set_extranonce"
-                if takes_templates => {}
+                if !self.features.session_terms => {}
             "mining.set_difficulty" => {
                 let difficulty = first.as_f64().or_else(|| first.as_str()?.parse().ok());
-                let scaled =
-                    difficulty.map(|difficulty| difficulty / self.pool.difficulty_multiplier);
+                let scaled = difficulty
+                    .map(|difficulty| difficulty / self.pool.protocol.difficulty_multiplier);
                 self.set_target(scaled.and_then(Target::from_difficulty), first, now);
             }
             "mining.set_target" => {
@@ -68,7 +54,9 @@ impl Session {
             }
             "mining.set_extranonce" => {
                 let new = Extranonce::parse(&params).map_err(|problem| {
-                    format!("its mining.set_extranonce is malformed: {problem}")
+                    Disconnect::Unusable(format!(
+                        "its mining.set_extranonce is malformed: {problem}"
+                    ))
                 })?;
                 if let Some(present) = &mut self.connection.extranonce {
                     self.connection.extranonce_changed |= *present != new;
@@ -90,14 +78,17 @@ impl Session {
             },
             "client.show_message" => {
                 if self.throttles.remarks.allows(now) {
-                    let text = quote(&self.pool, first.as_str().unwrap_or_default());
-                    info!("{} says: {text}", self.pool.url);
+                    let text = self.pool.quote(first.as_str().unwrap_or_default());
+                    info!("{} says: {text}", self.pool);
                 }
                 self.answer(id, true.into());
             }
             "client.get_version" => self.answer(id, AGENT.into()),
             "mining.ping" => self.answer(id, "pong".into()),
-            _ => self.actions.extend(id.map(message::unknown_method).map(Action::Send)),
+            _ => {
+                dialect::check_foreign_method(self.pool.protocol.dialect, method)?;
+                self.actions.extend(id.map(message::unknown_method).map(Action::Send));
+            }
         }
         Ok(())
     }
@@ -112,27 +103,30 @@ impl Session {
         target: Target,
         catalog: &Catalog,
         now: Instant,
-    ) -> Result<(), String> {
+    ) -> Result<(), Disconnect> {
         let connection = &mut self.connection;
         connection.last_job = now;
         let Some(extranonce) = &connection.extranonce else {
             keep_latest(&mut connection.unparsed, (params, target));
             return Ok(());
         };
-        // The last job may be void by now, so going on with it would be blind.
-        let mut notice =
-            Notice::parse(&params, &self.pool, extranonce, catalog).map_err(|problem| {
-                format!("it sent a job that cannot be used: {}", quote(&self.pool, &problem))
-            })?;
-        notice.clean |= std::mem::take(&mut connection.extranonce_changed);
-        let (job, switch) = self.jobs.add(notice, target, now);
+        let (algorithm, coinbase_hash) = (&self.pool.algorithm, self.pool.protocol.coinbase_hash);
+        let context = JobContext { algorithm, coinbase_hash, extranonce, catalog };
+        // A bad job ends the connection, as the one before may be void by now.
+        let mut job = self.pool.protocol.dialect.read_job(&params, &context)?;
+        if !is_name(&job.name) {
+            let problem = format!("its job id is not a string of up to {MAX_NAME_BYTES} bytes");
+            return Err(Disconnect::Unusable(problem));
+        }
+        job.clean |= std::mem::take(&mut connection.extranonce_changed);
+        let (job, switch) = self.jobs.add(job, target, now);
         self.offer(job, switch, now);
         Ok(())
     }
 
     pub(super) fn offer(&mut self, job: Arc<Job>, switch: Switch, now: Instant) {
         let connection = &mut self.connection;
-        if !matches!(connection.login, Login::Done { .. }) {
+        if !matches!(connection.login, LoginStep::Done { .. }) {
             return keep_latest(&mut connection.unoffered, (job, switch));
         }
         // The engine may still be on the last connection's job.

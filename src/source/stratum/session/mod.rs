@@ -12,19 +12,19 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use tracing::warn;
 
-use self::login::{Login, Recollection};
+use self::login::{LoginHistory, LoginStep};
 use self::shares::Verdicts;
+use super::dialect::{Call, Extranonce, Features};
 use super::jobs::Jobs;
+use super::memory::WorkMemory;
 use super::message::{self, Message};
-use super::notice::Extranonce;
 use super::outbox::Outbox;
 use super::route::Redirect;
-use super::spaces::Spaces;
+use super::settings::PoolSettings;
 use super::supply::Supply;
-use crate::engine::{Report, Switch};
-use crate::source::settings::{Dialect, PoolSettings};
-use crate::source::upstream::{Outcome, quote};
-use crate::work::{Catalog, Job, Target};
+use crate::source::disconnect::Disconnect;
+use crate::source::status::Outcome;
+use crate::work::{Catalog, Job, Report, Switch, Target, UpstreamId};
 
 /// A connection that holds a job for this long has worked, even if no share was found.
 const STEADY: Duration = Duration::from_secs(2);
@@ -77,14 +77,16 @@ struct Throttles {
 
 /// What lasts only as long as one connection.
 struct Connection {
-    login: Login,
+    login: LoginStep,
+    /// From the reply to the login.
+    token: Value,
     last_id: u64,
     last_heard: Instant,
     /// When the last job came, or else the connection began.
     last_job: Instant,
     /// Since when it has been logged in and holding a job.
     alive_since: Option<Instant>,
-    /// Absent until the pool answers the subscription.
+    /// Absent until the pool answers the first request.
     extranonce: Option<Extranonce>,
     /// From the next job on, the earlier ones are void.
     extranonce_changed: bool,
@@ -103,14 +105,15 @@ struct Connection {
 impl Connection {
     fn new(pool: &PoolSettings, now: Instant) -> Self {
         Self {
-            login: Login::Offline,
+            login: LoginStep::Offline,
+            token: Value::Null,
             last_id: 0,
             last_heard: now,
             last_job: now,
             alive_since: None,
             extranonce: None,
             extranonce_changed: false,
-            target: Target::from_difficulty(1.0 / pool.difficulty_multiplier)
+            target: Target::from_difficulty(1.0 / pool.protocol.difficulty_multiplier)
                 .unwrap_or(Target::MAX),
             unparsed: Vec::new(),
             unoffered: Vec::new(),
@@ -123,8 +126,9 @@ impl Connection {
 
 pub(super) struct Session {
     pool: Arc<PoolSettings>,
+    features: Features,
     connection: Connection,
-    recollection: Recollection,
+    history: LoginHistory,
     jobs: Jobs,
     outbox: Outbox,
     throttles: Throttles,
@@ -132,11 +136,17 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub(super) fn new(pool: Arc<PoolSettings>, spaces: Spaces, now: Instant) -> Self {
+    pub(super) fn new(
+        pool: Arc<PoolSettings>,
+        upstream: UpstreamId,
+        memory: WorkMemory,
+        now: Instant,
+    ) -> Self {
         Self {
+            features: pool.protocol.dialect.features(),
             connection: Connection::new(&pool, now),
-            recollection: Recollection::default(),
-            jobs: Jobs::new(pool.clone(), spaces),
+            history: LoginHistory::default(),
+            jobs: Jobs::new(pool.clone(), upstream, memory),
             outbox: Outbox::default(),
             throttles: Throttles::default(),
             actions: Vec::new(),
@@ -155,7 +165,7 @@ impl Session {
 
     /// Returns whether the connection had worked, which takes more than a login and a job.
     pub(super) fn disconnected(&mut self, now: Instant) -> bool {
-        self.recollect_ending(now);
+        self.note_ending(now);
         self.give_up_on_replies();
         self.jobs.forget_connection();
         let ended = std::mem::replace(&mut self.connection, Connection::new(&self.pool, now));
@@ -167,13 +177,13 @@ impl Session {
         line: &str,
         catalog: &Catalog,
         now: Instant,
-    ) -> Result<(), String> {
+    ) -> Result<(), Disconnect> {
         match Message::parse(line) {
             Some(Message::Call { id, method, params }) => {
                 self.take_call(id, &method, params, catalog, now)?;
             }
             Some(Message::Reply { id: Some(id), result }) => match self.outbox.stop_awaiting(id) {
-                Some(sent) => self.take_verdict(&sent, message::approval(result), now),
+                Some(sent) => self.take_verdict(&sent, result.and_then(message::approval), now),
                 None => self.take_login_reply(id, result, catalog, now)?,
             },
             Some(Message::Reply { id: None, result: Err(refusal) }) => {
@@ -184,12 +194,7 @@ impl Session {
                 self.remark("sent a line that is not a JSON object", line, now);
                 return Ok(());
             }
-            None => {
-                let line = quote(&self.pool, line);
-                return Err(format!(
-                    "it does not speak Stratum; check the scheme and port. It sent: {line}"
-                ));
-            }
+            None => return Err(Disconnect::NotStratum(self.pool.quote(line))),
         }
         self.connection.last_heard = now;
         Ok(())
@@ -198,12 +203,12 @@ impl Session {
     pub(super) fn report(&mut self, report: Report, now: Instant) {
         match report {
             Report::Hit(hit) => self.take_hit(hit, now),
-            Report::RunningLow(job) => self.connection.supply.running_low(job),
-            Report::Spent(job) => {
-                if self.connection.supply.spent(job) && self.throttles.exhaustion.allows(now) {
+            Report::RunningLow(job) => self.connection.supply.running_low(&job),
+            Report::Spent(_) => {
+                if self.connection.supply.retire_spent() && self.throttles.exhaustion.allows(now) {
                     warn!(
                         "the nonce space of the job from {} is exhausted; idle until a new job comes",
-                        self.pool.url
+                        self.pool
                     );
                 }
             }
@@ -211,21 +216,23 @@ impl Session {
     }
 
     /// Does what is due. It has to follow every other input, and be called at [`Self::deadline`].
-    /// An error ends the connection; with none, there is no error.
-    pub(super) fn tick(&mut self, now: Instant) -> Result<(), String> {
+    /// An error ends the connection, so there is none while offline.
+    pub(super) fn tick(&mut self, now: Instant) -> Result<(), Disconnect> {
         if let Some(&(_, limit, missing)) = self.timeouts().iter().find(|&&(due, ..)| due <= now) {
-            return Err(format!("it sent {missing} in {limit:?}"));
+            return Err(Disconnect::Timeout { missing, limit });
         }
         self.expire_replies(now)?;
         self.judge_verdicts(now)?;
         self.send_shares(now);
-        if self.next_template_request(now).is_some_and(|due| due <= now) {
+        if let Some(method) = self.features.more_work_method
+            && self.connection.supply.next_request(now).is_some_and(|due| due <= now)
+        {
             self.connection.supply.requested(now);
-            self.request("mining.get_template", json!([]));
+            self.request((method, json!([])));
         }
         let all_answered = self.outbox.oldest_awaited().is_none();
         match self.connection.leaving {
-            Some((_, latest)) if all_answered || latest <= now => Err("it redirected".into()),
+            Some((_, latest)) if all_answered || latest <= now => Err(Disconnect::Redirected),
             _ => Ok(()),
         }
     }
@@ -237,7 +244,9 @@ impl Session {
 
     pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
         let leaving = self.connection.leaving.as_ref().map(|&(_, latest)| latest);
-        let others = [leaving, self.next_template_request(now), self.shares_deadline(now)];
+        let more_work =
+            self.features.more_work_method.and(self.connection.supply.next_request(now));
+        let others = [leaving, more_work, self.shares_deadline(now)];
         self.timeouts().into_iter().map(|(due, ..)| due).chain(others.into_iter().flatten()).min()
     }
 
@@ -246,25 +255,22 @@ impl Session {
         let (pool, connection) = (&self.pool, &self.connection);
         let owed = |since: Instant, limit: Duration, missing| (since + limit, limit, missing);
         let job = pool
+            .protocol
             .job_timeout
             .map(|limit| owed(connection.last_job, limit, "no new job (job_timeout)"));
         let awaited = match connection.login {
-            Login::Offline => return Vec::new(),
-            Login::Subscribing { since, .. } | Login::Authorizing { since, .. } => {
-                Some(owed(since, pool.reply_timeout, "no reply to the login (reply_timeout)"))
+            LoginStep::Offline => return Vec::new(),
+            LoginStep::Subscribing { since, .. } | LoginStep::Authorizing { since, .. } => Some(
+                owed(since, pool.endpoint.reply_timeout, "no reply to the login (reply_timeout)"),
+            ),
+            LoginStep::Done { since } if connection.alive_since.is_none() => {
+                Some(owed(since, pool.protocol.silence_timeout, "no first job (silence_timeout)"))
             }
-            Login::Done { since } if connection.alive_since.is_none() => {
-                Some(owed(since, pool.silence_timeout, "no first job (silence_timeout)"))
-            }
-            Login::Done { .. } => None,
+            LoginStep::Done { .. } => None,
         };
         let silence =
-            owed(connection.last_heard, pool.silence_timeout, "nothing (silence_timeout)");
+            owed(connection.last_heard, pool.protocol.silence_timeout, "nothing (silence_timeout)");
         [Some(silence), awaited, job].into_iter().flatten().collect()
-    }
-
-    fn next_template_request(&self, now: Instant) -> Option<Instant> {
-        self.connection.supply.next_request(now).filter(|_| self.pool.dialect == Dialect::Template)
     }
 
     fn next_id(&mut self) -> u64 {
@@ -272,16 +278,16 @@ impl Session {
         self.connection.last_id
     }
 
-    fn request(&mut self, method: &str, params: Value) -> u64 {
+    fn request(&mut self, call: Call) -> u64 {
         let id = self.next_id();
-        self.actions.push(Action::Send(message::request(id, method, params)));
+        self.actions.push(Action::Send(message::request(id, call)));
         id
     }
 
     /// Logs something that the pool did and that needs no more than that.
     fn remark(&mut self, what: &str, pool_words: &str, now: Instant) {
         if self.throttles.remarks.allows(now) {
-            warn!("{} {what}: {}", self.pool.url, quote(&self.pool, pool_words));
+            warn!("{} {what}: {}", self.pool, self.pool.quote(pool_words));
         }
     }
 }

@@ -6,10 +6,10 @@ use tokio::time::Instant;
 use tracing::{debug, warn};
 
 use super::{Action, Session};
-use crate::source::settings::Dialect;
+use crate::source::disconnect::Disconnect;
+use crate::source::status::Outcome;
 use crate::source::stratum::message::{self, Refusal};
 use crate::source::stratum::outbox::{MAX_AWAITED, MAX_SENT_PER_SECOND, Sent};
-use crate::source::upstream::{Outcome, quote};
 use crate::work::Hit;
 
 /// How often shares that a limit holds back are tried again.
@@ -69,10 +69,11 @@ impl Session {
     pub(super) fn send_shares(&mut self, now: Instant) {
         let open_since = self.open_since();
         while let Some(share) = self.outbox.first() {
-            let submission = match open_since.map(|_| self.jobs.submission(share)) {
-                Some(Ok(_)) if self.outbox.was_sent(share) => Err(Outcome::Dropped),
-                other => other.transpose(),
-            };
+            let submission =
+                match open_since.map(|_| self.jobs.submission(share, &self.connection.token)) {
+                    Some(Ok(_)) if self.outbox.was_sent(share) => Err(Outcome::Dropped),
+                    other => other.transpose(),
+                };
             let id = self.connection.last_id + 1;
             match submission {
                 Err(outcome) => {
@@ -81,7 +82,7 @@ impl Session {
                     continue;
                 }
                 Ok(Some(submission)) => {
-                    let line = message::request(id, "mining.submit", submission.params);
+                    let line = message::request(id, submission.call);
                     let sent = Sent { at: now, bytes: line.len() + 1, hashes: submission.hashes };
                     if self.outbox.may_send(sent.bytes, now) {
                         self.connection.last_id = id;
@@ -107,7 +108,7 @@ impl Session {
                 "dropping shares for {}: they come faster than it answers or than the limits \
                  allow ({MAX_SENT_PER_SECOND} a second, {MAX_AWAITED} awaiting a reply); ask for \
                  a higher difficulty",
-                self.pool.url
+                self.pool
             );
         }
     }
@@ -117,7 +118,7 @@ impl Session {
     }
 
     pub(super) fn take_verdict(&mut self, sent: &Sent, verdict: Result<(), Refusal>, now: Instant) {
-        let (url, round_trip) = (&self.pool.url, now - sent.at);
+        let (url, round_trip) = (&self.pool, now - sent.at);
         self.connection.verdicts.last_reply = now;
         self.connection.verdicts.note(verdict.is_ok(), now);
         let outcome = match verdict {
@@ -127,7 +128,7 @@ impl Session {
             }
             Err(refusal) if refusal.means_stale() => Outcome::Stale,
             Err(refusal) => {
-                let reason = quote(&self.pool, &refusal.reason());
+                let reason = self.pool.quote(&refusal.reason());
                 if self.throttles.rejections.allows(now) {
                     warn!("{url} rejected a share: {reason}{}", self.difficulty_hint(sent));
                 }
@@ -144,7 +145,7 @@ impl Session {
     fn difficulty_hint(&self, sent: &Sent) -> &'static str {
         let rule = self.pool.algorithm.rule();
         let has_risen = self.connection.target.top_bytes(rule).expected_hashes(rule) > sent.hashes;
-        if has_risen && self.pool.dialect != Dialect::Template {
+        if has_risen && self.features.session_terms {
             "; if it enforces a new difficulty at once, set difficulty_policy = \"stricter\""
         } else {
             ""
@@ -152,13 +153,13 @@ impl Session {
     }
 
     /// Some pools pass over a share now and then. One that has answered none since is gone.
-    pub(super) fn expire_replies(&mut self, now: Instant) -> Result<(), String> {
-        let limit = self.pool.reply_timeout;
+    pub(super) fn expire_replies(&mut self, now: Instant) -> Result<(), Disconnect> {
+        let limit = self.pool.endpoint.reply_timeout;
         while let Some((id, sent_at)) = self.outbox.oldest_awaited()
             && now >= sent_at + limit
         {
             if self.connection.verdicts.last_reply <= sent_at {
-                return Err(format!("it answered no share in {limit:?} (reply_timeout)"));
+                return Err(Disconnect::SharesUnanswered(limit));
             }
             self.count_unanswered(id);
             self.connection.verdicts.note(false, now);
@@ -183,7 +184,7 @@ impl Session {
         }
     }
 
-    pub(super) fn judge_verdicts(&mut self, now: Instant) -> Result<(), String> {
+    pub(super) fn judge_verdicts(&mut self, now: Instant) -> Result<(), Disconnect> {
         let verdicts = &mut self.connection.verdicts;
         if verdicts.judged < JUDGED_SHARES || now - verdicts.window_began < JUDGED_TIME {
             return Ok(());
@@ -193,7 +194,7 @@ impl Session {
         verdicts.rejecting_since = is_rejecting.then(|| verdicts.rejecting_since.unwrap_or(now));
         match verdicts.rejecting_since {
             Some(since) if now - since >= REJECTED_TOO_LONG => {
-                return Err(format!("it rejected nearly every share for {REJECTED_TOO_LONG:?}"));
+                return Err(Disconnect::SharesRejected(REJECTED_TOO_LONG));
             }
             Some(_) => self.actions.push(Action::Rejecting),
             None => {}
@@ -202,8 +203,10 @@ impl Session {
     }
 
     pub(super) fn shares_deadline(&self, now: Instant) -> Option<Instant> {
-        let reply =
-            self.outbox.oldest_awaited().map(|(_, sent_at)| sent_at + self.pool.reply_timeout);
+        let reply = self
+            .outbox
+            .oldest_awaited()
+            .map(|(_, sent_at)| sent_at + self.pool.endpoint.reply_timeout);
         let turn = match self.open_since() {
             Some(_) => self.outbox.first().map(|_| now + PACING_STEP),
             None => self.outbox.first_expires(None),

@@ -1,15 +1,18 @@
-//! Which template each hit belongs to, and which found blocks are worth submitting.
+//! Which found blocks are worth submitting.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use bitcoin::BlockHash;
 
 use super::delivery::Found;
 use super::template::BlockTemplate;
-use crate::engine::Switch;
-use crate::work::{Algorithm, Hit, IndexRange, Job, Space};
+use crate::work::{
+    Algorithm, Hit, IndexRange, Job, JobId, Ledger, Origin, Space, Switch, UpstreamId,
+};
 
+/// Hits on a parent end with its launches, which is long before this many more blocks are won.
+const WINS_REMEMBERED: usize = 16;
 /// Only one block on a parent can count, so these wait in case the one before is rejected. At a
 /// test chain's target there are thousands a second.
 const MAX_SPARES: usize = 4;
@@ -21,47 +24,40 @@ pub(super) enum Step {
     CountStale(Hit),
 }
 
-/// Both are weak: a space holds its template, and lives while any job or hit refers to it.
-struct Issued {
-    space: Weak<Space>,
-    template: Weak<BlockTemplate>,
-}
-
 #[derive(Default)]
-pub(super) struct Ledger {
-    /// The templates whose blocks can still count.
-    issued: Vec<Issued>,
-    tip: Option<BlockHash>,
+pub(super) struct Contenders {
+    /// The newest job, and the block that it builds on.
+    newest: Option<(JobId, BlockHash)>,
+    /// Parents that have their block, each with the newest job at that moment. Later jobs are not
+    /// affected, as a node may lose that block and ask for another.
+    won: VecDeque<(JobId, BlockHash)>,
     /// An entry for each parent on which a block is being submitted.
     spares: HashMap<BlockHash, VecDeque<Found>>,
 }
 
-impl Ledger {
+impl Contenders {
     pub(super) fn issue(
         &mut self,
         template: BlockTemplate,
         algorithm: &Arc<Algorithm>,
+        upstream: UpstreamId,
     ) -> (Arc<Job>, Switch) {
-        let same_tip = self.tip.replace(template.parent) == Some(template.parent);
-        let target = template.target.top_bytes(algorithm.rule());
+        let (parent, target) = (template.parent, template.target.top_bytes(algorithm.rule()));
         let template = Arc::new(template);
-        let issued_template = Arc::downgrade(&template);
-        let nonces = IndexRange::full(algorithm.layout());
-        let space =
-            Space::new(algorithm.clone(), u64::MAX, nonces, move |number| template.header(number));
-        self.issued.retain(|issued| issued.space.strong_count() > 0);
-        self.issued.push(Issued { space: Arc::downgrade(&space), template: issued_template });
-        (
-            Arc::new(Job::new(space, target)),
-            if same_tip { Switch::Replace } else { Switch::Interrupt },
-        )
+        let origin = Some(Origin { upstream, terms: template.clone() });
+        let ledger = Ledger::new(u64::MAX, IndexRange::full(algorithm.layout()));
+        let space = Space::new(algorithm.clone(), ledger, move |number| template.header(number));
+        let job = Job { origin, ..Job::new(space, target) };
+        let same_tip = self.newest.replace((job.id, parent)).is_some_and(|(_, tip)| tip == parent);
+        (Arc::new(job), if same_tip { Switch::Replace } else { Switch::Interrupt })
     }
 
     /// A block on an older tip is submitted too, since it may yet win the race.
     pub(super) fn found(&mut self, hit: Hit) -> Option<Step> {
-        let space = Arc::downgrade(&hit.job.space);
-        let issued = self.issued.iter().find(|issued| issued.space.ptr_eq(&space));
-        let Some(template) = issued.and_then(|issued| issued.template.upgrade()) else {
+        let is_open = |template: &Arc<BlockTemplate>| {
+            !self.won.iter().any(|&(job, parent)| parent == template.parent && hit.job.id <= job)
+        };
+        let Some(template) = hit.job.terms().filter(is_open) else {
             return Some(Step::CountStale(hit));
         };
         match self.spares.get_mut(&template.parent) {
@@ -77,11 +73,10 @@ impl Ledger {
         }
     }
 
-    /// The node now has a block on `parent`. Later templates are not affected, as a node may lose
-    /// that block and ask for another.
+    /// The node now has a block on `parent`.
     pub(super) fn close(&mut self, parent: BlockHash) -> Vec<Step> {
-        let is_open = |template: Arc<BlockTemplate>| template.parent != parent;
-        self.issued.retain(|issued| issued.template.upgrade().is_some_and(is_open));
+        self.won.drain(..self.won.len().saturating_sub(WINS_REMEMBERED));
+        self.won.extend(self.newest.map(|(job, _)| (job, parent)));
         let stale = |mut spare: Found| {
             spare.discharge();
             Step::CountStale(spare.hit.clone())

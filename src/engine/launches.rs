@@ -1,4 +1,4 @@
-//! A device's launches in flight, and when to give up on them.
+//! A device's running launches, and when to give up on them.
 
 use std::collections::BTreeMap;
 use std::future::pending;
@@ -16,7 +16,7 @@ use crate::work::{Job, Lease};
 /// After a suspend, a deadline has passed for a healthy device too. It then gets this much longer.
 const GRACE: Duration = Duration::from_millis(200);
 
-pub(super) struct Flight {
+pub(super) struct RunningLaunch {
     pub job: Arc<Job>,
     pub lease: Lease,
     pub epoch: u64,
@@ -24,7 +24,7 @@ pub(super) struct Flight {
     pub full_sized: bool,
 }
 
-type Landing = (Flight, Result<Searched, Fault>);
+type Ended = (RunningLaunch, Result<Searched, Fault>);
 
 struct Timer {
     epoch: u64,
@@ -33,14 +33,14 @@ struct Timer {
 }
 
 #[derive(Default)]
-pub(super) struct Flights {
-    landings: FuturesUnordered<BoxFuture<'static, (u64, Landing)>>,
-    /// One for each launch, so that a stuck one shows even while others land.
+pub(super) struct RunningLaunches {
+    results: FuturesUnordered<BoxFuture<'static, (u64, Ended)>>,
+    /// One for each launch, so that a stuck one shows even while others end.
     timers: BTreeMap<u64, Timer>,
     launched: u64,
 }
 
-impl Flights {
+impl RunningLaunches {
     pub(super) fn len(&self) -> usize {
         self.timers.len()
     }
@@ -55,7 +55,7 @@ impl Flights {
 
     pub(super) fn push(
         &mut self,
-        flight: Flight,
+        launch: RunningLaunch,
         result: BoxFuture<'static, Result<Searched, Fault>>,
         patience: Duration,
     ) {
@@ -63,20 +63,20 @@ impl Flights {
         let number = self.launched;
         self.timers.insert(
             number,
-            Timer { epoch: flight.epoch, due: Instant::now() + patience, in_grace: false },
+            Timer { epoch: launch.epoch, due: Instant::now() + patience, in_grace: false },
         );
-        self.landings.push(result.map(move |result| (number, (flight, result))).boxed());
+        self.results.push(result.map(move |result| (number, (launch, result))).boxed());
     }
 
     /// The next launch to end, or `None` once one has hung. Safe to cancel.
-    pub(super) async fn next(&mut self) -> Option<Landing> {
+    pub(super) async fn next(&mut self) -> Option<Ended> {
         loop {
             let Some(oldest) = self.timers.values_mut().next() else { return pending().await };
             tokio::select! {
                 biased;
-                Some((number, landing)) = self.landings.next() => {
+                Some((number, ended)) = self.results.next() => {
                     self.timers.remove(&number);
-                    return Some(landing);
+                    return Some(ended);
                 }
                 () = sleep_until(oldest.due) => {
                     if std::mem::replace(&mut oldest.in_grace, true) {
@@ -105,29 +105,29 @@ mod tests {
     use crate::work::{IndexRange, Space, Target, algorithm};
 
     #[tokio::test(start_paused = true)]
-    async fn one_stuck_launch_is_a_hang_even_while_others_land() {
+    async fn one_stuck_launch_is_a_hang_even_while_others_end() {
         let space = Space::single(algorithm("bsl"), vec![0; 80], IndexRange { first: 0, count: 9 });
         let job = Arc::new(Job::new(space.clone(), Target::MAX));
-        let flight = || Flight {
+        let launch = || RunningLaunch {
             job: job.clone(),
             lease: space.lease(1).unwrap(),
             epoch: 0,
             full_sized: true,
         };
-        let (mut flights, patience) = (Flights::default(), Duration::from_secs(10));
-        flights.push(flight(), pending().boxed(), patience);
-        let mut landed = 0;
-        while landed < 1000 {
-            flights.push(
-                flight(),
+        let (mut running, patience) = (RunningLaunches::default(), Duration::from_secs(10));
+        running.push(launch(), pending().boxed(), patience);
+        let mut ended = 0;
+        while ended < 1000 {
+            running.push(
+                launch(),
                 sleep(Duration::from_millis(20)).map(|()| Ok(Searched::default())).boxed(),
                 patience,
             );
-            if flights.next().await.is_none() {
+            if running.next().await.is_none() {
                 break;
             }
-            landed += 1;
+            ended += 1;
         }
-        assert!((500..520).contains(&landed), "{landed}");
+        assert!((500..520).contains(&ended), "{ended}");
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use hashloom_kernels::Chain;
 
+use super::Error;
 use crate::device::{BATCH_BYTES, BatchHasher, Device, MAX_BATCH_MESSAGE_BYTES};
-use crate::failure::Failure;
 
 pub(crate) struct BatchHash {
     chain: Chain,
@@ -18,19 +18,15 @@ impl BatchHash {
     pub(crate) fn new<'a>(
         chain: &Chain,
         devices: impl IntoIterator<Item = &'a dyn Device>,
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self, Error> {
         let gpu = devices.into_iter().find_map(Device::as_gpu).map(|gpu| gpu.batch_hasher(chain));
         Ok(Self { chain: chain.clone(), gpu: gpu.transpose()? })
     }
 
     /// The digests, end to end and in the messages' order.
-    pub(crate) fn digests(&mut self, messages: &[impl AsRef<[u8]>]) -> Result<Vec<u8>, Failure> {
+    pub(crate) fn digests(&mut self, messages: &[impl AsRef<[u8]>]) -> Result<Vec<u8>, Error> {
         let chain = &self.chain;
-        let on_host = |index: usize| {
-            chain
-                .digest(messages[index].as_ref())
-                .map_err(|error| Failure::Usage(error.to_string()))
-        };
+        let on_host = |index: usize| chain.digest(messages[index].as_ref()).map_err(Error::input);
         let mut by_length: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
         for (index, message) in messages.iter().enumerate() {
             by_length.entry(message.as_ref().len()).or_default().push(index);
@@ -60,7 +56,7 @@ impl BatchHash {
                 gpu.upload(&packed)?;
                 gpu.hash(length, group.len() as u32, &mut results)?;
                 if !results[results.len() - digest_stride..].starts_with(&witness) {
-                    return Err(Failure::Device(
+                    return Err(Error::Device(
                         "the GPU's digest differs from the host's; run `hashloom selftest`".into(),
                     ));
                 }

@@ -7,10 +7,10 @@ use std::time::Duration;
 use tokio::sync::mpsc::Receiver;
 use tokio::time::timeout;
 
+use super::Error;
 use crate::device::Device;
-use crate::engine::{Engine, Report, Switch, WatchdogSettings};
-use crate::failure::Failure;
-use crate::work::{Algorithm, Hit, IndexRange, Job, Space, Target};
+use crate::engine::{Engine, WatchdogSettings};
+use crate::work::{Algorithm, Hit, IndexRange, Job, Ledger, Report, Space, Switch, Target};
 
 /// How often progress is shown while nothing happens.
 const IDLE_TICK: Duration = Duration::from_millis(100);
@@ -92,7 +92,7 @@ impl Query {
             .transpose()?;
         let space = |rolled: u64, templates: u64, nonces: IndexRange| {
             let header = header.clone();
-            Space::new(self.algorithm.clone(), templates, nonces, move |number| {
+            Space::new(self.algorithm.clone(), Ledger::new(templates, nonces), move |number| {
                 let mut header = header.clone();
                 if let Some((offset, value)) = roll {
                     header[offset..][..4]
@@ -116,13 +116,13 @@ impl Query {
 }
 
 /// Runs `query`, and returns how many hits it passed to `observe`.
-pub(crate) async fn search(
+pub(crate) async fn search<E: From<Error>>(
     devices: Vec<Arc<dyn Device>>,
     query: &Query,
-    mut observe: impl FnMut(Progress) -> Result<(), Failure>,
-) -> Result<u64, Failure> {
-    let spaces = query.spaces().map_err(Failure::Usage)?;
-    let total = spaces.iter().map(|space| space.available()).sum();
+    mut observe: impl FnMut(Progress) -> Result<(), E>,
+) -> Result<u64, E> {
+    let spaces = query.spaces().map_err(Error::Input)?;
+    let total = spaces.iter().map(|space| space.ledger.available()).sum();
     let (engine, mut reports) = Engine::start(devices, WatchdogSettings::default());
     let (mut found, mut before) = (0, 0);
     let outcome = async {
@@ -131,8 +131,8 @@ pub(crate) async fn search(
             engine.publish(Arc::new(job), Switch::Replace);
             let mut waiting = BTreeMap::new();
             loop {
-                // Read first: the hits of nonces below this place have been reported by now.
-                let (spent, searched) = (space.is_spent(), space.searched_below());
+                // Read first: the hits of nonces below this position have been reported by now.
+                let (spent, searched) = (space.ledger.is_spent(), space.ledger.searched_below());
                 std::iter::from_fn(|| reports.try_recv().ok())
                     .for_each(|report| keep_hit(&mut waiting, report));
                 while let Some(next) = waiting.first_entry().filter(|next| *next.key() < searched) {
@@ -148,11 +148,11 @@ pub(crate) async fn search(
                 }
                 wait(&engine, &mut reports, &mut waiting).await?;
             }
-            before += space.searched_below();
+            before += space.ledger.searched_below();
         }
         Ok(())
     };
-    let outcome: Result<(), Failure> = outcome.await;
+    let outcome: Result<(), E> = outcome.await;
     drop(reports);
     engine.stop().await;
     outcome.map(|()| found)
@@ -160,7 +160,7 @@ pub(crate) async fn search(
 
 fn keep_hit(waiting: &mut BTreeMap<u128, Hit>, report: Report) {
     if let Report::Hit(hit) = report {
-        waiting.insert(hit.job.space.place_of(hit.template, hit.nonce), hit);
+        waiting.insert(hit.job.space.position_of(hit.template, hit.nonce), hit);
     }
 }
 
@@ -168,15 +168,15 @@ async fn wait(
     engine: &Engine,
     reports: &mut Receiver<Report>,
     waiting: &mut BTreeMap<u128, Hit>,
-) -> Result<(), Failure> {
+) -> Result<(), Error> {
     match timeout(if waiting.is_empty() { IDLE_TICK } else { BUSY_TICK }, reports.recv()).await {
         Ok(Some(report)) => keep_hit(waiting, report),
         Ok(None) => {
-            return Err(Failure::Device(
+            return Err(Error::Device(
                 engine.status().outage().unwrap_or("the workers have ended".into()),
             ));
         }
-        Err(_) => engine.status().outage().map_or(Ok(()), |why| Err(Failure::Device(why)))?,
+        Err(_) => engine.status().outage().map_or(Ok(()), |why| Err(Error::Device(why)))?,
     }
     Ok(())
 }
@@ -185,13 +185,13 @@ async fn wait(
 pub(crate) async fn collect(
     devices: Vec<Arc<dyn Device>>,
     query: &Query,
-) -> Result<Vec<Hit>, Failure> {
+) -> Result<Vec<Hit>, Error> {
     let mut hits = Vec::new();
     let keep = |progress: Progress| {
         if let Progress::Hit(hit) = progress {
             hits.push(hit);
         }
-        Ok(())
+        Ok::<(), Error>(())
     };
     search(devices, query, keep).await?;
     Ok(hits)

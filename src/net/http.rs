@@ -1,7 +1,5 @@
 //! A small HTTP/1 server with bounded connections, requests and time.
 
-use std::io;
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -14,12 +12,11 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::{Value, json};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tracing::warn;
 
 const MAX_BODY_BYTES: usize = 64 * 1024;
 const MAX_HEAD_BYTES: usize = 32 * 1024;
@@ -27,10 +24,6 @@ const MAX_HEAD_BYTES: usize = 32 * 1024;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// Leaves most of the usual 1,024 file descriptors to the rest of the program.
 const USUAL_CONNECTIONS: usize = 256;
-/// A client that overflows the backlog waits a second for its next try.
-const BACKLOG: u32 = 4096;
-/// The rest after `accept` has failed for want of file descriptors or memory.
-const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
 
 /// A request with its whole body.
 pub(crate) type Request = hyper::Request<Bytes>;
@@ -49,15 +42,6 @@ pub(crate) fn reply(
 
 pub(crate) fn json_reply(status: StatusCode, body: &Value) -> Response {
     reply(status, "application/json", body.to_string())
-}
-
-/// Like [`TcpListener::bind`], with room for a burst of connections.
-pub(crate) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    // On Windows this option would let two servers share the port.
-    socket.set_reuseaddr(cfg!(unix))?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG)
 }
 
 /// Answers requests until it is dropped. If a client hangs up, its handler still runs until it
@@ -83,16 +67,9 @@ pub(crate) async fn serve_until<F: Future<Output = Response> + Send + 'static>(
             biased;
             () = stop.cancelled() => break,
             Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < max_connections => match accepted {
-                Ok((stream, _)) => {
-                    connections.spawn(converse(stream, stop.clone(), handler.clone()));
-                }
-                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                Err(error) => {
-                    warn!("cannot accept an HTTP connection beside {} others: {error}", connections.len());
-                    stop.run_until_cancelled(sleep(ACCEPT_PAUSE)).await;
-                }
-            },
+            (stream, _) = super::accept(&listener), if connections.len() < max_connections => {
+                connections.spawn(converse(stream, stop.clone(), handler.clone()));
+            }
         }
     }
     drop(listener);
@@ -104,8 +81,6 @@ async fn converse<F: Future<Output = Response> + Send + 'static>(
     stop: CancellationToken,
     handler: impl Fn(Request) -> F + Clone + Send + Sync + 'static,
 ) {
-    // It fails only if the client has gone, which the first read will show.
-    let _ = stream.set_nodelay(true);
     // On a task of its own, since hyper drops a request unseen if the hang-up comes with it.
     let service = service_fn(|request: hyper::Request<Incoming>| {
         let (client, response) = oneshot::channel();
@@ -171,7 +146,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_request_is_handled_even_if_its_client_has_already_gone() {
-        let listener = bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let listener = crate::net::listen(([127, 0, 0, 1], 0).into()).unwrap();
         let mut client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         let request = b"POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 6\r\n\r\ncancel";
         std::io::Write::write_all(&mut client, request).unwrap();

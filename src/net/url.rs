@@ -7,13 +7,15 @@ use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
 
-use super::settings::Password;
+use crate::input::keys::as_text;
+use crate::secret::{Login, Password};
 
 const SOCKS_PORT: u16 = 1080;
 pub(super) const BAD_PORT: &str = "the port must be a number from 1 to 65535";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Scheme {
+    #[default]
     Tcp,
     Tls,
     WebSocket,
@@ -49,7 +51,7 @@ impl Scheme {
 }
 
 /// A pool's or node's address. It prints without login, path or query, which may hold secrets.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Url {
     pub scheme: Scheme,
     /// In lower case; an IPv6 address has no brackets.
@@ -58,7 +60,7 @@ pub(crate) struct Url {
     /// Path and query as typed; `/` if there are none.
     pub path: String,
     /// From `user:password@`.
-    pub login: Option<(String, Password)>,
+    pub login: Option<Login>,
 }
 
 impl Url {
@@ -121,7 +123,7 @@ impl fmt::Debug for Url {
 pub(crate) struct Proxy {
     pub host: String,
     pub port: u16,
-    pub login: Option<(String, Password)>,
+    pub login: Option<Login>,
 }
 
 impl FromStr for Proxy {
@@ -144,6 +146,9 @@ impl fmt::Display for Proxy {
     }
 }
 
+as_text!(Url);
+as_text!(Proxy);
+
 fn authority(host: &str, port: u16) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
@@ -156,7 +161,7 @@ fn split_scheme(text: &str) -> (Option<String>, &str) {
 }
 
 /// A host name or address in the form that [`Url::host`] has, if `text` is one.
-pub(super) fn host_name(text: &str) -> Option<String> {
+pub(crate) fn host_name(text: &str) -> Option<String> {
     let unbracketed = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
     if let Ok(address) = unbracketed.unwrap_or(text).parse::<Ipv6Addr>() {
         return Some(address.to_string());
@@ -169,7 +174,7 @@ pub(super) fn host_name(text: &str) -> Option<String> {
 struct Server {
     host: String,
     port: u16,
-    login: Option<(String, Password)>,
+    login: Option<Login>,
 }
 
 impl Server {
@@ -178,7 +183,10 @@ impl Server {
         let (login, address) = match text.rsplit_once('@') {
             Some((login, address)) => {
                 let (user, password) = login.split_once(':').unwrap_or((login, ""));
-                (Some((decode(user), Password::from(decode(password)))), address)
+                (
+                    Some(Login { user: decode(user), password: Password::new(&decode(password)) }),
+                    address,
+                )
             }
             None => (None, text),
         };
@@ -217,7 +225,7 @@ mod tests {
 
     #[test]
     fn logins_are_percent_decoded() {
-        let login = Some(("m e".to_owned(), Password::from("a@b:/".to_owned())));
+        let login = Some(Login { user: "m e".into(), password: Password::new("a@b:/") });
         assert_eq!("http://m%20e:a@b:%2F@node:1".parse::<Url>().unwrap().login, login);
         let proxy: Proxy = "socks5h://m%20e:a@b:%2F@Proxy".parse().unwrap();
         assert_eq!((proxy.to_string().as_str(), proxy.login), ("socks5://proxy:1080", login));

@@ -17,15 +17,14 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::ByteStream;
-use crate::source::settings::PoolSettings;
-use crate::source::upstream::quote;
+use crate::input::read_file;
 
 static SYSTEM: LazyLock<Arc<Authorities>> =
     LazyLock::new(|| Authorities::new(rustls_native_certs::load_native_certs().certs));
 
 /// Certificates that are trusted to vouch for servers.
 #[derive(Debug)]
-pub(in crate::source) struct Authorities {
+pub(super) struct Authorities {
     roots: RootCertStore,
     certificates: Vec<CertificateDer<'static>>,
 }
@@ -37,17 +36,17 @@ impl Authorities {
         Arc::new(Self { roots, certificates })
     }
 
-    pub(in crate::source) fn from_file(path: &Path) -> Result<Arc<Self>, String> {
-        let unreadable = |cause: String| format!("cannot read {}: {cause}", path.display());
-        let text = std::fs::read(path).map_err(|error| unreadable(error.to_string()))?;
-        let pem = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
-        let certificates: Result<_, _> = CertificateDer::pem_slice_iter(pem).collect();
-        let authorities = Self::new(certificates.map_err(|error| unreadable(error.to_string()))?);
-        if authorities.roots.is_empty() {
-            return Err(unreadable("it holds no PEM certificate (BEGIN CERTIFICATE)".into()));
-        }
-        Ok(authorities)
+    pub(super) fn from_file(path: &Path) -> Result<Arc<Self>, String> {
+        let problem = "it holds no PEM certificate (BEGIN CERTIFICATE)";
+        let found = Some(Self::new(certificates_in(path)?)).filter(|found| !found.roots.is_empty());
+        found.ok_or_else(|| format!("cannot read {}: {problem}", path.display()))
     }
+}
+
+/// None if the file is damaged. The parser's errors could quote it, and it may be a key.
+pub(crate) fn certificates_in(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+    let parsed: Result<_, _> = CertificateDer::pem_slice_iter(&read_file(path, 16)?).collect();
+    Ok(parsed.unwrap_or_default())
 }
 
 #[derive(Debug)]
@@ -123,10 +122,12 @@ impl ServerCertVerifier for Verifier {
 }
 
 pub(super) async fn handshake(
-    pool: &PoolSettings,
     stream: TcpStream,
+    host: &str,
+    pin: Option<[u8; 32]>,
+    authorities: Option<&Path>,
 ) -> Result<ByteStream, String> {
-    let trust = match (pool.tls_pin, &pool.tls_ca) {
+    let trust = match (pin, authorities) {
         (Some(pin), _) => Trust::Pin(pin),
         (None, Some(path)) => Trust::Authorities(Authorities::from_file(path)?),
         (None, None) => Trust::Authorities(SYSTEM.clone()),
@@ -141,7 +142,7 @@ pub(super) async fn handshake(
         .dangerous()
         .with_custom_certificate_verifier(verifier.clone())
         .with_no_client_auth();
-    let name = ServerName::try_from(pool.url.host.clone())
+    let name = ServerName::try_from(host.to_owned())
         .map_err(|_| "the host is not a name that TLS can check")?;
     let error = match TlsConnector::from(Arc::new(config)).connect(name, stream).await {
         Ok(stream) => return Ok(Box::new(stream)),
@@ -150,9 +151,9 @@ pub(super) async fn handshake(
     let cause = error.get_ref().and_then(|inner| inner.downcast_ref());
     Err(match (cause, verifier.fingerprint.get()) {
         (Some(Error::InvalidCertificate(fault)), Some(fingerprint)) => format!(
-            "refused its TLS certificate: {}. Its SHA-256 fingerprint is {}; if the operator \
+            "refused its TLS certificate: {:.200}. Its SHA-256 fingerprint is {}; if the operator \
              confirms that, set it as tls_pin",
-            quote(pool, &explain(fault)),
+            explain(fault),
             hex::encode(fingerprint)
         ),
         _ => format!("the TLS handshake failed: {error}; check that this port speaks TLS"),

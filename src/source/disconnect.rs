@@ -1,0 +1,54 @@
+//! Why an upstream has no work for us. "It" is the server.
+
+use std::time::Duration;
+
+use crate::net::{NetError, Url};
+
+/// The text may hold the server's own words, so it is quoted before it is shown.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Disconnect {
+    #[error(transparent)]
+    Network(#[from] NetError),
+    #[error("it sent {missing} in {limit:?}")]
+    Timeout { missing: &'static str, limit: Duration },
+    /// What cannot be read or used, and why.
+    #[error("{0}")]
+    Unusable(String),
+
+    #[error("it does not speak Stratum; check the scheme and port. It sent: {0}")]
+    NotStratum(String),
+    /// With the sign of it, and the way out.
+    #[error("{0}")]
+    WrongDialect(String),
+    #[error("it refused the subscription: {0}")]
+    SubscriptionRefused(String),
+    #[error("it refused the login ({0}); check the user and password")]
+    LoginRefused(String),
+    #[error("it answered no share in {0:?} (reply_timeout)")]
+    SharesUnanswered(Duration),
+    #[error("it rejected nearly every share for {0:?}")]
+    SharesRejected(Duration),
+    #[error("it has stopped reading")]
+    StoppedReading,
+    #[error("it redirected")]
+    Redirected,
+    #[error("it redirected more than {0} times in a row")]
+    RedirectLoop(u32),
+    #[error("after a redirect to {0}, {1}")]
+    AfterRedirect(Box<Url>, Box<Disconnect>),
+
+    #[error("the node refused the login; check user and password, or cookie_file")]
+    NodeLoginRefused,
+    /// The node understood the call, and said no.
+    #[error("the node says: {message:.200} (error {code})")]
+    CallRefused { code: i64, message: String },
+}
+
+impl Disconnect {
+    /// Whether it will most likely recur until someone changes a setting. Pools ban clients that
+    /// keep trying, so the waits between such tries grow faster.
+    pub(super) fn needs_the_operator(&self) -> bool {
+        use Disconnect::{LoginRefused, NotStratum, WrongDialect};
+        matches!(self, NotStratum(_) | WrongDialect(_) | LoginRefused(_))
+    }
+}

@@ -1,0 +1,156 @@
+//! The forms of Stratum. Each is one file that implements [`Dialect`], and one entry in [`ALL`].
+
+mod bitcoin;
+mod job;
+mod notify;
+mod sia;
+mod template;
+
+use std::fmt;
+
+use clap::builder::PossibleValue;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_json::{Value, json};
+
+pub(crate) use self::job::{Extranonce, Headers, JobContext, PoolJob};
+use super::message::{Refusal, approval};
+use crate::source::disconnect::Disconnect;
+use crate::work::{Algorithm, Hit};
+
+pub(crate) type DialectRef = &'static dyn Dialect;
+
+/// An algorithm's usual dialect is the first that fits it. The last fits all.
+pub(crate) const ALL: &[DialectRef] = &[&bitcoin::Bitcoin, &sia::Sia, &template::Template];
+
+/// A request's method and parameters.
+pub(crate) type Call = (&'static str, Value);
+
+/// Which parts of the protocol a dialect has.
+pub(crate) struct Features {
+    /// The notification that brings a job.
+    pub job_method: &'static str,
+    /// `mining.subscribe` goes before the login.
+    pub subscribes: bool,
+    /// The pool sets the difficulty and the extranonce for the session, rather than in each job.
+    pub session_terms: bool,
+    /// The header has a version and a time that the miner may vary.
+    pub rolls_header: bool,
+    /// Where jobs queue rather than replace each other, the request for another.
+    pub more_work_method: Option<&'static str>,
+}
+
+/// The defaults are those of the original Stratum.
+pub(crate) trait Dialect: Sync {
+    fn name(&self) -> &'static str;
+
+    /// What the dialect needs of an algorithm, if this one lacks it.
+    fn unmet_need(&self, algorithm: &Algorithm) -> Option<&'static str>;
+
+    fn features(&self) -> Features {
+        notify::FEATURES
+    }
+
+    fn read_subscription(&self, result: &Value) -> Result<Extranonce, Disconnect> {
+        notify::read_subscription(result)
+    }
+
+    fn login_call(&self, user: &str, password: &str, _agent: &str) -> Call {
+        ("mining.authorize", json!([user, password]))
+    }
+
+    fn read_login(&self, result: Value) -> Result<Welcome, Refusal> {
+        approval(result).map(|()| Welcome::default())
+    }
+
+    fn read_job(&self, params: &[Value], context: &JobContext) -> Result<PoolJob, Disconnect>;
+
+    /// How a share spells the hit. `extranonce2` is in hex.
+    fn share_fields(&self, hit: &Hit, extranonce2: String) -> Vec<String>;
+
+    /// `_token` is that of the [`Welcome`].
+    fn submit_call(&self, user: &str, _token: &Value, job: &Value, fields: Vec<String>) -> Call {
+        let start = [user.into(), job.clone()];
+        ("mining.submit", start.into_iter().chain(fields.into_iter().map(Value::from)).collect())
+    }
+}
+
+/// What the reply to a login may bring.
+#[derive(Default)]
+pub(crate) struct Welcome {
+    /// The pool's name for this login, if shares have to repeat it.
+    pub token: Value,
+    /// As the parameters of a job's notification.
+    pub first_job: Option<Vec<Value>>,
+}
+
+pub(crate) fn fitting(algorithm: &Algorithm) -> DialectRef {
+    *ALL.iter().find(|dialect| dialect.unmet_need(algorithm).is_none()).expect("the last fits all")
+}
+
+/// Whether `dialect` can carry this algorithm's jobs.
+pub(crate) fn check(dialect: DialectRef, algorithm: &Algorithm) -> Result<(), String> {
+    let Some(need) = dialect.unmet_need(algorithm) else { return Ok(()) };
+    Err(format!(
+        "the {dialect} dialect needs {need} and accept = \"at-most\", which {} does not have; use \
+         the {} dialect or another algorithm",
+        algorithm.name,
+        fitting(algorithm)
+    ))
+}
+
+/// Fails if `method`, which `dialect` does not know, brings jobs in another.
+pub(super) fn check_foreign_method(dialect: DialectRef, method: &str) -> Result<(), Disconnect> {
+    let senders = ALL.iter().filter(|other| other.features().job_method == method);
+    match senders.map(|other| other.name()).collect::<Vec<_>>().join(" or ").as_str() {
+        "" => Ok(()),
+        names => Err(Disconnect::WrongDialect(format!(
+            "it sends {method}, but the dialect is {dialect}; use the {names} dialect, with an \
+             algorithm that fits it"
+        ))),
+    }
+}
+
+impl PartialEq for dyn Dialect {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
+}
+
+impl fmt::Display for dyn Dialect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl fmt::Debug for dyn Dialect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl clap::ValueEnum for DialectRef {
+    fn value_variants<'a>() -> &'a [Self] {
+        ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(self.name().into())
+    }
+}
+
+impl Serialize for dyn Dialect {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(self.name())
+    }
+}
+
+impl<'de> Deserialize<'de> for DialectRef {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        clap::ValueEnum::from_str(&String::deserialize(from).unwrap_or_default(), true).map_err(
+            |_| {
+                let names: Vec<&str> = ALL.iter().map(|dialect| dialect.name()).collect();
+                de::Error::custom(format!("expected one of \"{}\"", names.join("\", \"")))
+            },
+        )
+    }
+}

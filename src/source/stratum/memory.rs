@@ -1,0 +1,117 @@
+//! The memory that keeps a repeated job from repeating work.
+//!
+//! Jobs are known by their bytes, not by their ids or sessions, and all pools of a list share one
+//! memory. So it holds across a resent job, a restored session, a failover and a reload.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use hashloom_kernels::ProofOfWork;
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+
+use super::dialect::Headers;
+use super::rolling::{Rolling, Variant};
+use crate::work::{JobQueue, Ledger, UpstreamId};
+
+/// How many searched jobs are remembered.
+const REMEMBERED: usize = 1024;
+/// A pool's latest jobs may yet be searched, so they stay even if they have not been so far.
+const LATEST: usize = 2 * JobQueue::CAPACITY;
+/// Bounds the latest jobs of all the pools that reloads have replaced.
+const MAX_RECORDS: usize = 8 * REMEMBERED;
+
+/// Equal for jobs whose headers differ in their time at most.
+pub(super) type Fingerprint = [u8; 32];
+
+pub(super) fn fingerprint(headers: &Headers) -> Fingerprint {
+    // The second header shows where extranonce2 lies.
+    let header = |extranonce2| (headers.build)(Variant { time: 0, version_bits: 0, extranonce2 });
+    let numbers =
+        [headers.extranonce2_bytes as u128, headers.nonces.first.into(), headers.nonces.count];
+    Sha256::digest([numbers.map(u128::to_le_bytes).concat(), header(0), header(1)].concat()).into()
+}
+
+/// Which variant each of a ledger's templates is.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Numbering {
+    rolling: Rolling,
+    /// Variants that an earlier ledger has had.
+    skipped: u64,
+}
+
+impl Numbering {
+    pub(super) fn variant(&self, template: u64) -> Variant {
+        self.rolling.variant(self.skipped + template)
+    }
+}
+
+/// Stands for all the jobs whose headers can coincide.
+struct Record {
+    key: (Fingerprint, Option<u32>, ProofOfWork),
+    offered_by: UpstreamId,
+    ledger: Arc<Ledger>,
+    numbering: Numbering,
+    /// The last variant that an earlier ledger began.
+    used_before: Option<Variant>,
+}
+
+impl Record {
+    fn last_used(&self) -> Option<Variant> {
+        let last = self.ledger.templates_begun().checked_sub(1);
+        last.map(|last| self.numbering.variant(last)).or(self.used_before)
+    }
+}
+
+/// Records, the latest first. They hold no coinbase, so they are small.
+#[derive(Clone, Default)]
+pub(in crate::source) struct WorkMemory(Arc<Mutex<VecDeque<Record>>>);
+
+impl WorkMemory {
+    /// A ledger of the job's templates, less whatever has been searched of them before.
+    pub(super) fn ledger(
+        &self,
+        offered_by: UpstreamId,
+        (fingerprint, headers): (Fingerprint, &Headers),
+        rolling: Rolling,
+    ) -> (Arc<Ledger>, Numbering) {
+        let records = &mut *self.0.lock();
+        let key = (fingerprint, rolling.fixed_time(), headers.algorithm.pow.clone());
+        let known = records.iter().position(|record| record.key == key);
+        let record = match known.and_then(|index| records.remove(index)) {
+            Some(same) if same.numbering.rolling == rolling => Record { offered_by, ..same },
+            // Under another rolling the templates have other numbers, so a new ledger takes over.
+            earlier => {
+                let used_before = earlier.as_ref().and_then(Record::last_used);
+                earlier.inspect(|earlier| earlier.ledger.close());
+                let skipped = used_before.map_or(0, |last| rolling.count_through(last));
+                let ledger = Ledger::new(rolling.count() - skipped, headers.nonces);
+                Record {
+                    key,
+                    offered_by,
+                    ledger,
+                    numbering: Numbering { rolling, skipped },
+                    used_before,
+                }
+            }
+        };
+        let found = (record.ledger.clone(), record.numbering);
+        records.push_front(record);
+        forget_the_old(records);
+        found
+    }
+}
+
+/// A job that nobody searched leaves no record, so a flood of them pushes little out.
+fn forget_the_old(records: &mut VecDeque<Record>) {
+    let (mut seen, mut older) = (BTreeMap::<UpstreamId, usize>::new(), 0);
+    records.retain(|record| {
+        let of_its_pool = seen.entry(record.offered_by).or_default();
+        *of_its_pool += 1;
+        let is_worth_keeping =
+            *of_its_pool > LATEST && older < REMEMBERED && record.last_used().is_some();
+        older += usize::from(is_worth_keeping);
+        *of_its_pool <= LATEST || is_worth_keeping
+    });
+    records.truncate(MAX_RECORDS);
+}

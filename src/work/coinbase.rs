@@ -1,0 +1,28 @@
+//! From a coinbase transaction to the merkle root, as Bitcoin and its kin have it.
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+/// How the coinbase becomes the merkle tree's first leaf.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum CoinbaseHash {
+    #[default]
+    Sha256d,
+    Sha256,
+}
+
+impl CoinbaseHash {
+    /// `branch` holds the hashes that the leaf is joined with on its way to the root.
+    pub(crate) fn merkle_root(self, coinbase: &[u8], branch: &[[u8; 32]]) -> [u8; 32] {
+        let leaf = match self {
+            Self::Sha256d => Sha256::digest(Sha256::digest(coinbase)),
+            Self::Sha256 => Sha256::digest(coinbase),
+        };
+        branch.iter().fold(leaf.into(), merkle_join)
+    }
+}
+
+pub(crate) fn merkle_join(left: [u8; 32], right: &[u8; 32]) -> [u8; 32] {
+    Sha256::digest(Sha256::digest([left, *right].as_flattened())).into()
+}
