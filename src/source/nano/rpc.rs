@@ -109,7 +109,7 @@ fn refusal(reason: &Unserved) -> Reply {
         }
         Unserved::QueueFull => {
             let hint = format!("The limit is {MAX_REQUESTS} waiting requests; try again later");
-            (StatusCode::SERVICE_UNAVAILABLE, "WaitingList full", hint)
+            (StatusCode::SERVICE_UNAVAILABLE, "Queue full", hint)
         }
         Unserved::TimedOut(limit) => {
             let hint = format!("The limit is {limit:?} for a request (nano.request_timeout)");
@@ -123,4 +123,27 @@ fn refusal(reason: &Unserved) -> Reply {
         }
     };
     (status, json!({ "error": error, "hint": hint }))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn each_refusal_is_a_row_of_the_manual() {
+        let manual = include_str!("../../../docs/nano.md");
+        for reason in [
+            Unserved::TooHard(64.0),
+            Unserved::QueueFull,
+            Unserved::TimedOut(Duration::ZERO),
+            Unserved::Outage(String::new()),
+            Unserved::Stopping,
+        ] {
+            let (status, body) = refusal(&reason);
+            let row = format!("| {} | `{}` |", status.as_u16(), body["error"].as_str().unwrap());
+            assert!(manual.contains(&row), "{row}");
+        }
+    }
 }
