@@ -87,10 +87,10 @@ pub fn miner_requests(bytes: &[u8]) {
             (algorithm.expect("one fits").clone(), Duration::from_secs(1));
         // Every hash meets the fixed difficulty, so shares reach the last of the checks.
         let fixed_difficulty = bytes.len().is_multiple_of(2).then_some(1e-12);
-        let terms = Arc::new(pool::Terms { algorithm, dialect, fixed_difficulty, job_interval });
+        let setup = Arc::new(pool::Setup { algorithm, dialect, fixed_difficulty, job_interval });
         let mut now = Instant::now();
         let (mut session, mut lines) =
-            (pool::Session::new(terms, 0, 0, now), Reassembler::new(LineLimit::FROM_MINER));
+            (pool::Session::new(setup, 0, 0, now), Reassembler::new(LineLimit::FROM_MINER));
         for message in bytes.split(|&byte| byte == b'|') {
             lines.push(message, true);
             while let Ok(Some(line)) = lines.next_line() {

@@ -39,9 +39,8 @@ impl Algorithm {
         // The error's own text would quote the line, which may hold a key.
         let spec: AlgorithmSpec =
             toml::from_str(keys).map_err(|error| Error::input(error.message()))?;
-        work::Algorithm::new("the algorithm", &spec)
-            .map(|algorithm| Self(Arc::new(algorithm)))
-            .map_err(Error::input)
+        let algorithm = work::Algorithm::new("the algorithm", &spec).map_err(Error::input)?;
+        Ok(Self(Arc::new(algorithm)))
     }
 }
 
@@ -89,11 +88,8 @@ impl Devices {
     /// `list` is as for `-d`, such as `cpu` or `cuda:0,cuda:1`. An empty one means every GPU, or
     /// the CPU if there is none.
     pub fn open(list: &str) -> Result<Self, Error> {
-        let selectors = list
-            .split_terminator(',')
-            .map(str::parse)
-            .collect::<Result<_, _>>()
-            .map_err(Error::Input)?;
+        let selectors: Result<_, _> = list.split_terminator(',').map(str::parse).collect();
+        let selectors = selectors.map_err(Error::Input)?;
         Ok(Self(device::open(&DeviceSettings { selectors, threads: None })?))
     }
 
@@ -135,9 +131,7 @@ impl Devices {
 
     fn run(&self, query: &Query) -> Result<Vec<Hit>, Error> {
         let hits = standalone::block_on(standalone::collect(self.0.clone(), query))?;
-        Ok(hits
-            .into_iter()
-            .map(|work::Hit { nonce, header, digest, .. }| Hit { nonce, header, digest })
-            .collect())
+        let public = |work::Hit { nonce, header, digest, .. }| Hit { nonce, header, digest };
+        Ok(hits.into_iter().map(public).collect())
     }
 }

@@ -42,9 +42,8 @@ impl Password {
         let respelled = serde_json::from_str(text).map(|json: Value| json.to_string());
         let revealing = respelled.ok().filter(|json| self.hide_in(json) != *json);
         let mut shown = String::new();
-        for (count, letter) in
-            self.hide_in(revealing.as_deref().unwrap_or(text)).chars().enumerate()
-        {
+        let hidden = self.hide_in(revealing.as_deref().unwrap_or(text));
+        for (count, letter) in hidden.chars().enumerate() {
             match letter {
                 _ if count == most_chars => return shown + "...",
                 '"' | '\'' | '\\' => shown.push(letter),

@@ -149,11 +149,10 @@ fn execute(line: CommandLine) -> Result<ExitCode, Failure> {
             })?;
             Ok(ExitCode::SUCCESS)
         }
-        Command::Check(RunArgs { pools, daemon, .. }) => print(
-            Config::load(&Flags { pools: Some(pools), daemon, ..flags })
-                .map_err(Failure::Usage)?
-                .shown,
-        ),
+        Command::Check(RunArgs { pools, daemon, .. }) => {
+            let config = Config::load(&Flags { pools: Some(pools), daemon, ..flags });
+            print(config.map_err(Failure::Usage)?.shown)
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut CommandLine::command(), "hashloom", &mut script);

@@ -49,7 +49,7 @@ pub(crate) struct Config {
 }
 
 impl Config {
-    /// Blocks while it reads the file, and the files that that names.
+    /// Blocks while it reads the file, and the other files that it names.
     pub(crate) fn load(flags: &Flags) -> Result<Self, String> {
         let path = flags.global.config.as_deref();
         let text = path.map(read_text).transpose()?;
@@ -90,19 +90,15 @@ impl Config {
         })?;
         let nano = top.read_table("nano", |nano: &mut NanoSettings, table| {
             nano.listen = flags.nano_listen.clone().unwrap_or(nano.listen.clone());
-            table.ensure(
-                nano.max_multiplier > 0.0,
-                "max_multiplier",
-                "expected a number above zero",
-            )
+            let wanted = "expected a number above zero";
+            table.ensure(nano.max_multiplier > 0.0, "max_multiplier", wanted)
         })?;
         let watchdog = top.read_table("watchdog", |watchdog: &mut WatchdogSettings, table| {
             watchdog.exit_on_fatal_fault |= flags.daemon.exit_on_fatal_fault;
             let wanted = "expected a fraction below 1, such as 0.25, or 0 to turn the test off";
             table.ensure(watchdog.slow_fraction < 1.0, "slow_fraction", wanted)
         })?;
-        let Temperature { pause_at, resume_at } =
-            top.read_table("temperature", Temperature::settle)?;
+        let temperature = top.read_table("temperature", Temperature::complete)?;
         let api = top.read_table("api", |api: &mut Api, table| {
             let usual = ListenAddress((Ipv4Addr::LOCALHOST, DEFAULT_API_PORT).into());
             api.listen = flags.daemon.api.or(api.listen).or(table.is_in_file().then_some(usual));
@@ -122,9 +118,7 @@ impl Config {
             failover: FailoverSettings { upstreams, log_wire: log.wire, ..failover },
             nano,
             watchdog,
-            temperature: pause_at
-                .zip(resume_at)
-                .map(|(pause_at, resume_at)| TemperatureLimits { pause_at, resume_at }),
+            temperature: temperature.limits(),
             api: api.listen,
             log,
             shown: top.finish()?.to_owned(),
@@ -144,22 +138,19 @@ struct Temperature {
 }
 
 impl Temperature {
-    fn settle(&mut self, table: &Section) -> Result<(), Problem> {
+    fn complete(&mut self, table: &Section) -> Result<(), Problem> {
         let Some(pause_at) = self.pause_at else {
-            return table.ensure(
-                self.resume_at.is_none(),
-                "resume_at",
-                "it needs pause_at beside it",
-            );
+            let wanted = "it needs pause_at beside it";
+            return table.ensure(self.resume_at.is_none(), "resume_at", wanted);
         };
         let is_celsius = (1..=MAX_CELSIUS).contains(&pause_at);
         table.ensure(is_celsius, "pause_at", format!("expected 1 to {MAX_CELSIUS} °C"))?;
-        let resume_at =
-            self.resume_at.get_or_insert(pause_at.saturating_sub(DEFAULT_COOLING_CELSIUS));
-        table.ensure(
-            *resume_at < pause_at,
-            "resume_at",
-            format!("it has to be below pause_at, {pause_at}"),
-        )
+        let usual = pause_at.saturating_sub(DEFAULT_COOLING_CELSIUS);
+        let is_cooler = *self.resume_at.get_or_insert(usual) < pause_at;
+        table.ensure(is_cooler, "resume_at", format!("it has to be below pause_at, {pause_at}"))
+    }
+
+    fn limits(&self) -> Option<TemperatureLimits> {
+        Some(TemperatureLimits { pause_at: self.pause_at?, resume_at: self.resume_at? })
     }
 }

@@ -46,18 +46,14 @@ pub(super) fn read(
             Protocol::Stratum(stratum) => stratum.check(&pool.algorithm),
             Protocol::Solo(solo) => solo.check(&pool.algorithm),
         });
-        checked.map_err(|(key, problem)| {
-            if table.is_in_file() {
-                table.refuse(key, problem)
-            } else {
-                Problem::in_flag(&format!("-o {pool}"), problem)
-            }
-        })?;
-        pools.push(pool);
+        match checked {
+            Ok(()) => pools.push(pool),
+            Err((key, problem)) if table.is_in_file() => return Err(table.refuse(key, problem)),
+            Err((_, problem)) => return Err(Problem::in_flag(&format!("-o {pool}"), problem)),
+        }
     }
-    if pool_flags.coinbase_address.is_some()
-        && !pools.iter().any(|pool| pool.endpoint.url.scheme.is_node())
-    {
+    let has_node = pools.iter().any(|pool| pool.endpoint.url.scheme.is_node());
+    if pool_flags.coinbase_address.is_some() && !has_node {
         let problem = "it is for a node, as in -o http://127.0.0.1:8332; a pool pays the -u login";
         return Err(Problem::in_flag("--coinbase-addr", problem));
     }
@@ -110,8 +106,8 @@ fn read_common(
 ) -> Result<UpstreamSettings<()>, Problem> {
     let (url, login) = (pool.endpoint.url, &mut pool.login);
     login.user = user.or(table.get("user")?).as_ref().unwrap_or(&login.user).trim().into();
-    let general = std::env::var(PASSWORD_VARIABLE).ok().filter(|_| url.login.is_none());
-    let password = secret(table, "password", password)?.or(general.as_deref().map(Password::new));
+    let from_env = std::env::var(PASSWORD_VARIABLE).ok().filter(|_| url.login.is_none());
+    let password = secret(table, "password", password)?.or(from_env.as_deref().map(Password::new));
     login.password = password.unwrap_or(login.password.clone());
     pool.endpoint = Endpoint { url, ..table.read()? };
     if let Some(password) = secret(table, "proxy_password", None)? {

@@ -109,16 +109,12 @@ impl<'a> Section<'a> {
         key: &str,
         example: &str,
     ) -> Result<T, Problem> {
-        self.get(key)?.ok_or_else(|| {
-            let misspelt = |entry: &&Entry| distance(&entry.plain_key(), key).is_some();
-            match self.entries.iter().find(misspelt) {
-                Some(entry) => self.unknown(entry),
-                None => Problem {
-                    at: self.at,
-                    message: format!("{} needs a line such as {key} = {example:?}", self.heading),
-                },
-            }
-        })
+        if let Some(value) = self.get(key)? {
+            return Ok(value);
+        }
+        let misspelt = self.entries.iter().find(|entry| slips(&entry.plain_key(), key).is_some());
+        let message = format!("{} needs a line such as {key} = {example:?}", self.heading);
+        Err(misspelt.map_or(Problem { at: self.at, message }, |entry| self.unknown(entry)))
     }
 
     /// Writes down each field of `settings` that is set.
@@ -150,13 +146,11 @@ impl<'a> Section<'a> {
 
     fn child(&self, heading: String, value: &'a Spanned<DeValue<'a>>) -> Result<Self, Problem> {
         let at = Some(value.span().start);
-        match value.get_ref() {
-            DeValue::Table(table) => Ok(Self { heading, at, ..Self::top(table, self.folder) }),
-            _ => Err(Problem {
-                at,
-                message: format!("this has to be a table: a line {heading}, with keys under it"),
-            }),
-        }
+        let DeValue::Table(table) = value.get_ref() else {
+            let message = format!("this has to be a table: a line {heading}, with keys under it");
+            return Err(Problem { at, message });
+        };
+        Ok(Self { heading, at, ..Self::top(table, self.folder) })
     }
 
     /// `[key]`, which is empty if the file lacks it.
@@ -168,16 +162,16 @@ impl<'a> Section<'a> {
         }
     }
 
-    /// Reads `[key]`, and has `settle` check it and lay the flags over it.
+    /// Reads `[key]`, and has `complete` check it and lay the flags over it.
     pub(super) fn read_table<T: DeserializeOwned + Serialize>(
         &mut self,
         key: &str,
-        settle: impl FnOnce(&mut T, &Self) -> Result<(), Problem>,
+        complete: impl FnOnce(&mut T, &Self) -> Result<(), Problem>,
     ) -> Result<T, Problem> {
         let mut table = self.table(key)?;
         let mut settings = table.read()?;
         table.finish()?;
-        settle(&mut settings, &table)?;
+        complete(&mut settings, &table)?;
         table.show(&settings);
         self.close(&table).map(|()| settings)
     }
@@ -203,7 +197,7 @@ impl<'a> Section<'a> {
         group.entries.iter().map(named).collect()
     }
 
-    /// Ends the reading of a table below this one.
+    /// Finishes `child`, and adds its settings to those that this table shows.
     pub(super) fn close(&mut self, child: &Self) -> Result<(), Problem> {
         let shown = child.finish()?;
         if !shown.is_empty() {
@@ -222,7 +216,7 @@ impl<'a> Section<'a> {
 
     fn unknown(&self, entry: &Entry) -> Problem {
         let key: String = entry.plain_key().chars().take(QUOTED_KEY_LETTERS).collect();
-        let near = self.known_keys.iter().filter_map(|known| Some((distance(&key, known)?, known)));
+        let near = self.known_keys.iter().filter_map(|known| Some((slips(&key, known)?, known)));
         let likeness = |known: &&String| (strsim::jaro_winkler(&key, known) * 1e3) as u32;
         let hint = match (key.as_str(), near.min()) {
             ("algorithm" | "devices" | "threads", _) => "move it above the first [table]".into(),
@@ -271,7 +265,7 @@ impl<'de> Deserializer<'de> for &mut Section<'_> {
 }
 
 /// The number of slips that turn one key into the other, if it is small.
-fn distance(typed: &str, known: &str) -> Option<usize> {
+fn slips(typed: &str, known: &str) -> Option<usize> {
     let close_in_length = typed.len().abs_diff(known.len()) <= 2;
     close_in_length.then(|| strsim::osa_distance(typed, known)).filter(|&slips| slips <= 2)
 }

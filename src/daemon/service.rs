@@ -18,9 +18,10 @@ use crate::device::Device;
 use crate::device::sensors::{Sensors, TemperatureLimits};
 use crate::engine::{DeviceState, Engine};
 use crate::failure::Failure;
-use crate::monitor::{Monitor, Status, Watched};
+use crate::monitor::{Monitor, Status};
 use crate::net::Dialler;
 use crate::pool::{self, PoolArgs};
+use crate::source::Source;
 use crate::source::failover::{Failover, FailoverSettings, Protocol};
 use crate::source::nano::NanoServer;
 use crate::source::settings::UpstreamSettings;
@@ -29,11 +30,6 @@ use crate::source::stratum::StratumSettings;
 const DEMO_POLL: Duration = Duration::from_millis(20);
 /// The demo's pool is in this process, so one that keeps failing will not get better.
 const DEMO_RETRIES: u32 = 3;
-
-enum Source {
-    Pools(Failover),
-    Nano(NanoServer),
-}
 
 pub(crate) struct Service {
     pub role: Role,
@@ -61,13 +57,8 @@ impl Service {
         let (engine, reports) = Engine::start(devices, config.watchdog);
         let (mut tasks, mut demo_pool) = (JoinSet::new(), JoinSet::new());
         let pools = |list, reports| {
-            Source::Pools(Failover::start(
-                dialler,
-                list,
-                config.catalog.clone(),
-                engine.clone(),
-                reports,
-            ))
+            let catalog = config.catalog.clone();
+            Source::Pools(Failover::start(dialler, list, catalog, engine.clone(), reports))
         };
         let source = match role {
             Role::Mine { .. } => {
@@ -78,15 +69,11 @@ impl Service {
                 pools(start_demo_pool(config, &engine, &mut demo_pool).await?, reports)
             }
             Role::Nano => {
-                let server = NanoServer::start(config.nano.clone(), engine.clone(), reports).await;
+                let server = NanoServer::start(config.nano.clone(), engine.clone(), reports);
                 Source::Nano(server.map_err(Failure::usage)?)
             }
         };
-        let watched = match &source {
-            Source::Pools(pools) => Watched::Pools(pools.clone()),
-            Source::Nano(server) => Watched::Nano(server.handle()),
-        };
-        let monitor = Monitor::new(engine.clone(), watched, config.log.status_interval);
+        let monitor = Monitor::new(engine.clone(), source.clone(), config.log.status_interval);
         let (temperature, limits) = watch::channel(config.temperature);
         tasks.spawn(monitor.clone().run());
         tasks.spawn(thermal::run(open_sensors, engine.clone(), monitor.clone(), limits));
@@ -154,9 +141,8 @@ impl Service {
 }
 
 fn warn_of_missing_users(list: &FailoverSettings) {
-    let pools =
-        list.upstreams.iter().filter(|upstream| matches!(upstream.protocol, Protocol::Stratum(_)));
-    for pool in pools.filter(|pool| pool.login.user.is_empty()) {
+    let is_pool = |upstream: &&UpstreamSettings<_>| !upstream.endpoint.url.scheme.is_node();
+    for pool in list.upstreams.iter().filter(is_pool).filter(|pool| pool.login.user.is_empty()) {
         warn!("{pool} has no user to credit the shares to; set one with -u");
     }
 }

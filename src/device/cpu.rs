@@ -13,37 +13,28 @@ use super::{
     Device, DeviceInfo, DeviceKind, Fault, Found, Kernel, Launch, MAX_CANDIDATES, Searched,
 };
 
+const LAUNCH_TIME: Duration = Duration::from_millis(20);
 /// How long a thread works between looks at the epoch.
 const CHUNK_TIME: Duration = Duration::from_micros(500);
 /// A multiple of every lane count.
 const TRIAL_NONCES: u32 = 256;
 
-pub(super) fn find(threads: usize) -> Found {
-    let widest = CpuPath::vector_widths().last().map(CpuPath::to_string).unwrap_or_default();
-    let name = format!("{threads} thread{}", if threads == 1 { "" } else { "s" });
-    let info = DeviceInfo {
-        id: "cpu".into(),
-        kind: DeviceKind::Cpu,
-        name,
-        pci: None,
-        uuid: None,
-        driver: widest,
-    };
+pub(super) fn find(thread_count: usize) -> Found {
+    let driver = CpuPath::vector_widths().last().map(CpuPath::to_string).unwrap_or_default();
+    let (id, kind) = ("cpu".into(), DeviceKind::Cpu);
+    let name = format!("{thread_count} thread{}", if thread_count == 1 { "" } else { "s" });
+    let info = DeviceInfo { id, kind, name, pci: None, uuid: None, driver };
     let open = move |info: DeviceInfo| -> Result<Arc<dyn Device>, Fault> {
-        Ok(Arc::new(Cpu {
-            info,
-            threads,
-            workers: DeviceThreads::spawn("cpu", vec![(); threads])?,
-            epoch: Arc::default(),
-        }))
+        let threads = DeviceThreads::spawn("cpu", vec![(); thread_count])?;
+        Ok(Arc::new(Cpu { info, thread_count, threads, epoch: Arc::default() }))
     };
     Found { info, is_gpu: false, open: Box::new(open) }
 }
 
 struct Cpu {
     info: DeviceInfo,
-    threads: usize,
-    workers: DeviceThreads<()>,
+    thread_count: usize,
+    threads: DeviceThreads<()>,
     epoch: Arc<AtomicU64>,
 }
 
@@ -53,20 +44,18 @@ impl Device for Cpu {
     }
 
     fn parallelism(&self) -> usize {
-        self.threads
+        self.thread_count
     }
 
     fn prepare(&self, pow: &ProofOfWork) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
-        let (pow, workers, epoch) = (pow.clone(), self.workers.clone(), self.epoch.clone());
-        self.workers.run(move |()| {
+        let (pow, threads, epoch) = (pow.clone(), self.threads.clone(), self.epoch.clone());
+        self.threads.run(move |()| {
             let (path, trial_time) = fastest_path(&pow);
             debug!("cpu: searching with {path}");
-            let chunk =
-                TRIAL_NONCES * (CHUNK_TIME.div_duration_f64(trial_time) as u32).clamp(1, 1024);
-            Ok(Box::new(CpuKernel {
-                program: Arc::new(Program { pow, path, chunk, epoch }),
-                workers,
-            }) as Box<dyn Kernel>)
+            let trials = (CHUNK_TIME.div_duration_f64(trial_time) as u32).clamp(1, 1024);
+            let program = Program { pow, path, chunk: TRIAL_NONCES * trials, epoch };
+            let search = |(): &mut (), program: &Program, launch: &Launch| Ok(program.run(launch));
+            Ok(threads.keep(Arc::new(program)).into_kernel(LAUNCH_TIME, search))
         })
     }
 
@@ -75,7 +64,7 @@ impl Device for Cpu {
     }
 }
 
-/// Whether AVX-512 beats the SHA extensions, or even AVX2, differs between processors, so they race.
+/// Whether AVX-512 beats the SHA extensions, or even AVX2, depends on the processor, so they race.
 fn fastest_path(pow: &ProofOfWork) -> (CpuPath, Duration) {
     let header = vec![0x5a; pow.layout().header_bytes];
     let time = |path: CpuPath| {
@@ -92,6 +81,7 @@ fn fastest_path(pow: &ProofOfWork) -> (CpuPath, Duration) {
 struct Program {
     pow: ProofOfWork,
     path: CpuPath,
+    /// The nonces that take about [`CHUNK_TIME`].
     chunk: u32,
     epoch: Arc<AtomicU64>,
 }
@@ -116,21 +106,5 @@ impl Program {
             (done.count, done.overflowed) = (first_left_out, true);
         }
         done
-    }
-}
-
-struct CpuKernel {
-    program: Arc<Program>,
-    workers: DeviceThreads<()>,
-}
-
-impl Kernel for CpuKernel {
-    fn launch_time(&self) -> Duration {
-        Duration::from_millis(20)
-    }
-
-    fn search(&self, launch: Launch) -> BoxFuture<'static, Result<Searched, Fault>> {
-        let program = self.program.clone();
-        self.workers.run(move |()| Ok(program.run(&launch)))
     }
 }

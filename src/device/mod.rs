@@ -73,7 +73,7 @@ pub(crate) enum Fault {
 }
 
 /// Consecutive nonces of one template.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Launch {
     pub header: Arc<[u8]>,
     /// The launch's indices all share their upper 32 bits.
@@ -85,6 +85,13 @@ pub(crate) struct Launch {
     pub stop_at_first: bool,
     /// See [`Device::interrupt`].
     pub epoch: u64,
+}
+
+impl Launch {
+    /// An empty launch that no interrupt cuts short, from which to make a test of the device.
+    pub(crate) fn trial(header: Arc<[u8]>) -> Self {
+        Self { header, epoch: u64::MAX, ..Self::default() }
+    }
 }
 
 /// How far a launch got.
@@ -103,7 +110,9 @@ pub(crate) trait Device: Send + Sync {
     fn info(&self) -> &DeviceInfo;
 
     /// How many launches run side by side at full speed: a CPU's threads, or 1.
-    fn parallelism(&self) -> usize;
+    fn parallelism(&self) -> usize {
+        1
+    }
 
     /// Compiles a search kernel.
     fn prepare(&self, pow: &ProofOfWork) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>>;
@@ -121,7 +130,7 @@ pub(crate) trait Kernel: Send + Sync {
     /// How long a launch should take.
     fn launch_time(&self) -> Duration;
 
-    /// DeviceThreads the launch at once, whether or not the result is awaited.
+    /// Queues the launch at once, whether or not the result is awaited.
     fn search(&self, launch: Launch) -> BoxFuture<'static, Result<Searched, Fault>>;
 }
 
@@ -149,7 +158,7 @@ pub(crate) trait BatchHasher {
 pub(crate) const BATCH_BYTES: usize = 16 << 20;
 /// The longest message that a GPU hashes.
 pub(crate) const MAX_BATCH_MESSAGE_BYTES: usize = 64 << 10;
-/// Room for the padding and position of each block of the longest message.
+/// Room for the padding and tweak of each block of the longest message.
 const BATCH_TABLE_WORDS: usize = MAX_BATCH_MESSAGE_BYTES / 2;
 
 /// Keeps a batch kernel inside its buffers.

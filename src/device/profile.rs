@@ -53,10 +53,8 @@ impl CacheEntry {
 
     /// Returns where it went.
     pub(crate) fn store(&self, profile: &Profile) -> io::Result<&Path> {
-        let path = self
-            .path
-            .as_ref()
-            .ok_or_else(|| io::Error::other("there is no home folder; set XDG_CACHE_HOME"))?;
+        let homeless = || io::Error::other("there is no home folder; set XDG_CACHE_HOME");
+        let path = self.path.as_ref().ok_or_else(homeless)?;
         path.parent().map(fs::create_dir_all).transpose()?;
         fs::write(path, serde_json::to_vec(profile)?)?;
         Ok(path)
@@ -68,7 +66,7 @@ fn folder() -> Option<PathBuf> {
     Some(named.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("hashloom"))
 }
 
-/// The kernel's text stands for the algorithm and for every version of the compiler that alters it.
+/// The kernel's text stands for the algorithm, and for any change to the compiler that alters it.
 fn path_in(folder: &Path, info: &DeviceInfo, kernel: &str) -> PathBuf {
     let key = Sha256::digest([&info.name, &info.driver, kernel].join("\n"));
     folder.join(hex::encode(&key[..16]) + ".json")

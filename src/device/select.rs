@@ -87,14 +87,9 @@ impl Drivers {
             gpus.extend(self.opencl.iter().flatten().filter(is_new));
         }
         if gpus.is_empty() {
-            let why = |listing: &Listing, none: &str| {
-                listing.as_ref().err().cloned().unwrap_or(none.into())
-            };
-            return Err(format!(
-                "no GPU found ({}; {})",
-                why(&self.cuda, "CUDA lists none"),
-                why(&self.opencl, "OpenCL lists none")
-            ));
+            let cuda = self.cuda.as_ref().err().map_or("CUDA lists none", String::as_str);
+            let opencl = self.opencl.as_ref().err().map_or("OpenCL lists none", String::as_str);
+            return Err(format!("no GPU found ({cuda}; {opencl})"));
         }
         Ok(gpus)
     }
@@ -110,9 +105,8 @@ impl Drivers {
         }
         let is_optional = selectors.iter().all(|selector| *selector == Selector::EveryGpu);
         if !problems.is_empty() && (devices.is_empty() || !is_optional) {
-            return Err(SelectError::Unusable(
-                problems.join("; ") + "; choose other devices with -d",
-            ));
+            let problem = problems.join("; ") + "; choose other devices with -d";
+            return Err(SelectError::Unusable(problem));
         }
         problems.iter().for_each(|problem| error!("{problem}; going on without it"));
         Ok(devices)
@@ -147,12 +141,10 @@ impl Drivers {
                     (self.all().find(|found| found.info.uuid.as_ref() == Some(uuid)), None)
                 }
             };
-            chosen.push(found.ok_or_else(|| {
-                let why = why.map(|why| format!(" ({why})")).unwrap_or_default();
-                SelectError::Unknown(format!(
-                    "there is no device {selector}{why}; `hashloom devices` lists those there are"
-                ))
-            })?);
+            let why = why.map(|why| format!(" ({why})")).unwrap_or_default();
+            let advice = "`hashloom devices` lists those there are";
+            let problem = format!("there is no device {selector}{why}; {advice}");
+            chosen.push(found.ok_or(SelectError::Unknown(problem))?);
         }
         Ok(chosen)
     }

@@ -13,8 +13,8 @@ use super::{Fault, Kernel, Launch, Searched};
 
 type Task<S> = Box<dyn FnOnce(&mut S) + Send>;
 
-/// One thread for each state `S`, such as a CUDA stream; whichever is free takes the next task. The threads end when the
-/// last handle is dropped, and nothing waits for them.
+/// One thread for each state `S`, such as a CUDA stream; whichever is free takes the next task.
+/// The threads end when the last handle is dropped, and nothing waits for them.
 pub(super) struct DeviceThreads<S> {
     tasks: flume::Sender<Task<S>>,
 }
@@ -43,11 +43,8 @@ impl<S: Send + 'static> DeviceThreads<S> {
         let (reply, result) = oneshot::channel();
         // If either send fails, `result` says so or nobody is listening.
         let _ = self.tasks.send(Box::new(move |state| drop(reply.send(task(state)))));
-        result
-            .map(|result| {
-                result.unwrap_or_else(|_| Err(Fault::Fatal("the device's thread has ended".into())))
-            })
-            .boxed()
+        let ended = |_| Fault::Fatal("the device's thread has ended".into());
+        async move { result.await.map_err(ended)? }.boxed()
     }
 }
 

@@ -34,9 +34,8 @@ pub(super) fn hits(job: &Arc<Job>, lease: &Lease, searched: &Searched) -> Result
         if job.target.is_met_by(rule, &digest) {
             hits.push(Hit { job: job.clone(), template: lease.template, nonce, header, digest });
         } else if Target::reached_by(rule, &digest).rank(rule) > job.target.rank(rule) {
-            return Err(Fault::Passing(format!(
-                "reported nonce {nonce:#x}, which fails the host's check"
-            )));
+            let problem = format!("reported nonce {nonce:#x}, which fails the host's check");
+            return Err(Fault::Passing(problem));
         }
     }
     Ok(hits)
@@ -56,7 +55,6 @@ pub(super) fn plant(pow: &ProofOfWork, random: &mut fastrand::Rng) -> (Launch, S
     let ranks: Vec<u32> = (0..count).map(rank).collect();
     let rank_limit = ranks.iter().copied().fold(u32::MAX, u32::min);
     let candidates = (0..count).filter(|&offset| ranks[offset as usize] == rank_limit).collect();
-    let launch =
-        Launch { header, first_index, count, rank_limit, stop_at_first: false, epoch: u64::MAX };
+    let launch = Launch { first_index, count, rank_limit, ..Launch::trial(header) };
     (launch, Searched { count, candidates, overflowed: false })
 }

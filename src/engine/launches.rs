@@ -49,7 +49,7 @@ impl RunningLaunches {
         self.timers.is_empty()
     }
 
-    pub(super) fn are_all_of(&self, epoch: u64) -> bool {
+    pub(super) fn are_all_in(&self, epoch: u64) -> bool {
         self.timers.values().all(|timer| timer.epoch == epoch)
     }
 
@@ -61,10 +61,8 @@ impl RunningLaunches {
     ) {
         self.launched += 1;
         let number = self.launched;
-        self.timers.insert(
-            number,
-            Timer { epoch: launch.epoch, due: Instant::now() + patience, in_grace: false },
-        );
+        let timer = Timer { epoch: launch.epoch, due: Instant::now() + patience, in_grace: false };
+        self.timers.insert(number, timer);
         self.results.push(result.map(move |result| (number, (launch, result))).boxed());
     }
 

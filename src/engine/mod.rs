@@ -16,7 +16,6 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
 
 use self::dispatcher::Dispatcher;
 use self::status::Gauges;
@@ -24,6 +23,7 @@ pub(crate) use self::status::{DeviceState, DeviceStatus, EngineStatus, Odometer,
 use self::worker::Worker;
 use crate::device::Device;
 use crate::input::keys::interval;
+use crate::runtime::join_within;
 use crate::work::{Algorithm, Job, Report, Switch};
 
 /// When the source falls this far behind, workers wait for it rather than lose a hit.
@@ -121,9 +121,8 @@ impl Engine {
     pub(crate) async fn fatal_fault(&self) -> String {
         let mut changes = self.dispatcher.subscribe();
         loop {
-            if let Some(reason) =
-                self.status().fatal_fault(self.dispatcher.watchdog().exit_on_fatal_fault)
-            {
+            let one_is_enough = self.dispatcher.watchdog().exit_on_fatal_fault;
+            if let Some(reason) = self.status().fatal_fault(one_is_enough) {
                 return reason;
             }
             // `self` keeps the sender alive.
@@ -136,8 +135,7 @@ impl Engine {
     pub(crate) async fn stop(&self) {
         self.dispatcher.change(|board| board.stopping = true);
         self.dispatcher.withdraw();
-        let mut workers = std::mem::take(&mut *self.workers.lock());
-        let _ = timeout(STOP_GRACE, async { while workers.join_next().await.is_some() {} }).await;
-        workers.shutdown().await;
+        let workers = std::mem::take(&mut *self.workers.lock());
+        join_within(STOP_GRACE, workers).await;
     }
 }

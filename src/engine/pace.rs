@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::device::MAX_CANDIDATES;
 
 /// Small enough for the slowest chain on one CPU thread. A few launches later the size is right.
-const FIRST_LAUNCH: f64 = 256.0;
+const FIRST_LAUNCH: u32 = 256;
 /// Leaves a kernel's 32-bit offsets room to run past the end of a launch.
 const MAX_LAUNCH: u32 = 1 << 31;
 /// Long enough, on the fastest card, to cover the time that the host takes to queue the next.
@@ -37,13 +37,8 @@ pub(super) struct Pace {
 impl Pace {
     pub(super) fn new(launch_time: Duration, parallelism: usize) -> Self {
         let launch_seconds = launch_time.as_secs_f64() / parallelism as f64;
-        Self {
-            launch_seconds,
-            recent: Tally::default(),
-            window: Tally::default(),
-            best_rate: 0.0,
-            ceiling: MAX_LAUNCH,
-        }
+        let (recent, window) = Default::default();
+        Self { launch_seconds, recent, window, best_rate: 0.0, ceiling: MAX_LAUNCH }
     }
 
     pub(super) fn hashes_per_second(&self) -> f64 {
@@ -52,12 +47,10 @@ impl Pace {
 
     /// The nonces that fill a launch's time.
     pub(super) fn full_size(&self) -> u32 {
-        let size = if self.recent.seconds > 0.0 {
-            self.hashes_per_second() * self.launch_seconds
-        } else {
-            FIRST_LAUNCH
-        };
-        (size as u32).clamp(1, MAX_LAUNCH)
+        if self.recent.seconds == 0.0 {
+            return FIRST_LAUNCH;
+        }
+        ((self.hashes_per_second() * self.launch_seconds) as u32).clamp(1, MAX_LAUNCH)
     }
 
     /// The most nonces whose candidates will fit the device's buffer with room to spare.
@@ -78,11 +71,8 @@ impl Pace {
     }
 
     pub(super) fn note_crowding(&mut self, size: u32, overflowed: bool) {
-        self.ceiling = if overflowed {
-            (size / 4).max(1)
-        } else {
-            (self.ceiling + self.ceiling / 8 + 1).min(MAX_LAUNCH)
-        };
+        let raised = (self.ceiling + self.ceiling / 8 + 1).min(MAX_LAUNCH);
+        self.ceiling = if overflowed { (size / 4).max(1) } else { raised };
     }
 
     /// Counts a launch that ran to its end. At the close of each window, returns the
@@ -90,10 +80,8 @@ impl Pace {
     pub(super) fn record(&mut self, hashes: u32, took: Duration) -> Option<f64> {
         let (hashes, seconds) = (f64::from(hashes), took.as_secs_f64());
         let kept = (-seconds / MEMORY_SECONDS).exp();
-        self.recent = Tally {
-            hashes: self.recent.hashes * kept + hashes,
-            seconds: self.recent.seconds * kept + seconds,
-        };
+        self.recent.hashes = self.recent.hashes * kept + hashes;
+        self.recent.seconds = self.recent.seconds * kept + seconds;
         if seconds > STALL_SECONDS {
             return None;
         }

@@ -31,7 +31,7 @@ pub(crate) enum DeviceState {
 
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct DeviceStatus {
-    /// A device that has a second worker is `cuda:0#2` there.
+    /// A device that `-d` names twice has two workers, and the second's id is like `cuda:0#2`.
     #[serde(flatten)]
     pub info: DeviceInfo,
     pub state: DeviceState,
@@ -75,14 +75,10 @@ impl EngineStatus {
         let describe = |device: &DeviceStatus| {
             Some(format!("{}: {}", device.info.id, device.last_fault.as_ref()?))
         };
-        let faults: Vec<String> = self
-            .devices
-            .iter()
-            .filter(|device| states.contains(&device.state))
-            .filter_map(describe)
-            .collect();
-        (!faults.is_empty() && (one_is_enough || faults.len() == self.devices.len()))
-            .then(|| faults.join("; "))
+        let affected = self.devices.iter().filter(|device| states.contains(&device.state));
+        let faults: Vec<String> = affected.filter_map(describe).collect();
+        let are_enough = one_is_enough || faults.len() == self.devices.len();
+        (!faults.is_empty() && are_enough).then(|| faults.join("; "))
     }
 
     pub(super) fn fatal_fault(&self, one_is_enough: bool) -> Option<String> {
@@ -146,12 +142,8 @@ impl Gauges {
                 faults: 0,
                 last_fault: None,
             };
-            Mutex::new(DeviceGauge {
-                status,
-                history: VecDeque::new(),
-                speed: 0.0,
-                counted_at: Instant::now(),
-            })
+            let (history, counted_at) = (VecDeque::new(), Instant::now());
+            Mutex::new(DeviceGauge { status, history, speed: 0.0, counted_at })
         };
         Self { devices: infos.map(gauge).collect(), switches: Mutex::default() }
     }
@@ -202,13 +194,10 @@ impl Gauges {
         delays.sort_unstable();
         let percentile =
             |percent: usize| delays[(delays.len() * percent).div_ceil(100) - 1].as_secs_f64();
+        let devices = self.devices.iter().map(|gauge| gauge.lock().snapshot(Instant::now()));
         EngineStatus {
             algorithm: algorithm.map(|algorithm| algorithm.name.clone()),
-            devices: self
-                .devices
-                .iter()
-                .map(|gauge| gauge.lock().snapshot(Instant::now()))
-                .collect(),
+            devices: devices.collect(),
             job_switch: (!delays.is_empty()).then(|| SwitchDelay {
                 samples: delays.len(),
                 median_seconds: percentile(50),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::*;
 use crate::device::simulated::{Behaviour, Simulated};

@@ -170,10 +170,8 @@ impl Worker {
                 let expected = board.expected.clone().filter(|_| active && self.kernels.is_empty());
                 (board.jobs.open_job().filter(|_| active).cloned(), expected, board.epoch)
             });
-            let Some(algorithm) = job.as_ref().map(|job| job.algorithm().clone()).or(expected)
-            else {
-                break;
-            };
+            let algorithm = job.as_ref().map(|job| job.algorithm().clone()).or(expected);
+            let Some(algorithm) = algorithm else { break };
             if self.kernels.front().is_none_or(|prepared| prepared.algorithm.pow != algorithm.pow) {
                 if !self.running.is_empty() {
                     break;
@@ -196,9 +194,7 @@ impl Worker {
         let first_hit_size =
             if job.first_hit_wins { Pace::first_hit_size(rank_limit) } else { full_size };
         let size = full_size.min(first_hit_size).min(pace.uncrowded_size(rank_limit));
-        let Some(lease) = job.space.lease(size) else {
-            return;
-        };
+        let Some(lease) = job.space.lease(size) else { return };
         let result = kernel.search(Launch {
             header: lease.header.clone(),
             first_index: lease.first_index,
@@ -214,23 +210,16 @@ impl Worker {
         self.running.push(launch, result, self.dispatcher.watchdog().hang_timeout);
     }
 
-    async fn take_result(
-        &mut self,
-        launch: RunningLaunch,
-        searched: Searched,
-    ) -> Result<(), Fault> {
-        let RunningLaunch { job, lease, epoch, full_sized } = launch;
+    async fn take_result(&mut self, ended: RunningLaunch, searched: Searched) -> Result<(), Fault> {
+        let RunningLaunch { job, lease, epoch, full_sized } = ended;
         let took = self.last_progress.elapsed();
         self.time_job_switch(epoch);
         let hits = confirm::hits(&job, &lease, &searched)?;
         let complete = searched.count == lease.count;
         let pace = &mut self.kernels[0].pace;
         pace.note_crowding(lease.count, searched.overflowed);
-        let relative_rate = if complete && (full_sized || pace.shows_speed(took)) {
-            pace.record(lease.count, took)
-        } else {
-            None
-        };
+        let shows_speed = complete && (full_sized || pace.shows_speed(took));
+        let relative_rate = if shows_speed { pace.record(lease.count, took) } else { None };
         self.gauges.count_launch(self.number, searched.count, hits.len(), pace.hashes_per_second());
         self.last_progress += took;
         // Hits go first, so that whoever sees these nonces as searched has their hits.
@@ -256,7 +245,7 @@ impl Worker {
         let (current, began) = self.dispatcher.read(|board| (board.epoch, board.epoch_began));
         if let Some(began) = began
             && ended < current
-            && self.running.are_all_of(current)
+            && self.running.are_all_in(current)
         {
             self.gauges.count_switch(began.elapsed());
         }
@@ -268,17 +257,14 @@ impl Worker {
     }
 
     async fn switch_kernel(&mut self, algorithm: Arc<Algorithm>) -> Result<(), Trouble> {
-        if let Some(kept) =
-            self.kernels.iter().position(|prepared| prepared.algorithm.pow == algorithm.pow)
-        {
+        if let Some(kept) = self.kernels.iter().position(|old| old.algorithm.pow == algorithm.pow) {
             self.kernels.make_contiguous()[..=kept].rotate_right(1);
             return Ok(());
         }
         self.gauges.set_state(self.number, DeviceState::Preparing);
         let began = Instant::now();
-        let kernel = answer(COMPILE_TIMEOUT, self.device.prepare(&algorithm))
-            .await
-            .ok_or(Trouble::Hung)??;
+        let compiled = answer(COMPILE_TIMEOUT, self.device.prepare(&algorithm)).await;
+        let kernel = compiled.ok_or(Trouble::Hung)??;
         debug!("{}: compiled {} in {:.2?}", self.device.info().id, algorithm.name, began.elapsed());
         let pace = Pace::new(kernel.launch_time(), self.device.parallelism());
         self.kernels.truncate(KEPT_KERNELS - 1);

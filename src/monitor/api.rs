@@ -24,12 +24,9 @@ const POLICY: &str =
 pub(crate) struct Listener(TcpListener);
 
 impl Listener {
-    pub(crate) fn bind(address: SocketAddr) -> io::Result<Self> {
+    pub(crate) fn bind(address: SocketAddr) -> Result<Self, String> {
         net::listen(address).and_then(|listener| listener.into_std()).map(Self).map_err(|error| {
-            io::Error::new(
-                error.kind(),
-                format!("cannot serve the API on {address}: {error}; choose another with --api"),
-            )
+            format!("cannot serve the API on {address}: {error}; choose another with --api")
         })
     }
 

@@ -32,14 +32,13 @@ pub(super) fn recent() -> Vec<Event> {
     RECENT.lock().iter().cloned().collect()
 }
 
-pub(super) struct Recorder;
-
-impl Recorder {
-    pub(super) fn layer<S: Subscriber + for<'a> LookupSpan<'a>>() -> impl Layer<S> {
-        let left_out = ["status", "wire", "block"].map(|target| (target, LevelFilter::OFF));
-        Self.with_filter(Targets::new().with_default(Level::INFO).with_targets(left_out))
-    }
+/// The part of the log that keeps them.
+pub(super) fn layer<S: Subscriber + for<'a> LookupSpan<'a>>() -> impl Layer<S> {
+    let left_out = ["status", "wire", "block"].map(|target| (target, LevelFilter::OFF));
+    Recorder.with_filter(Targets::new().with_default(Level::INFO).with_targets(left_out))
 }
+
+struct Recorder;
 
 impl<S: Subscriber> Layer<S> for Recorder {
     fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, S>) {

@@ -17,7 +17,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, Registry, reload};
 
-use super::events::Recorder;
+use super::events;
 use crate::input::keys::{self, seconds};
 
 /// Lines that may wait for a slow terminal or disk before more are dropped.
@@ -176,7 +176,7 @@ fn install(settings: &LogSettings, writer: BoxMakeWriter) -> reload::Handle<Leve
         }
         Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
     };
-    Registry::default().with(lines.with_filter(level)).with(Recorder::layer()).init();
+    Registry::default().with(lines.with_filter(level)).with(events::layer()).init();
     handle
 }
 

@@ -1,7 +1,7 @@
 //! The status in Prometheus's text format, version 0.0.4.
 
 use super::report::{name, request_outcomes, share_outcomes};
-use super::{Device, Status};
+use super::{DeviceRow, Status};
 use crate::engine::DeviceState;
 use crate::source::status::{UpstreamState, UpstreamStatus};
 
@@ -78,11 +78,11 @@ pub(super) fn render(status: &Status) -> String {
     page.0
 }
 
-fn add_devices(page: &mut Page, devices: &[Device]) {
+fn add_devices(page: &mut Page, devices: &[DeviceRow]) {
     use DeviceState::{Failed, Idle, Paused, Preparing, Searching, SetAside};
 
-    let labels = |device: &Device| vec![("device", device.status.info.id.clone())];
-    let identity = |device: &Device| {
+    let labels = |device: &DeviceRow| vec![("device", device.status.info.id.clone())];
+    let identity = |device: &DeviceRow| {
         let info = device.status.info.clone();
         let (pci, uuid) = (info.pci.unwrap_or_default(), info.uuid.unwrap_or_default());
         (vec![("device", info.id), ("name", info.name), ("pci", pci), ("uuid", uuid)], 1.0)
@@ -92,7 +92,7 @@ fn add_devices(page: &mut Page, devices: &[Device]) {
     let samples = devices.iter().flat_map(|d| states(&labels(d), &all, &d.status.state));
     page.family("device_state", "1 for the state that the device is in.", samples);
 
-    let mut add = |name: &str, help: &str, value: fn(&Device) -> Option<f64>| {
+    let mut add = |name: &str, help: &str, value: fn(&DeviceRow) -> Option<f64>| {
         let samples = devices.iter().filter_map(|device| Some((labels(device), value(device)?)));
         page.family(&format!("device_{name}"), help, samples);
     };

@@ -19,8 +19,8 @@ use self::history::{History, Point, Sample};
 pub(crate) use self::report::rate;
 use crate::device::sensors::Reading;
 use crate::engine::{DeviceState, DeviceStatus, Engine, SwitchDelay};
-use crate::source::failover::Failover;
-use crate::source::nano::{NanoHandle, NanoStatus};
+use crate::source::Source;
+use crate::source::nano::NanoStatus;
 use crate::source::status::{ShareCounts, UpstreamStatus};
 
 /// The time spent mining is known to within this, each time that mining starts or stops.
@@ -28,14 +28,8 @@ const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 /// With no sample for this long, the runtime that feeds the devices is stuck.
 const STALLED_AFTER: Duration = Duration::from_secs(10);
 
-#[derive(Clone)]
-pub(crate) enum Watched {
-    Pools(Failover),
-    Nano(NanoHandle),
-}
-
 #[derive(Serialize)]
-pub(crate) struct Device {
+pub(crate) struct DeviceRow {
     #[serde(flatten)]
     pub status: DeviceStatus,
     #[serde(flatten)]
@@ -60,7 +54,7 @@ pub(crate) struct Status {
     pub implied_hashes_per_second: f64,
     pub job_switch: Option<SwitchDelay>,
     pub shares: ShareCounts,
-    pub devices: Vec<Device>,
+    pub devices: Vec<DeviceRow>,
     pub pools: Vec<UpstreamStatus>,
     pub nano: Option<NanoStatus>,
 }
@@ -74,12 +68,12 @@ struct Notes {
 #[derive(Clone)]
 pub(crate) struct Monitor {
     engine: Engine,
-    source: Watched,
+    source: Source,
     notes: Arc<Mutex<Notes>>,
 }
 
 impl Monitor {
-    pub(crate) fn new(engine: Engine, source: Watched, status_interval: Duration) -> Self {
+    pub(crate) fn new(engine: Engine, source: Source, status_interval: Duration) -> Self {
         let readings = vec![None; engine.status().devices.len()];
         let notes = Notes { history: History::new(Instant::now()), readings, status_interval };
         Self { engine, source, notes: Arc::new(Mutex::new(notes)) }
@@ -120,16 +114,16 @@ impl Monitor {
 
     fn shares(&self) -> ShareCounts {
         match &self.source {
-            Watched::Pools(pools) => pools.totals(),
-            Watched::Nano(_) => ShareCounts::default(),
+            Source::Pools(pools) => pools.totals(),
+            Source::Nano(_) => ShareCounts::default(),
         }
     }
 
     pub(crate) fn status(&self) -> Status {
         let (engine, shares) = (self.engine.status(), self.shares());
         let (pools, nano) = match &self.source {
-            Watched::Pools(pools) => (pools.status(), None),
-            Watched::Nano(server) => (Vec::new(), Some(server.status())),
+            Source::Pools(pools) => (pools.status(), None),
+            Source::Nano(server) => (Vec::new(), Some(server.status())),
         };
         let problem = match nano {
             Some(_) => health::of_server(&engine),
@@ -138,10 +132,8 @@ impl Monitor {
         let Notes { history, readings, .. } = &*self.notes.lock();
         let stalled = history.latest.at.elapsed() > STALLED_AFTER;
         let problem = stalled.then(|| "the daemon has stalled".into()).or(problem.err());
-        let device = |(status, reading): (_, &Option<Reading>)| Device {
-            status,
-            sensors: reading.unwrap_or_default(),
-        };
+        let sensors = readings.iter().map(|reading| reading.unwrap_or_default());
+        let device = |(status, sensors)| DeviceRow { status, sensors };
         Status {
             version: env!("HASHLOOM_VERSION"),
             uptime_seconds: history.started.elapsed().as_secs_f64(),
@@ -155,7 +147,7 @@ impl Monitor {
             algorithm: engine.algorithm,
             job_switch: engine.job_switch,
             shares,
-            devices: engine.devices.into_iter().zip(readings).map(device).collect(),
+            devices: engine.devices.into_iter().zip(sensors).map(device).collect(),
             pools,
             nano,
         }

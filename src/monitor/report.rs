@@ -3,7 +3,7 @@
 use serde::Serialize;
 use tracing::info;
 
-use super::{Device, Status};
+use super::{DeviceRow, Status};
 use crate::engine::DeviceState;
 use crate::source::nano::NanoCounts;
 use crate::source::status::ShareCounts;
@@ -44,7 +44,7 @@ pub(crate) fn rate(hashes_per_second: f64) -> String {
     format!("{scaled:.decimals$} {}H/s", prefixes[step])
 }
 
-fn describe(Device { status, sensors }: &Device) -> String {
+fn describe(DeviceRow { status, sensors }: &DeviceRow) -> String {
     let activity = match status.state {
         DeviceState::Searching | DeviceState::Idle => rate(status.hashes_per_second),
         state => name(state),
@@ -80,12 +80,9 @@ impl Status {
     }
 
     pub(crate) fn log_summary(&self) {
-        let mut summary = format!(
-            "summary: {} over {:.1} s of mining | {}",
-            rate(self.mean_hashes_per_second),
-            self.mining_seconds,
-            self.outcomes()
-        );
+        let (mean, seconds) = (rate(self.mean_hashes_per_second), self.mining_seconds);
+        let outcomes = self.outcomes();
+        let mut summary = format!("summary: {mean} over {seconds:.1} s of mining | {outcomes}");
         if self.shares.accepted > 0 {
             summary += &format!(" | shares imply {}", rate(self.implied_hashes_per_second));
         }

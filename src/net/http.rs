@@ -87,13 +87,9 @@ async fn converse<F: Future<Output = Response> + Send + 'static>(
         tokio::spawn(respond(request, handler.clone(), client));
         response
     });
-    let mut connection = pin!(
-        http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(READ_TIMEOUT)
-            .max_buf_size(MAX_HEAD_BYTES)
-            .serve_connection(TokioIo::new(stream), service)
-    );
+    let mut server = http1::Builder::new();
+    server.timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+    let mut connection = pin!(server.serve_connection(TokioIo::new(stream), service));
     if stop.run_until_cancelled(&mut connection).await.is_none() {
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;
@@ -132,10 +128,8 @@ async fn read_body(mut body: Incoming) -> Result<Bytes, (StatusCode, String)> {
         }
     }
     // Closing a socket with unread input resets it, and the client would never see the refusal.
-    tokio::spawn(timeout(
-        READ_TIMEOUT,
-        async move { while let Some(Ok(_)) = body.frame().await {} },
-    ));
+    let drain = async move { while let Some(Ok(_)) = body.frame().await {} };
+    tokio::spawn(timeout(READ_TIMEOUT, drain));
     let error = format!("The request body is over the limit of {} KiB", MAX_BODY_BYTES / 1024);
     Err((StatusCode::PAYLOAD_TOO_LARGE, error))
 }

@@ -55,18 +55,14 @@ pub(crate) struct Reassembler {
     buffer: BytesMut,
     codec: AnyDelimiterCodec,
     ends_message: bool,
+    /// Tries so far at reading the unfinished line as JSON.
     guesses: u32,
 }
 
 impl Reassembler {
     pub(crate) fn new(limit: LineLimit) -> Self {
-        Self {
-            limit,
-            buffer: BytesMut::new(),
-            codec: limit.codec(),
-            ends_message: false,
-            guesses: 0,
-        }
+        let (buffer, codec) = (BytesMut::new(), limit.codec());
+        Self { limit, buffer, codec, ends_message: false, guesses: 0 }
     }
 
     /// Where a WebSocket message ends, a complete JSON object needs no line feed.

@@ -4,7 +4,9 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::client::{
+    verify_server_cert_signed_by_trust_anchor as verify_chain, verify_server_name,
+};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
@@ -43,7 +45,7 @@ impl Authorities {
     }
 }
 
-/// None if the file is damaged. The parser's errors could quote it, and it may be a key.
+/// Empty if the file is damaged. The parser's errors could quote it, and it may be a key.
 pub(crate) fn certificates_in(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     let parsed: Result<_, _> = CertificateDer::pem_slice_iter(&read_file(path, 16)?).collect();
     Ok(parsed.unwrap_or_default())
@@ -79,13 +81,8 @@ impl ServerCertVerifier for Verifier {
             Trust::Pin(_) => return Err(CertificateError::ApplicationVerificationFailure.into()),
             Trust::Authorities(authorities) => {
                 let parsed = ParsedCertificate::try_from(certificate)?;
-                match verify_server_cert_signed_by_trust_anchor(
-                    &parsed,
-                    &authorities.roots,
-                    intermediates,
-                    now,
-                    self.algorithms.all,
-                ) {
+                let (roots, all) = (&authorities.roots, self.algorithms.all);
+                match verify_chain(&parsed, roots, intermediates, now, all) {
                     // `openssl req -x509` marks a server's own certificate as an authority, which
                     // webpki refuses after checking its dates. It is listed, so it is trusted.
                     Err(Error::InvalidCertificate(CertificateError::Other(_)))

@@ -90,11 +90,10 @@ impl FromStr for Url {
             }
         };
         let (server, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-        let Server { host, port, login } =
-            Server::parse(server, usual_port).map_err(|problem| {
-                let hint = "; in a password, write / as %2F, ? as %3F and # as %23";
-                format!("{problem}{}", if path.contains('@') { hint } else { "" })
-            })?;
+        let (login, host, port) = parse_server(server, usual_port).map_err(|problem| {
+            let hint = "; in a password, write / as %2F, ? as %3F and # as %23";
+            format!("{problem}{}", if path.contains('@') { hint } else { "" })
+        })?;
         let path = path.split_once('#').map_or(path, |(path, _fragment)| path);
         let path = if path.starts_with('/') { path.to_owned() } else { format!("/{path}") };
         if path.parse::<hyper::http::uri::PathAndQuery>().is_err() {
@@ -134,8 +133,7 @@ impl FromStr for Proxy {
         if !matches!(scheme.as_deref(), None | Some("socks5" | "socks5h")) {
             return Err("only SOCKS5 proxies are supported; write socks5://host:port".into());
         }
-        let Server { host, port, login } =
-            Server::parse(rest.trim_end_matches('/'), Some(SOCKS_PORT))?;
+        let (login, host, port) = parse_server(rest.trim_end_matches('/'), Some(SOCKS_PORT))?;
         Ok(Self { host, port, login })
     }
 }
@@ -171,37 +169,25 @@ pub(crate) fn host_name(text: &str) -> Option<String> {
 }
 
 /// `[user[:password]@]host[:port]`
-struct Server {
-    host: String,
-    port: u16,
-    login: Option<Login>,
-}
-
-impl Server {
-    fn parse(text: &str, usual_port: Option<u16>) -> Result<Self, String> {
-        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let (login, address) = match text.rsplit_once('@') {
-            Some((login, address)) => {
-                let (user, password) = login.split_once(':').unwrap_or((login, ""));
-                (
-                    Some(Login { user: decode(user), password: Password::new(&decode(password)) }),
-                    address,
-                )
-            }
-            None => (None, text),
-        };
-        let (host, port) = match address.rsplit_once(':').filter(|_| !address.ends_with(']')) {
-            Some((host, port)) => (host, Some(port.parse().map_err(|_| BAD_PORT)?)),
-            None => (address, usual_port),
-        };
-        if host.contains(':') && !host.starts_with('[') {
-            return Err("an IPv6 address needs brackets, as in [::1]:3333".into());
-        }
-        let host =
-            host_name(host).ok_or("the host is missing, or is neither a name nor an IP address")?;
-        let port = port.ok_or("the port is missing; write it as in pool.example:3333")?;
-        Ok(Self { host, port, login })
+fn parse_server(text: &str, default: Option<u16>) -> Result<(Option<Login>, String, u16), String> {
+    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let (login, address) = text.rsplit_once('@').unzip();
+    let address = address.unwrap_or(text);
+    let login = login.map(|login| {
+        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        Login { user: decode(user), password: Password::new(&decode(password)) }
+    });
+    let (host, port) = match address.rsplit_once(':').filter(|_| !address.ends_with(']')) {
+        Some((host, port)) => (host, Some(port.parse().map_err(|_| BAD_PORT)?)),
+        None => (address, default),
+    };
+    if host.contains(':') && !host.starts_with('[') {
+        return Err("an IPv6 address needs brackets, as in [::1]:3333".into());
     }
+    let host =
+        host_name(host).ok_or("the host is missing, or is neither a name nor an IP address")?;
+    let port = port.ok_or("the port is missing; write it as in pool.example:3333")?;
+    Ok((login, host, port))
 }
 
 #[cfg(test)]

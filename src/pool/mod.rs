@@ -52,7 +52,7 @@ fn parse_difficulty(text: &str) -> Result<f64, &'static str> {
 }
 
 /// What is the same for every miner.
-pub(crate) struct Terms {
+pub(crate) struct Setup {
     pub algorithm: Arc<Algorithm>,
     pub dialect: DialectRef,
     pub fixed_difficulty: Option<f64>,
@@ -84,8 +84,8 @@ pub(crate) async fn open(arguments: PoolArgs, algorithm: Arc<Algorithm>) -> Resu
     let tls = url.scheme.is_encrypted().then(|| tls::acceptor(identity, &url.host));
     let tls = tls.transpose()?;
     let PoolArgs { difficulty: fixed_difficulty, job_interval, .. } = arguments;
-    let terms = Terms { algorithm, dialect, fixed_difficulty, job_interval };
-    Server::bind(url.clone(), tls, terms)
+    let setup = Setup { algorithm, dialect, fixed_difficulty, job_interval };
+    Server::bind(url.clone(), tls, setup)
         .await
         .map_err(|error| format!("cannot listen on {url}: {error}; give --listen another address"))
 }

@@ -17,7 +17,7 @@ use tokio_tungstenite::tungstenite::handshake::server::{Request, Response};
 use tokio_tungstenite::tungstenite::http::{HeaderValue, header::SEC_WEBSOCKET_PROTOCOL};
 use tracing::{debug, info, warn};
 
-use super::Terms;
+use super::Setup;
 use super::refusal::Refusal;
 use super::session::{LOGIN_TIMEOUT, Session, Verdict};
 use crate::net::lines::{self, LineLimit, LineSink, LineSource};
@@ -56,14 +56,14 @@ impl std::fmt::Display for Tally {
 pub(crate) struct Server {
     /// With the port that was bound.
     pub url: Url,
-    pub terms: Arc<Terms>,
+    pub setup: Arc<Setup>,
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
     total: Mutex<Tally>,
 }
 
 impl Server {
-    pub(super) async fn bind(url: Url, tls: Option<TlsAcceptor>, terms: Terms) -> io::Result<Self> {
+    pub(super) async fn bind(url: Url, tls: Option<TlsAcceptor>, setup: Setup) -> io::Result<Self> {
         // A name such as localhost may have an IPv6 address that this machine cannot bind.
         let mut bound = Err(io::Error::other("the name has no address"));
         for address in lookup_host((url.host.as_str(), url.port)).await? {
@@ -71,7 +71,7 @@ impl Server {
         }
         let listener = bound?;
         let url = Url { port: listener.local_addr()?.port(), ..url };
-        Ok(Self { url, terms: Arc::new(terms), listener, tls, total: Mutex::default() })
+        Ok(Self { url, setup: Arc::new(setup), listener, tls, total: Mutex::default() })
     }
 
     pub(crate) async fn serve(self) -> Infallible {
@@ -130,7 +130,7 @@ impl Server {
     ) -> io::Result<()> {
         let (mut sink, mut source) = timeout(LOGIN_TIMEOUT, self.shake_hands(socket)).await??;
         let unix_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as u32;
-        let mut session = Session::new(self.terms.clone(), seed, unix_time, Instant::now());
+        let mut session = Session::new(self.setup.clone(), seed, unix_time, Instant::now());
         loop {
             let handled = match timeout_at(session.deadline(), source.next()).await {
                 Ok(Ok(line)) => session.handle_line(&line, Instant::now()),

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::Terms;
+use super::Setup;
 use super::dialect::{EXTRANONCE2_BYTES, Share, Work, random_work};
 use super::difficulty::Difficulty;
 use super::refusal::Refusal;
@@ -51,7 +51,7 @@ struct OpenJob {
 }
 
 pub(crate) struct Session {
-    terms: Arc<Terms>,
+    setup: Arc<Setup>,
     extranonce1: [u8; 4],
     random: fastrand::Rng,
     fingerprints: RandomState,
@@ -66,7 +66,7 @@ pub(crate) struct Session {
     mining: Option<Mining>,
     jobs: VecDeque<OpenJob>,
     jobs_issued: u64,
-    outbox: Vec<Value>,
+    messages: Vec<Value>,
     verdicts: Vec<Verdict>,
 }
 
@@ -79,9 +79,9 @@ struct Mining {
 
 impl Session {
     /// `seed` decides the jobs, and its low bytes are the extranonce1.
-    pub(crate) fn new(terms: Arc<Terms>, seed: u64, unix_time: u32, now: Instant) -> Self {
+    pub(crate) fn new(setup: Arc<Setup>, seed: u64, unix_time: u32, now: Instant) -> Self {
         Self {
-            terms,
+            setup,
             extranonce1: (seed as u32).to_be_bytes(),
             random: fastrand::Rng::with_seed(seed),
             fingerprints: RandomState::new(),
@@ -94,7 +94,7 @@ impl Session {
             mining: None,
             jobs: VecDeque::new(),
             jobs_issued: 0,
-            outbox: Vec::new(),
+            messages: Vec::new(),
             verdicts: Vec::new(),
         }
     }
@@ -113,7 +113,7 @@ impl Session {
             }
         };
         if !id.is_null() {
-            self.outbox.push(reply);
+            self.messages.push(reply);
         }
         self.handle_time(now)
     }
@@ -135,12 +135,12 @@ impl Session {
         let before = self.jobs.back().map(|open| open.difficulty);
         let is_full = self.jobs.back().is_some_and(|open| open.shares.len() >= SHARES_PER_JOB);
         let is_wanted = std::mem::take(&mut mining.job_wanted);
-        let features = self.terms.dialect.features();
+        let features = self.setup.dialect.features();
 
-        // Only a new block makes shares stale. Other jobs are marked clean where the miner would
-        // otherwise be slow to take them up: the job would queue, or a hard job yields no pause.
+        // Only a new block makes shares stale. Other jobs are marked clean where the miner might
+        // otherwise stay on the old one: its jobs queue, or the old one was harder.
         let clean = if now >= mining.next_block {
-            mining.next_block = now + self.terms.job_interval;
+            mining.next_block = now + self.setup.job_interval;
             self.jobs.clear();
             true
         } else if is_full || before != Some(difficulty) {
@@ -157,13 +157,13 @@ impl Session {
         self.jobs_issued += 1;
         let id = format!("{:x}", self.jobs_issued);
         let unix_time = self.unix_time_opened.wrapping_add((now - self.opened).as_secs() as u32);
-        let (algorithm, rule) = (&self.terms.algorithm, self.terms.algorithm.rule());
+        let (algorithm, rule) = (&self.setup.algorithm, self.setup.algorithm.rule());
         let low = Target::from_difficulty(difficulty).unwrap_or(Target::MAX).top_bytes(rule);
         let target = match rule.accept {
             Accept::AtMost => low,
             Accept::AtLeast => Target(Target::MAX.top_bytes(rule).0 - low.0),
         };
-        let work = random_work(self.terms.dialect, algorithm, unix_time, &mut self.random);
+        let work = random_work(self.setup.dialect, algorithm, unix_time, &mut self.random);
         self.notify(work.announcement(&id, target, clean, algorithm));
         self.jobs.push_back(OpenJob { id, difficulty, target, work, shares: HashSet::new() });
         self.forget_old_jobs();
@@ -172,7 +172,7 @@ impl Session {
 
     /// The messages to send, in order.
     pub(crate) fn take_messages(&mut self) -> Vec<Value> {
-        std::mem::take(&mut self.outbox)
+        std::mem::take(&mut self.messages)
     }
 
     pub(super) fn take_verdicts(&mut self) -> Vec<Verdict> {
@@ -180,7 +180,7 @@ impl Session {
     }
 
     fn notify(&mut self, (method, params): (&str, Value)) {
-        self.outbox.push(json!({"id": null, "method": method, "params": params}));
+        self.messages.push(json!({"id": null, "method": method, "params": params}));
     }
 
     fn answer(&mut self, method: &str, params: &Value, now: Instant) -> Result<Value, Refusal> {
@@ -205,7 +205,7 @@ impl Session {
                 self.verdicts.push(verdict);
                 verdict?;
             }
-            _ if self.terms.dialect.features().more_work_method == Some(method) => {
+            _ if self.setup.dialect.features().more_work_method == Some(method) => {
                 self.mining.as_mut().ok_or(Refusal::UNAUTHORIZED)?.job_wanted = true;
             }
             "mining.suggest_difficulty" => {
@@ -227,7 +227,7 @@ impl Session {
     fn configure(&mut self, params: &Value) -> Value {
         let mut result = json!({});
         for name in params[0].as_array().into_iter().flatten().filter_map(Value::as_str) {
-            let offered = name == "version-rolling" && self.terms.dialect.features().rolls_header;
+            let offered = name == "version-rolling" && self.setup.dialect.features().rolls_header;
             result[name] = json!(offered);
             if offered {
                 let theirs = params[1]["version-rolling.mask"].as_str().unwrap_or("ffffffff");
@@ -240,7 +240,7 @@ impl Session {
 
     fn finish_login(&mut self, now: Instant) {
         if self.subscribed && !self.workers.is_empty() && self.mining.is_none() {
-            let mut difficulty = Difficulty::new(self.terms.fixed_difficulty, now);
+            let mut difficulty = Difficulty::new(self.setup.fixed_difficulty, now);
             if let Some(value) = self.suggested_difficulty {
                 difficulty.suggest(value, now);
             }
@@ -261,7 +261,7 @@ impl Session {
         let open = self.jobs.iter_mut().rfind(|open| open.id == *job_id);
         let job = open.ok_or(Refusal::STALE)?;
 
-        let algorithm = &self.terms.algorithm;
+        let algorithm = &self.setup.algorithm;
         let share =
             Share { extranonce1: self.extranonce1, version_mask: self.version_mask, fields };
         let header = job.work.header(&share, algorithm)?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::Terms;
+use super::Setup;
 use super::session::Session;
 use crate::source::stratum::dialect;
 use crate::work::algorithm;
@@ -26,9 +26,9 @@ impl Miner {
     fn connect(name: &str, dialect: &str, fixed_difficulty: Option<f64>) -> Self {
         let algorithm = algorithm(name);
         let dialect = *dialect::ALL.iter().find(|known| known.name() == dialect).unwrap();
-        let terms = Terms { algorithm, dialect, fixed_difficulty, job_interval: JOB_INTERVAL };
+        let setup = Setup { algorithm, dialect, fixed_difficulty, job_interval: JOB_INTERVAL };
         let now = Instant::now();
-        let session = Session::new(Arc::new(terms), 7, UNIX_TIME, now);
+        let session = Session::new(Arc::new(setup), 7, UNIX_TIME, now);
         Self { session, now, notifications: Vec::new() }
     }
 

@@ -9,3 +9,10 @@ pub(crate) mod settings;
 pub(crate) mod solo;
 pub(crate) mod status;
 pub(crate) mod stratum;
+
+/// A handle to whichever source drives the engine.
+#[derive(Clone)]
+pub(crate) enum Source {
+    Pools(failover::Failover),
+    Nano(nano::NanoServer),
+}

@@ -59,9 +59,10 @@ impl ShareCounts {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum UpstreamState {
+    #[default]
     Connecting,
     /// Logged in and holding a job, but another is being mined.
     Standby,
@@ -69,7 +70,7 @@ pub(crate) enum UpstreamState {
     Down,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub(crate) struct UpstreamStatus {
     /// Free of secrets.
     pub url: String,

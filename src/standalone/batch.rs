@@ -56,9 +56,9 @@ impl BatchHash {
                 gpu.upload(&packed)?;
                 gpu.hash(length, group.len() as u32, &mut results)?;
                 if !results[results.len() - digest_stride..].starts_with(&witness) {
-                    return Err(Error::Device(
-                        "the GPU's digest differs from the host's; run `hashloom selftest`".into(),
-                    ));
+                    let problem =
+                        "the GPU's digest differs from the host's; run `hashloom selftest`";
+                    return Err(Error::Device(problem.into()));
                 }
                 for (&index, result) in group.iter().zip(results.chunks(digest_stride)) {
                     digests[index * size..][..size].copy_from_slice(&result[..size]);

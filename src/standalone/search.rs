@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::mpsc::Receiver;
+use hashloom_kernels::Layout;
 use tokio::time::timeout;
 
 use super::Error;
@@ -51,23 +51,22 @@ impl Query {
         }
         if header.len() != layout.header_bytes {
             let (name, whole, given) = (&self.algorithm.name, layout.header_bytes, header.len());
-            return Err(format!(
-                "{name} takes a header of {whole} bytes, or {} without the nonce, not {given}",
-                whole - layout.nonce_bytes
-            ));
+            let wanted =
+                format!("{whole} bytes, or {} without the nonce", whole - layout.nonce_bytes);
+            return Err(format!("{name} takes a header of {wanted}, not {given}"));
         }
         Ok(header)
     }
 
-    /// The rolled field's first value.
-    fn rolled_field(&self, header: &[u8], offset: usize) -> Result<u32, String> {
-        let layout = self.algorithm.layout();
-        let field = header.get(offset..).and_then(<[u8]>::first_chunk);
-        match field.filter(|_| {
-            offset + 4 <= layout.nonce_offset || offset >= layout.nonce_offset + layout.nonce_bytes
-        }) {
-            Some(field) => Ok(u32::from_le_bytes(*field)),
-            None => Err(format!(
+    /// The offset of the rolled field, if there is one, and its first value.
+    fn rolled_field(&self, header: &[u8]) -> Result<Option<(usize, u32)>, String> {
+        let Some(offset) = self.roll else { return Ok(None) };
+        let Layout { nonce_offset, nonce_bytes, .. } = *self.algorithm.layout();
+        match header.get(offset..).and_then(<[u8]>::first_chunk) {
+            Some(field) if offset + 4 <= nonce_offset || offset >= nonce_offset + nonce_bytes => {
+                Ok(Some((offset, u32::from_le_bytes(*field))))
+            }
+            _ => Err(format!(
                 "the 4 bytes to roll at offset {offset} must lie in the header and outside the nonce"
             )),
         }
@@ -78,18 +77,13 @@ impl Query {
         let (layout, rule) = (self.algorithm.layout(), self.algorithm.rule());
         let header = self.full_header()?;
         if !self.target.fits(rule) {
-            return Err(format!(
-                "the target is wider than the {} bytes that {} compares",
-                rule.compare_bytes, self.algorithm.name
-            ));
+            let (bytes, name) = (rule.compare_bytes, &self.algorithm.name);
+            return Err(format!("the target is wider than the {bytes} bytes that {name} compares"));
         }
         if self.start > layout.max_nonce() {
             return Err(format!("the start does not fit a nonce of {} bytes", layout.nonce_bytes));
         }
-        let roll = self
-            .roll
-            .map(|offset| self.rolled_field(&header, offset).map(|value| (offset, value)))
-            .transpose()?;
+        let roll = self.rolled_field(&header)?;
         let space = |rolled: u64, templates: u64, nonces: IndexRange| {
             let header = header.clone();
             Space::new(self.algorithm.clone(), Ledger::new(templates, nonces), move |number| {
@@ -146,7 +140,16 @@ pub(crate) async fn search<E: From<Error>>(
                 if spent {
                     break;
                 }
-                wait(&engine, &mut reports, &mut waiting).await?;
+                let tick = if waiting.is_empty() { IDLE_TICK } else { BUSY_TICK };
+                let outage = match timeout(tick, reports.recv()).await {
+                    Ok(Some(report)) => {
+                        keep_hit(&mut waiting, report);
+                        continue;
+                    }
+                    Ok(None) => engine.status().outage().or(Some("the workers have ended".into())),
+                    Err(_) => engine.status().outage(),
+                };
+                outage.map_or(Ok(()), |why| Err(Error::Device(why)))?;
             }
             before += space.ledger.searched_below();
         }
@@ -162,23 +165,6 @@ fn keep_hit(waiting: &mut BTreeMap<u128, Hit>, report: Report) {
     if let Report::Hit(hit) = report {
         waiting.insert(hit.job.space.position_of(hit.template, hit.nonce), hit);
     }
-}
-
-async fn wait(
-    engine: &Engine,
-    reports: &mut Receiver<Report>,
-    waiting: &mut BTreeMap<u128, Hit>,
-) -> Result<(), Error> {
-    match timeout(if waiting.is_empty() { IDLE_TICK } else { BUSY_TICK }, reports.recv()).await {
-        Ok(Some(report)) => keep_hit(waiting, report),
-        Ok(None) => {
-            return Err(Error::Device(
-                engine.status().outage().unwrap_or("the workers have ended".into()),
-            ));
-        }
-        Err(_) => engine.status().outage().map_or(Ok(()), |why| Err(Error::Device(why)))?,
-    }
-    Ok(())
 }
 
 /// Runs `query` and returns its hits.

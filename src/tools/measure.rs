@@ -59,10 +59,8 @@ fn endless_job(algorithm: &Arc<Algorithm>) -> Job {
         Accept::AtMost => Target(Default::default()),
         Accept::AtLeast => Target::MAX.top_bytes(rule),
     };
-    Job::new(
-        Space::new(algorithm.clone(), Ledger::new(u64::MAX, IndexRange::full(&layout)), header),
-        target,
-    )
+    let ledger = Ledger::new(u64::MAX, IndexRange::full(&layout));
+    Job::new(Space::new(algorithm.clone(), ledger, header), target)
 }
 
 /// The joules that the cards have used, each card counted once.
@@ -70,12 +68,8 @@ fn energy(devices: &[Arc<dyn Device>], sensors: &Sensors) -> Option<f64> {
     let is_first = |&(number, device): &(usize, &Arc<dyn Device>)| {
         devices[..number].iter().all(|earlier| earlier.info().pci != device.info().pci)
     };
-    devices
-        .iter()
-        .enumerate()
-        .filter(is_first)
-        .map(|(_, device)| sensors.read(device.info())?.energy_joules)
-        .sum()
+    let cards = devices.iter().enumerate().filter(is_first);
+    cards.map(|(_, device)| sensors.read(device.info())?.energy_joules).sum()
 }
 
 async fn watch(
@@ -83,21 +77,7 @@ async fn watch(
     energy: impl Fn() -> Option<f64>,
     seconds: f64,
 ) -> Result<Measurement, Failure> {
-    let check = || {
-        let status = engine.status();
-        match status
-            .devices
-            .iter()
-            .find_map(|device| Some((&device.info.id, device.last_fault.as_ref()?)))
-        {
-            Some((id, fault)) => Err(Failure::Device(format!("{id}: {fault}"))),
-            None => Ok(status
-                .devices
-                .iter()
-                .all(|device| device.state == DeviceState::Searching && device.hashes > 0)),
-        }
-    };
-    while !check()? {
+    while !all_are_searching(engine)? {
         sleep(Duration::from_millis(10)).await;
     }
     sleep(WARM_UP).await;
@@ -106,45 +86,42 @@ async fn watch(
     for part in 1..=PARTS {
         sleep_until(began + Duration::from_secs_f64(seconds) * part / PARTS).await;
         // A rate needs a launch to have ended in between.
-        while engine
-            .odometers()
-            .iter()
-            .zip(&readings[part as usize - 1])
-            .any(|(now, then)| now.at == then.at)
-        {
-            check()?;
+        let before = &readings[part as usize - 1];
+        while engine.odometers().iter().zip(before).any(|(now, then)| now.at == then.at) {
+            all_are_searching(engine)?;
             sleep(Duration::from_millis(1)).await;
         }
         readings.push(engine.odometers());
     }
-    let (seconds, joules) = (
-        began.elapsed().as_secs_f64(),
-        energy().zip(energy_before).map(|(after, before)| after - before),
-    );
-    check()?;
+    let seconds = began.elapsed().as_secs_f64();
+    let joules = energy().zip(energy_before).map(|(after, before)| after - before);
+    all_are_searching(engine)?;
     let hashes_per_second = rate_between(&readings[0], &readings[PARTS as usize]);
     let parts = readings.windows(2).map(|pair| rate_between(&pair[0], &pair[1]));
     let spread = (parts.clone().fold(0.0, f64::max) - parts.fold(f64::INFINITY, f64::min))
         / hashes_per_second;
     let watts = joules.filter(|&joules| joules > 0.0).map(|joules| joules / seconds);
-    Ok(Measurement {
-        hashes_per_second,
-        spread,
-        seconds,
-        watts,
-        hashes_per_joule: watts.map(|watts| hashes_per_second / watts),
-    })
+    let hashes_per_joule = watts.map(|watts| hashes_per_second / watts);
+    Ok(Measurement { hashes_per_second, spread, seconds, watts, hashes_per_joule })
 }
 
-/// From launch end to launch end, so that launches in flight do not blur it.
+/// Any fault is an error, since it spoils the measurement.
+fn all_are_searching(engine: &Engine) -> Result<bool, Failure> {
+    let devices = engine.status().devices;
+    for device in &devices {
+        if let Some(fault) = &device.last_fault {
+            return Err(Failure::Device(format!("{}: {fault}", device.info.id)));
+        }
+    }
+    Ok(devices.iter().all(|device| device.state == DeviceState::Searching && device.hashes > 0))
+}
+
+/// From launch end to launch end, so that running launches do not blur it.
 fn rate_between(before: &[Odometer], after: &[Odometer]) -> f64 {
-    before
-        .iter()
-        .zip(after)
-        .map(|(before, after)| {
-            after.hashes.wrapping_sub(before.hashes) as f64 / (after.at - before.at).as_secs_f64()
-        })
-        .sum()
+    let rate = |(before, after): (&Odometer, &Odometer)| {
+        after.hashes.wrapping_sub(before.hashes) as f64 / (after.at - before.at).as_secs_f64()
+    };
+    before.iter().zip(after).map(rate).sum()
 }
 
 impl Measurement {
@@ -157,10 +134,7 @@ impl Measurement {
         };
         let efficiency = known(self.hashes_per_joule.map(|hashes| hashes / 1e6), 2);
         let rate = crate::monitor::rate(self.hashes_per_second);
-        format!(
-            "{rate:>12}  {:4.1} %  {:>5}  {efficiency:>8}",
-            self.spread * 100.0,
-            known(self.watts, 0)
-        )
+        let (spread, watts) = (self.spread * 100.0, known(self.watts, 0));
+        format!("{rate:>12}  {spread:4.1} %  {watts:>5}  {efficiency:>8}")
     }
 }

@@ -82,9 +82,8 @@ impl Tool {
             Self::Tune(arguments) => tune::run(&arguments, &context),
         };
         until_stopped(async {
-            spawn_blocking(run)
-                .await
-                .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+            let outcome = spawn_blocking(run).await;
+            outcome.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
         })
     }
 }
@@ -92,17 +91,13 @@ impl Tool {
 fn list_devices(context: &Context) -> Result<(), Failure> {
     let devices = device::list(&context.devices)?;
     let widest = devices.iter().map(|(info, _)| info.name.len()).max().unwrap_or(0).max(4);
-    print(format_args!(
-        "{:9} {:4} {:widest$}  {:12}  {:36}  DRIVER",
-        "DEVICE", "USED", "NAME", "PCI", "UUID"
-    ))?;
+    let row = |[id, used, name, pci, uuid, driver]: [&str; 6]| {
+        print(format_args!("{id:9} {used:4} {name:widest$}  {pci:12}  {uuid:36}  {driver}"))
+    };
+    row(["DEVICE", "USED", "NAME", "PCI", "UUID", "DRIVER"])?;
     for (info, used) in devices {
         let (pci, uuid) = (info.pci.as_deref().unwrap_or("-"), info.uuid.as_deref().unwrap_or("-"));
-        let used = if used { "yes" } else { "no" };
-        print(format_args!(
-            "{:9} {used:4} {:widest$}  {pci:12}  {uuid:36}  {}",
-            info.id, info.name, info.driver
-        ))?;
+        row([&info.id, if used { "yes" } else { "no" }, &info.name, pci, uuid, &info.driver])?;
     }
     Ok(())
 }

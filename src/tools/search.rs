@@ -51,13 +51,10 @@ fn parse_bits(text: &str) -> Result<Target, &'static str> {
 
 fn parse_number<T: TryFrom<u128>>(text: &str) -> Result<T, &'static str> {
     let text = text.trim().to_ascii_lowercase();
-    let number = text
-        .strip_prefix("0x")
-        .map_or_else(|| text.parse(), |digits| u128::from_str_radix(digits, 16));
-    number
-        .map_err(|_| "expected a whole number, in decimal or 0x hex")?
-        .try_into()
-        .map_err(|_| "the number is too large")
+    let (digits, radix) = text.strip_prefix("0x").map_or((&*text, 10), |digits| (digits, 16));
+    let number = u128::from_str_radix(digits, radix);
+    let number = number.map_err(|_| "expected a whole number, in decimal or 0x hex")?;
+    number.try_into().map_err(|_| "the number is too large")
 }
 
 #[derive(Serialize)]
@@ -73,9 +70,8 @@ pub(super) fn run(arguments: Arguments, context: &Context) -> Result<(), Failure
     let digits: String = header.split_whitespace().collect();
     let header = hex::decode(digits.trim_start_matches("0x"))
         .map_err(|error| Failure::Usage(format!("--header is not hex: {error}")))?;
-    let target = target
-        .or(bits.map(|target| target.top_bytes(algorithm.rule())))
-        .expect("clap requires one");
+    let from_bits = bits.map(|target| target.top_bytes(algorithm.rule()));
+    let target = target.or(from_bits).expect("clap requires one");
     let nonce_digits = 2 * algorithm.layout().nonce_bytes;
     let expected = (!all).then(|| target.expected_hashes(algorithm.rule()));
     let query = Query { algorithm, header, target, start, count, roll, all };
@@ -133,10 +129,10 @@ impl Meter {
                 let chance = 1.0 - (-done / expected).exp();
                 (chance, format!("{:.0} % chance so far; mean {}", chance * 100.0, time(expected)))
             }
-            None => (
-                done / total,
-                format!("{:.0} % of the range; {} left", done / total * 100.0, time(total - done)),
-            ),
+            None => {
+                let (part, left) = (done / total, time(total - done));
+                (part, format!("{:.0} % of the range; {left} left", part * 100.0))
+            }
         };
         self.bar.set_position((fraction * BAR_STEPS as f64) as u64);
         self.bar.set_message(format!("{}; {outlook}", rate(speed)));

@@ -34,41 +34,19 @@ pub(crate) struct Arguments {
 /// The variants of a profile along one dimension.
 type Dimension = fn(Profile) -> Vec<Profile>;
 
-fn with_tunings<const N: usize>(profile: Profile, tunings: [Tuning; N]) -> Vec<Profile> {
-    tunings.map(|tuning| Profile { tuning, ..profile }).into()
+fn vary<T: Copy>(best: Profile, values: &[T], set: fn(&mut Profile, T)) -> Vec<Profile> {
+    let mut variants = vec![best; values.len()];
+    variants.iter_mut().zip(values).for_each(|(variant, &value)| set(variant, value));
+    variants
 }
 
 /// The first three exist only in PTX.
 const DIMENSIONS: [Dimension; 5] = [
-    |best| {
-        with_tunings(
-            best,
-            [0, 30, 50, 70, 85, 100].map(|balance| Tuning { balance, ..best.tuning }),
-        )
-    },
-    |best| {
-        with_tunings(
-            best,
-            [false, true].map(|free_registers| Tuning { free_registers, ..best.tuning }),
-        )
-    },
-    |best| {
-        with_tunings(
-            best,
-            [1, 8].map(|nonces_per_thread| Tuning { nonces_per_thread, ..best.tuning }),
-        )
-    },
-    |best| {
-        with_tunings(
-            best,
-            [128, 256, 512, 1024].map(|block_threads| Tuning { block_threads, ..best.tuning }),
-        )
-    },
-    |best| {
-        [best.launch_ms / 2, best.launch_ms * 2]
-            .map(|launch_ms| Profile { launch_ms, ..best })
-            .into()
-    },
+    |best| vary(best, &[0, 30, 50, 70, 85, 100], |it, percent| it.tuning.balance = percent),
+    |best| vary(best, &[false, true], |it, free| it.tuning.free_registers = free),
+    |best| vary(best, &[1, 8], |it, nonces| it.tuning.nonces_per_thread = nonces),
+    |best| vary(best, &[128, 256, 512, 1024], |it, threads| it.tuning.block_threads = threads),
+    |best| vary(best, &[best.launch_ms / 2, best.launch_ms * 2], |it, ms| it.launch_ms = ms),
 ];
 
 /// A variant has to win by this much, so that noise does not move the choice off the default.
@@ -137,15 +115,11 @@ fn tune(
         _ => 3,
     };
     let best = climb(cache.default, &DIMENSIONS[first_dimension..], score)?;
-    match cache.store(&best) {
-        Ok(path) => {
-            print(format_args!("{}  is best, and is kept in {}", columns(best), path.display()))
-        }
-        Err(error) => {
-            warn!("the result cannot be kept, so the defaults stay in use: {error}");
-            print(format_args!("{}  is best", columns(best)))
-        }
-    }
+    let stored = cache.store(&best).inspect_err(|error| {
+        warn!("the result cannot be kept, so the defaults stay in use: {error}");
+    });
+    let kept = stored.map(|path| format!(", and is kept in {}", path.display()));
+    print(format_args!("{}  is best{}", columns(best), kept.unwrap_or_default()))
 }
 
 fn columns(Profile { tuning, launch_ms }: Profile) -> String {

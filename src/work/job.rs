@@ -74,7 +74,7 @@ pub(crate) struct Hit {
 pub(crate) enum Report {
     /// It may belong to a job that has since been replaced.
     Hit(Hit),
-    /// This, the newest job, will be handed out within about two seconds. Once per publication.
+    /// The queue's nonces will run out within about two seconds. Sent once for its newest job.
     RunningLow(Arc<Job>),
     /// The job has been searched to its end, and all of its hits have been reported.
     Spent(Arc<Job>),

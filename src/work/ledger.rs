@@ -47,11 +47,8 @@ struct Pieces {
 
 impl Ledger {
     pub(crate) fn new(templates: u64, nonces: IndexRange) -> Arc<Self> {
-        Arc::new(Self {
-            nonces,
-            size: u128::from(templates) * nonces.count,
-            pieces: Mutex::default(),
-        })
+        let size = u128::from(templates) * nonces.count;
+        Arc::new(Self { nonces, size, pieces: Mutex::default() })
     }
 
     /// Nonces that are not searched and not leased.

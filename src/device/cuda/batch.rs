@@ -50,15 +50,9 @@ impl BatchHasher for CudaBatch {
             .map(|buffer| argument(&buffer.address));
         let sizes = [&count, &plan.message_words, &plan.message_start, &plan.blocks].map(argument);
         let mut arguments: Vec<_> = buffers.into_iter().chain(sizes).collect();
+        let blocks = count.div_ceil(BLOCK_THREADS);
         // SAFETY: these are the parameters of `frames/batch.ptx`, and the batch fits its buffers.
-        unsafe {
-            self.stream.launch(
-                &self.function,
-                count.div_ceil(BLOCK_THREADS),
-                BLOCK_THREADS,
-                &mut arguments,
-            )
-        }?;
+        unsafe { self.stream.launch(&self.function, blocks, BLOCK_THREADS, &mut arguments) }?;
         self.stream.read(&self.digests, digests)
     }
 }

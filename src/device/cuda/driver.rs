@@ -75,10 +75,8 @@ impl Driver {
         unsafe { call!(cuDriverGetVersion(&mut version)) }.map_err(|fault| fault.to_string())?;
         let driver = Self { version };
         if version < OLDEST_DRIVER {
-            return Err(format!(
-                "the NVIDIA driver offers {driver}, and {} is needed",
-                Self { version: OLDEST_DRIVER }
-            ));
+            let oldest = Self { version: OLDEST_DRIVER };
+            return Err(format!("the NVIDIA driver offers {driver}, and {oldest} is needed"));
         }
         // SAFETY: it takes no pointer.
         unsafe { call!(cuInit(0)) }.map_err(|fault| fault.to_string())?;
@@ -152,13 +150,11 @@ pub(super) struct Context {
 impl Context {
     pub(super) fn new(card: &Card) -> Result<Arc<Self>, Fault> {
         let mut handle = null_mut();
+        // Left to itself the driver spins while it waits, which takes a core for each thread.
+        let flags = sys::CUctx_flags::CU_CTX_SCHED_BLOCKING_SYNC as u32;
         // SAFETY: the card's handle came from the driver, and the second call writes one pointer.
         unsafe {
-            // Left to itself the driver spins while it waits, which takes a core for each thread.
-            call!(cuDevicePrimaryCtxSetFlags_v2(
-                card.handle,
-                sys::CUctx_flags::CU_CTX_SCHED_BLOCKING_SYNC as u32
-            ))?;
+            call!(cuDevicePrimaryCtxSetFlags_v2(card.handle, flags))?;
             call!(cuDevicePrimaryCtxRetain(&mut handle, card.handle))?;
         }
         Ok(Arc::new(Self { handle: Handle(handle), driver: card.driver }))
@@ -214,11 +210,9 @@ impl Pinned {
 
 impl Drop for Pinned {
     fn drop(&mut self) {
+        let start = self.start.0.cast();
         // SAFETY: the allocation is ours, and the driver waits for work that uses it.
-        let _ = self
-            .context
-            .enter()
-            .and_then(|()| unsafe { call!(cuMemFreeHost(self.start.0.cast())) });
+        let _ = self.context.enter().and_then(|()| unsafe { call!(cuMemFreeHost(start)) });
     }
 }
 
@@ -232,33 +226,19 @@ pub(super) struct Function {
 impl Function {
     pub(super) fn compile(context: &Arc<Context>, ptx: String, entry: &str) -> Result<Self, Fault> {
         context.enter()?;
-        let version = ptx
-            .lines()
-            .find_map(|line| line.strip_prefix(".version "))
-            .unwrap_or_default()
-            .to_owned();
+        let version = ptx.lines().find_map(|line| line.strip_prefix(".version "));
+        let versions = format!("PTX {} on {}", version.unwrap_or_default(), context.driver);
         let [ptx, entry] = [ptx, entry.into()].map(|text| CString::new(text).unwrap_or_default());
         let mut log = [0u8; 2048];
         let mut options = [Jit::CU_JIT_ERROR_LOG_BUFFER, Jit::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values =
             [log.as_mut_ptr().cast::<c_void>(), std::ptr::without_provenance_mut(log.len() - 1)];
-        let mut module = null_mut();
+        let (mut module, image) = (null_mut(), ptx.as_ptr().cast());
+        let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
         // SAFETY: the text ends in a zero, there are two options, and the log has the size given.
-        let loaded = unsafe {
-            call!(cuModuleLoadDataEx(
-                &mut module,
-                ptx.as_ptr().cast(),
-                2,
-                options.as_mut_ptr(),
-                values.as_mut_ptr()
-            ))
-        };
+        let loaded = unsafe { call!(cuModuleLoadDataEx(&mut module, image, 2, options, values)) };
         if let Err(Fault::Fatal(error)) = loaded {
-            return Err(Fault::Fatal(format!(
-                "{error} (PTX {version} on {}) {}",
-                context.driver,
-                text(&log)
-            )));
+            return Err(Fault::Fatal(format!("{error} ({versions}) {}", text(&log))));
         }
         loaded?;
         let mut function =
@@ -294,26 +274,19 @@ impl Stream {
     pub(super) fn new(context: &Arc<Context>) -> Result<Self, Fault> {
         context.enter()?;
         let mut handle = null_mut();
+        let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: it writes one pointer.
-        unsafe {
-            call!(cuStreamCreate(&mut handle, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))
-        }?;
+        unsafe { call!(cuStreamCreate(&mut handle, flags)) }?;
         Ok(Self { context: context.clone(), handle: Handle(handle) })
     }
 
     /// Queues a copy of integers to the start of `to`.
     pub(super) fn write<T: Copy + Into<u64>>(&self, to: &Buffer, data: &[T]) -> Result<(), Fault> {
-        assert!(size_of_val(data) <= to.bytes);
+        let (from, bytes) = (data.as_ptr().cast(), size_of_val(data));
+        assert!(bytes <= to.bytes);
         self.context.enter()?;
         // SAFETY: the size fits, and the driver has read ordinary memory by the time it returns.
-        unsafe {
-            call!(cuMemcpyHtoDAsync_v2(
-                to.address,
-                data.as_ptr().cast(),
-                size_of_val(data),
-                self.handle.0
-            ))
-        }
+        unsafe { call!(cuMemcpyHtoDAsync_v2(to.address, from, bytes, self.handle.0)) }
     }
 
     /// Queues a launch.
@@ -329,21 +302,11 @@ impl Stream {
         arguments: &mut [Argument],
     ) -> Result<(), Fault> {
         self.context.enter()?;
+        let (kernel, stream) = (function.handle.0, self.handle.0);
+        let (params, extra) = (arguments.as_mut_ptr().cast(), null_mut());
         // SAFETY: the caller vouches for the arguments, and the handles are alive.
         unsafe {
-            call!(cuLaunchKernel(
-                function.handle.0,
-                blocks,
-                1,
-                1,
-                threads,
-                1,
-                1,
-                0,
-                self.handle.0,
-                arguments.as_mut_ptr().cast(),
-                null_mut()
-            ))
+            call!(cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, params, extra))
         }
     }
 

@@ -88,20 +88,11 @@ impl Cuda {
                 results_on_host: Pinned::new(&context, results::WORDS)?,
             })
         };
-        let slots = DeviceThreads::spawn(
-            &info.id,
-            (0..STREAMS).map(slot).collect::<Result<Vec<LaunchSlot>, Fault>>()?,
-        )?;
+        let slots: Result<Vec<_>, Fault> = (0..STREAMS).map(slot).collect();
+        let slots = DeviceThreads::spawn(&info.id, slots?)?;
         let interrupter = DeviceThreads::spawn(&info.id, [(control, epoch.clone())])?;
-        Ok(Self {
-            info,
-            arch: card.arch,
-            context,
-            epoch: slots.keep(epoch),
-            slots,
-            interrupter,
-            forced_profile: None,
-        })
+        let (arch, epoch) = (card.arch, slots.keep(epoch));
+        Ok(Self { info, arch, context, epoch, slots, interrupter, forced_profile: None })
     }
 }
 
@@ -110,16 +101,11 @@ impl Device for Cuda {
         &self.info
     }
 
-    fn parallelism(&self) -> usize {
-        1
-    }
-
     fn prepare(&self, pow: &ProofOfWork) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
         let (device, pow) = (self.clone(), pow.clone());
         self.slots.run(move |_| {
-            let profile = device
-                .forced_profile
-                .unwrap_or_else(|| CacheEntry::new(&device.info, &device, &pow).load());
+            let cached = || CacheEntry::new(&device.info, &device, &pow).load();
+            let profile = device.forced_profile.unwrap_or_else(cached);
             let source = SearchKernel::new(&pow, profile.tuning);
             let function =
                 Function::compile(&device.context, source.ptx(device.arch), SearchKernel::ENTRY)?;
@@ -177,11 +163,8 @@ struct Compiled {
 }
 
 impl LaunchSlot {
-    fn search(
-        &mut self,
-        Compiled { source, function }: &Compiled,
-        launch: &Launch,
-    ) -> Result<Searched, Fault> {
+    fn search(&mut self, compiled: &Compiled, launch: &Launch) -> Result<Searched, Fault> {
+        let Compiled { source, function } = compiled;
         if launch.epoch < self.epoch.host.load(Ordering::SeqCst) {
             return Ok(Searched::default());
         }
@@ -205,16 +188,10 @@ impl LaunchSlot {
             values_argument,
         ];
         let tuning = source.tuning();
+        let blocks = launch.count.div_ceil(tuning.block_nonces());
         // SAFETY: these are the parameters of `frames/search.ptx`, with the values that `source`
         // printed it for, and the kernel writes no more than `results::WORDS`.
-        unsafe {
-            self.stream.launch(
-                function,
-                launch.count.div_ceil(tuning.block_nonces()),
-                tuning.block_threads,
-                &mut arguments,
-            )
-        }?;
+        unsafe { self.stream.launch(function, blocks, tuning.block_threads, &mut arguments) }?;
         let words = self.stream.read_pinned(&self.results, &mut self.results_on_host)?;
         Ok(results::decode(words, launch.count, tuning.block_nonces()))
     }

@@ -53,9 +53,8 @@ impl BatchHasher for OpenClBatch {
             Argument::Words(&self.table),
             Argument::Words(&self.values),
         ];
-        arguments.extend(
-            [count, plan.message_words, plan.message_start, plan.blocks].map(Argument::Number),
-        );
+        let sizes = [count, plan.message_words, plan.message_start, plan.blocks];
+        arguments.extend(sizes.map(Argument::Number));
         // SAFETY: these are the parameters of `frames/batch.cl`, and the batch fits its buffers.
         unsafe {
             self.queue.run(&self.program, BatchKernel::ENTRY, count, GROUP_ITEMS, &arguments)

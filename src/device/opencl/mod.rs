@@ -30,10 +30,8 @@ const LAUNCH_MS: u8 = 5;
 const VALUE_BUFFER_WORDS: usize = 16 << 10;
 
 pub(super) fn find() -> Result<Vec<Found>, String> {
-    let platforms = get_platforms()
-        .ok()
-        .filter(|platforms| !platforms.is_empty())
-        .ok_or("no OpenCL runtime")?;
+    let platforms = get_platforms().ok().filter(|platforms| !platforms.is_empty());
+    let platforms = platforms.ok_or("no OpenCL runtime")?;
     let devices = platforms.iter().flat_map(|platform| {
         let ids = platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default();
         ids.into_iter().map(move |id| describe(platform, Handle::new(id)))
@@ -42,17 +40,14 @@ pub(super) fn find() -> Result<Vec<Found>, String> {
 }
 
 fn describe(platform: &Platform, handle: Handle) -> Found {
+    let driver = [platform.name(), handle.driver_version()].map(Result::unwrap_or_default);
     let info = DeviceInfo {
         id: String::new(),
         kind: DeviceKind::OpenCl,
         name: handle.name().unwrap_or_default().trim().into(),
         pci: pci_of(handle),
         uuid: handle.uuid_khr().ok().filter(|uuid| *uuid != [0; 16]).map(uuid_text),
-        driver: format!(
-            "{} {}",
-            platform.name().unwrap_or_default(),
-            handle.driver_version().unwrap_or_default()
-        ),
+        driver: driver.join(" "),
     };
     let is_gpu = handle.dev_type().is_ok_and(|kind| kind & CL_DEVICE_TYPE_GPU != 0);
     Found { info, is_gpu, open: Box::new(move |info| Ok(Arc::new(OpenCl::open(handle, info)?))) }
@@ -100,17 +95,10 @@ impl OpenCl {
                 results: runtime::buffer(&context, results::WORDS)?,
             })
         };
-        let slots = DeviceThreads::spawn(
-            &info.id,
-            (0..QUEUES).map(slot).collect::<Result<Vec<LaunchSlot>, Fault>>()?,
-        )?;
-        Ok(Self {
-            info,
-            context: slots.keep(Arc::new(context)),
-            slots,
-            epoch,
-            forced_profile: None,
-        })
+        let slots: Result<Vec<_>, Fault> = (0..QUEUES).map(slot).collect();
+        let slots = DeviceThreads::spawn(&info.id, slots?)?;
+        let context = slots.keep(Arc::new(context));
+        Ok(Self { info, context, slots, epoch, forced_profile: None })
     }
 }
 
@@ -119,35 +107,18 @@ impl Device for OpenCl {
         &self.info
     }
 
-    fn parallelism(&self) -> usize {
-        1
-    }
-
     fn prepare(&self, pow: &ProofOfWork) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
         let (device, pow) = (self.clone(), pow.clone());
-        self.slots.run(move |lane| {
-            let profile = device
-                .forced_profile
-                .unwrap_or_else(|| CacheEntry::new(&device.info, &device, &pow).load());
-            let source = SearchKernel::new(
-                &pow,
-                Tuning { block_threads: profile.tuning.block_threads, ..Tuning::PLAIN },
-            );
-            let compiled =
-                Compiled { program: runtime::compile(&device.context, &source.opencl())?, source };
-            // Some runtimes finish compiling at the first launch, which the watchdog would take for a hang.
+        self.slots.run(move |slot| {
+            let cached = || CacheEntry::new(&device.info, &device, &pow).load();
+            let profile = device.forced_profile.unwrap_or_else(cached);
+            let tuning = Tuning { block_threads: profile.tuning.block_threads, ..Tuning::PLAIN };
+            let source = SearchKernel::new(&pow, tuning);
+            let program = runtime::compile(&device.context, &source.opencl())?;
+            let compiled = Compiled { source, program };
+            // Some runtimes finish compiling at the first launch, which would pass for a hang.
             let header = vec![0; pow.layout().header_bytes].into();
-            lane.search(
-                &compiled,
-                &Launch {
-                    header,
-                    first_index: 0,
-                    count: 1,
-                    rank_limit: 0,
-                    stop_at_first: false,
-                    epoch: u64::MAX,
-                },
-            )?;
+            slot.search(&compiled, &Launch { count: 1, ..Launch::trial(header) })?;
             let compiled = device.slots.keep(Arc::new(compiled));
             Ok(compiled.into_kernel(profile.launch_time(), LaunchSlot::search))
         })
@@ -164,10 +135,8 @@ impl Device for OpenCl {
 
 impl Gpu for OpenCl {
     fn default_kernel(&self, pow: &ProofOfWork) -> (Profile, String) {
-        (
-            Profile { tuning: Tuning::PLAIN, launch_ms: LAUNCH_MS },
-            SearchKernel::new(pow, Tuning::PLAIN).opencl(),
-        )
+        let tuning = Tuning::PLAIN;
+        (Profile { tuning, launch_ms: LAUNCH_MS }, SearchKernel::new(pow, tuning).opencl())
     }
 
     fn with_profile(&self, profile: Profile) -> Arc<dyn Device> {
@@ -185,11 +154,8 @@ struct Compiled {
 }
 
 impl LaunchSlot {
-    fn search(
-        &mut self,
-        Compiled { source, program }: &Compiled,
-        launch: &Launch,
-    ) -> Result<Searched, Fault> {
+    fn search(&mut self, compiled: &Compiled, launch: &Launch) -> Result<Searched, Fault> {
+        let Compiled { source, program } = compiled;
         if launch.epoch < self.epoch.load(Ordering::Relaxed) {
             return Ok(Searched::default());
         }

@@ -93,14 +93,12 @@ impl Commands {
         self.0.flush()?;
         // Some runtimes spin in `clFinish`, so look now and then. The other queue covers the delay.
         let began = Instant::now();
+        let (shortest, longest) = (Duration::from_micros(100), Duration::from_millis(2));
         loop {
             match event.command_execution_status()?.0 {
                 CL_COMPLETE => return Ok(()),
                 error @ ..0 => return Err(ClError(error).into()),
-                _ => sleep(
-                    (began.elapsed() / 2)
-                        .clamp(Duration::from_micros(100), Duration::from_millis(2)),
-                ),
+                _ => sleep((began.elapsed() / 2).clamp(shortest, longest)),
             }
         }
     }

@@ -29,20 +29,13 @@ impl Block {
         Self { previous: noise(32, random), coinbase_start, branch, time }
     }
 
-    pub(super) fn notify(
-        &self,
-        id: &str,
-        [previous, version, time]: [&[u8]; 3],
-        clean: bool,
-    ) -> Call {
-        let [previous, version, time, bits] =
-            [previous, version, time, &BITS.to_be_bytes()].map(hex::encode);
-        let (start, branch) =
-            (&self.coinbase_start, Vec::from_iter(self.branch.iter().map(hex::encode)));
-        (
-            "mining.notify",
-            json!([id, previous, start, COINBASE_END, branch, version, bits, time, clean]),
-        )
+    /// `spelled` is the previous hash, the version and the time, as the dialect sends them.
+    pub(super) fn notify(&self, id: &str, spelled: [&[u8]; 3], clean: bool) -> Call {
+        let [previous, version, time] = spelled.map(hex::encode);
+        let (start, bits) = (&self.coinbase_start, hex::encode(BITS.to_be_bytes()));
+        let branch: Vec<String> = self.branch.iter().map(hex::encode).collect();
+        let params = json!([id, previous, start, COINBASE_END, branch, version, bits, time, clean]);
+        ("mining.notify", params)
     }
 
     pub(super) fn coinbase(&self, share: &Share, extranonce2: &str) -> Result<Vec<u8>, Refusal> {

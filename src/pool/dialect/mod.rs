@@ -39,7 +39,8 @@ pub(super) fn random_work(
     match dialect.name() {
         "bitcoin" => Box::new(bitcoin::Bitcoin(block::Block::random(unix_time, random))),
         "sia" => Box::new(sia::Sia(block::Block::random(unix_time, random))),
-        _ => Box::new(template::Template(noise(algorithm.layout().header_bytes, random))),
+        "template" => Box::new(template::Template(noise(algorithm.layout().header_bytes, random))),
+        other => unreachable!("the {other} dialect needs a file in pool/dialect"),
     }
 }
 

@@ -24,10 +24,8 @@ impl Work for Sia {
         let root = self.0.branch.iter().fold(leaf, |root, left| hash(&[&[1], left, &root]));
         let nonce = field(nonce, "the nonce takes 16 hex digits")?;
         let is_little = algorithm.layout().nonce_order == ByteOrder::Little;
-        check_step(
-            if is_little { u64::from_le_bytes(nonce) } else { u64::from_be_bytes(nonce) },
-            algorithm,
-        )?;
+        let number = if is_little { u64::from_le_bytes(nonce) } else { u64::from_be_bytes(nonce) };
+        check_step(number, algorithm)?;
         Ok([&self.0.previous[..], &nonce, &time, &root].concat())
     }
 }

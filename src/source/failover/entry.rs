@@ -13,14 +13,14 @@ use crate::source::settings::UpstreamSettings;
 use crate::source::status::{Outcome, Scoreboard, UpstreamState};
 use crate::work::{Job, JobQueue, Report, Switch, UpstreamId};
 
-/// How long a new entry keeps worse ones waiting, so that a quicker backup gets no work at the start.
+/// How long a new entry keeps worse ones waiting, so that a quicker backup gets no work at first.
 const HEAD_START: Duration = Duration::from_secs(1);
 /// With no backup alive, a lost pool's job is mined this long, in case the session comes back.
 const OUTAGE_GRACE: Duration = Duration::from_secs(10);
 /// How long an entry that rejects nearly everything is avoided. It doubles each time.
 const FIRST_AVOIDANCE: Duration = Duration::from_secs(60);
 const LONGEST_AVOIDANCE: Duration = Duration::from_secs(3600);
-/// Room in an upstream's reports that a flood of hits leaves for news of its supply of work.
+/// Places in an upstream's channel that hits may not take, so that other reports always fit.
 const SUPPLY_ROOM: usize = 256;
 /// Room for our own words around a server's.
 const MAX_REASON_CHARS: usize = 600;
@@ -28,16 +28,11 @@ const MAX_REASON_CHARS: usize = 600;
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Phase {
     /// On its first attempt.
-    New {
-        awaited_until: Instant,
-    },
-    /// Logged in and holding a job.
-    Alive {
-        steady_at: Instant,
-    },
-    Lost {
-        minable_until: Instant,
-    },
+    New { awaited_until: Instant },
+    /// Logged in and holding a job. After a failure it is steady once the hold time has passed.
+    Alive { steady_at: Instant },
+    /// Without a connection, though its last job may still be worth mining.
+    Lost { minable_until: Instant },
 }
 
 pub(super) struct Entry {
@@ -112,11 +107,8 @@ impl Entry {
             return;
         }
         let forgiven = now > self.avoided_until + LONGEST_AVOIDANCE;
-        self.avoidance = if forgiven {
-            FIRST_AVOIDANCE
-        } else {
-            (self.avoidance * 2).clamp(FIRST_AVOIDANCE, LONGEST_AVOIDANCE)
-        };
+        let doubled = (self.avoidance * 2).clamp(FIRST_AVOIDANCE, LONGEST_AVOIDANCE);
+        self.avoidance = if forgiven { FIRST_AVOIDANCE } else { doubled };
         self.avoided_until = now + self.avoidance;
         let reason = "it rejects nearly every share; check the algorithm, the user and the \
                       difficulty settings";
@@ -169,14 +161,12 @@ pub(super) fn choose(entries: &[Entry], mined: Option<UpstreamId>, now: Instant)
     // The hold time only protects work that is going well.
     let must_be_steady = current.is_some_and(trusted);
     for entry in entries {
+        let need_not_wait = !must_be_steady || Some(entry.id) == mined;
         match entry.phase {
             Phase::New { awaited_until } if current.is_none() && now < awaited_until => {
                 return None;
             }
-            Phase::Alive { steady_at }
-                if trusted(entry)
-                    && (!must_be_steady || now >= steady_at || Some(entry.id) == mined) =>
-            {
+            Phase::Alive { steady_at } if trusted(entry) && (need_not_wait || now >= steady_at) => {
                 return Some(entry);
             }
             _ => {}

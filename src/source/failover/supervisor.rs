@@ -7,17 +7,17 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
 use super::entry::{Entry, choose};
 use super::{FailoverSettings, Protocol, Shared};
 use crate::engine::Engine;
 use crate::net::Dialler;
-use crate::runtime::until;
+use crate::runtime::{join_within, until};
 use crate::source::link::{Link, Update};
 use crate::source::settings::UpstreamSettings;
-use crate::source::status::{Outcome, Scoreboard, ShareCounts, UpstreamState, UpstreamStatus};
+use crate::source::status::{Outcome, Scoreboard, UpstreamStatus};
 use crate::source::{solo, stratum};
 use crate::work::{Hit, Report, Switch, UpstreamId};
 
@@ -43,7 +43,8 @@ pub(super) struct Supervisor {
     opened: u64,
     update_sender: mpsc::Sender<(UpstreamId, Update)>,
     updates: mpsc::Receiver<(UpstreamId, Update)>,
-    upstreams: JoinSet<()>,
+    /// One for each entry.
+    tasks: JoinSet<()>,
 }
 
 impl Supervisor {
@@ -62,7 +63,7 @@ impl Supervisor {
             opened: 0,
             update_sender,
             updates,
-            upstreams: JoinSet::new(),
+            tasks: JoinSet::new(),
         };
         supervisor.apply_settings();
         supervisor
@@ -85,7 +86,7 @@ impl Supervisor {
                     continue;
                 }
                 () = until(next_review) => {}
-                Some(_) = self.upstreams.join_next() => {}
+                Some(_) = self.tasks.join_next() => {}
             }
             next_review = self.review();
             // Jobs go first, but a flood of them must not starve the hits.
@@ -97,8 +98,7 @@ impl Supervisor {
         self.updates.close();
         self.entries.clear();
         self.lingering.clear();
-        let all_ended = async { while self.upstreams.join_next().await.is_some() {} };
-        let _ = timeout(FINISH_TIMEOUT, all_ended).await;
+        join_within(FINISH_TIMEOUT, self.tasks).await;
     }
 
     fn apply_settings(&mut self) {
@@ -126,11 +126,7 @@ impl Supervisor {
             url: upstream.to_string(),
             user: upstream.login.user.clone(),
             algorithm: upstream.algorithm.name.clone(),
-            state: UpstreamState::Connecting,
-            last_error: None,
-            difficulty: None,
-            latency_seconds: None,
-            shares: ShareCounts::default(),
+            ..UpstreamStatus::default()
         };
         let scoreboard =
             Scoreboard { status: Arc::new(Mutex::new(status)), totals: self.shared.totals.clone() };
@@ -146,17 +142,12 @@ impl Supervisor {
         };
         match upstream.protocol.clone() {
             Protocol::Solo(node) => {
-                self.upstreams.spawn(solo::run(upstream.speaking(node), link, reports))
+                self.tasks.spawn(solo::run(upstream.speaking(node), link, reports))
             }
             Protocol::Stratum(pool) => {
                 let (dialler, memory) = (self.dialler.clone(), self.memory.clone());
-                self.upstreams.spawn(stratum::run(
-                    upstream.speaking(pool),
-                    link,
-                    reports,
-                    dialler,
-                    memory,
-                ))
+                let task = stratum::run(upstream.speaking(pool), link, reports, dialler, memory);
+                self.tasks.spawn(task)
             }
         };
         Entry::new(id, upstream, scoreboard, sender, Instant::now())
@@ -207,10 +198,9 @@ impl Supervisor {
                 Some(entry) => {
                     let algorithm = entry.scoreboard.status.lock().algorithm.clone();
                     info!("mining {algorithm} on {}", entry.upstream);
-                    entry
-                        .jobs
-                        .iter()
-                        .for_each(|job| self.engine.publish(job.clone(), Switch::Append));
+                    for job in entry.jobs.iter() {
+                        self.engine.publish(job.clone(), Switch::Append);
+                    }
                 }
                 None => warn!("no pool has work; idle until one does"),
             }

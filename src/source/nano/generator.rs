@@ -53,7 +53,7 @@ impl Generator {
                     Some(Report::Hit(hit)) => {
                         let root = *hit.header.last_chunk().expect("the root ends the header");
                         let proof = self.evaluate(root, hit.nonce);
-                        self.change(|queue| queue.settle(proof));
+                        self.change(|queue| queue.take_proof(proof));
                     }
                     // A search runs out of time long before it runs out of nonces.
                     Some(Report::RunningLow(_) | Report::Spent(_)) => {}
@@ -101,14 +101,9 @@ impl Generator {
     }
 
     /// The time limit runs from `asked`. Dropping the future withdraws the request.
-    pub(super) async fn generate(
-        &self,
-        root: Root,
-        difficulty: Difficulty,
-        asked: Instant,
-    ) -> Answer {
+    pub(super) async fn generate(&self, root: Root, least: Difficulty, asked: Instant) -> Answer {
         let mut ticket = Ticket { generator: self, root, receiver: None, answer: None };
-        let answer = ticket.wait(difficulty, asked).await;
+        let answer = ticket.wait(least, asked).await;
         ticket.answer.insert(answer).clone()
     }
 }

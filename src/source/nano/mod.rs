@@ -13,11 +13,11 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -26,6 +26,7 @@ use crate::engine::Engine;
 use crate::input::ListenAddress;
 use crate::input::keys::interval;
 use crate::net::{self, http};
+use crate::runtime::join_within;
 use crate::work::Report;
 
 const DEFAULT_PORT: u16 = 7076;
@@ -76,38 +77,25 @@ pub(crate) struct NanoStatus {
     pub requests: NanoCounts,
 }
 
-/// Shows the server's status to the monitor.
+/// A handle to the server. It serves until it is finished, or the last clone is dropped.
 #[derive(Clone)]
-pub(crate) struct NanoHandle {
+pub(crate) struct NanoServer {
     listen: Vec<SocketAddr>,
     generator: Arc<Generator>,
-}
-
-impl NanoHandle {
-    pub(crate) fn status(&self) -> NanoStatus {
-        let waiting = self.generator.requests();
-        NanoStatus { listen: self.listen.clone(), waiting, requests: *self.generator.counts.lock() }
-    }
-}
-
-/// Serves until it is finished or dropped.
-pub(crate) struct NanoServer {
-    handle: NanoHandle,
     stop: CancellationToken,
-    tasks: JoinSet<()>,
+    tasks: Arc<Mutex<JoinSet<()>>>,
 }
 
 impl NanoServer {
-    pub(crate) async fn start(
+    pub(crate) fn start(
         settings: NanoSettings,
         engine: Engine,
         reports: mpsc::Receiver<Report>,
     ) -> io::Result<Self> {
         // Every waiting request holds a socket, and the usual soft limit is 1,024.
         if let Ok(files @ ..FILES_WANTED) = rlimit::increase_nofile_limit(FILES_WANTED) {
-            warn!(
-                "only {files} files may be open, too few for a full queue; raise `ulimit -n` to {FILES_WANTED}"
-            );
+            let advice = format!("raise `ulimit -n` to {FILES_WANTED}");
+            warn!("only {files} files may be open, too few for a full queue; {advice}");
         }
         let listeners = if settings.listen.is_empty() {
             let loopbacks = [Ipv6Addr::LOCALHOST.into(), Ipv4Addr::LOCALHOST.into()];
@@ -130,16 +118,17 @@ impl NanoServer {
         for address in &listen {
             info!("serving Nano work on http://{address}");
         }
-        Ok(Self { handle: NanoHandle { listen, generator }, stop, tasks })
+        Ok(Self { listen, generator, stop, tasks: Arc::new(Mutex::new(tasks)) })
     }
 
-    pub(crate) fn handle(&self) -> NanoHandle {
-        self.handle.clone()
+    pub(crate) fn status(&self) -> NanoStatus {
+        let waiting = self.generator.requests();
+        NanoStatus { listen: self.listen.clone(), waiting, requests: *self.generator.counts.lock() }
     }
 
     /// New limits apply to requests that arrive from now on.
     pub(crate) fn reload(&self, mut settings: NanoSettings) {
-        let in_force = &mut *self.handle.generator.settings.lock();
+        let in_force = &mut *self.generator.settings.lock();
         if settings.listen != in_force.listen {
             warn!("the new nano.listen takes effect at the next start");
             settings.listen = in_force.listen.clone();
@@ -148,11 +137,11 @@ impl NanoServer {
     }
 
     /// Tells the clients that still wait. Call it after [`Engine::stop`].
-    pub(crate) async fn finish(mut self) {
-        self.handle.generator.close();
+    pub(crate) async fn finish(&self) {
+        self.generator.close();
         self.stop.cancel();
-        let _ =
-            timeout(FINISH_GRACE, async { while self.tasks.join_next().await.is_some() {} }).await;
+        let tasks = std::mem::take(&mut *self.tasks.lock());
+        join_within(FINISH_GRACE, tasks).await;
     }
 }
 
@@ -176,10 +165,8 @@ fn bind_existing<L>(
 }
 
 fn unbound(address: SocketAddr, error: &io::Error) -> io::Error {
-    io::Error::new(
-        error.kind(),
-        format!("cannot listen on {address}: {error}; choose another with --listen"),
-    )
+    let problem = format!("cannot listen on {address}: {error}; choose another with --listen");
+    io::Error::new(error.kind(), problem)
 }
 
 /// Reads `bytes` as the body of a request.

@@ -81,8 +81,7 @@ struct Turn {
 pub(super) struct WaitingList {
     nano: Arc<Algorithm>,
     /// In the order of their turns.
-    searches: VecDeque<WantedRoot>,
-    requests: usize,
+    roots: VecDeque<WantedRoot>,
     /// What the engine was last told to search.
     turn: Option<Turn>,
     closed: bool,
@@ -90,12 +89,12 @@ pub(super) struct WaitingList {
 
 impl WaitingList {
     pub(super) fn new(nano: Arc<Algorithm>) -> Self {
-        Self { nano, searches: VecDeque::new(), requests: 0, turn: None, closed: false }
+        Self { nano, roots: VecDeque::new(), turn: None, closed: false }
     }
 
     /// Those being searched are included.
     pub(super) fn requests(&self) -> usize {
-        self.requests
+        self.roots.iter().map(|wanted| wanted.waiters.len()).sum()
     }
 
     /// Adds a request. To withdraw it, drop the receiver and call [`Self::prune`].
@@ -107,27 +106,26 @@ impl WaitingList {
         if self.closed {
             return Err(Unserved::Stopping);
         }
-        if self.requests == MAX_REQUESTS {
+        if self.requests() == MAX_REQUESTS {
             return Err(Unserved::QueueFull);
         }
-        self.requests += 1;
         let (answer, receiver) = oneshot::channel();
         let waiter = Waiter { difficulty, answer };
-        if let Some(search) = self.searches.iter_mut().find(|search| search.root == root) {
-            search.waiters.push(waiter);
-            search.retarget();
+        if let Some(wanted) = self.roots.iter_mut().find(|wanted| wanted.root == root) {
+            wanted.waiters.push(waiter);
+            wanted.retarget();
         } else {
             let start = fastrand::u64(..u64::MAX - HEADROOM);
             let nonces = IndexRange::between(self.nano.layout(), start, u64::MAX);
             let space = Space::single(self.nano.clone(), header(&root, 0), nonces);
             let job = job(space, difficulty);
-            self.searches.push_back(WantedRoot { root, job, waiters: vec![waiter] });
+            self.roots.push_back(WantedRoot { root, job, waiters: vec![waiter] });
         }
         Ok(receiver)
     }
 
     /// Answers every request that the proof is good for, whichever turn it was found in.
-    pub(super) fn settle(&mut self, proof: Proof) {
+    pub(super) fn take_proof(&mut self, proof: Proof) {
         self.answer(&proof.root, &Ok(proof), |waiter| waiter.difficulty <= proof.value);
     }
 
@@ -141,10 +139,9 @@ impl WaitingList {
     }
 
     pub(super) fn fail_all(&mut self, reason: &Unserved) {
-        for waiter in self.searches.drain(..).flat_map(|search| search.waiters) {
+        for waiter in self.roots.drain(..).flat_map(|wanted| wanted.waiters) {
             let _ = waiter.answer.send(Err(reason.clone()));
         }
-        self.requests = 0;
     }
 
     pub(super) fn close(&mut self) {
@@ -153,34 +150,33 @@ impl WaitingList {
     }
 
     fn answer(&mut self, root: &Root, answer: &Answer, is_due: impl Fn(&Waiter) -> bool) {
-        let Some(place) = self.searches.iter().position(|search| search.root == *root) else {
+        let Some(place) = self.roots.iter().position(|wanted| wanted.root == *root) else {
             return;
         };
-        let search = &mut self.searches[place];
-        for waiter in search.waiters.extract_if(.., |waiter| is_due(waiter)) {
-            self.requests -= 1;
+        let wanted = &mut self.roots[place];
+        for waiter in wanted.waiters.extract_if(.., |waiter| is_due(waiter)) {
             let _ = waiter.answer.send(answer.clone());
         }
-        search.retarget();
-        if search.waiters.is_empty() {
-            self.searches.remove(place);
+        wanted.retarget();
+        if wanted.waiters.is_empty() {
+            self.roots.remove(place);
         }
     }
 
     /// When [`Self::next_order`] should be called, even if nothing else happens.
     pub(super) fn next_turn(&self) -> Option<Instant> {
-        self.turn.as_ref().filter(|_| self.searches.len() > 1).map(|turn| turn.ends)
+        self.turn.as_ref().filter(|_| self.roots.len() > 1).map(|turn| turn.ends)
     }
 
     /// Brings the engine up to date. Call it after every change.
     pub(super) fn next_order(&mut self, now: Instant) -> Option<Order> {
-        let Some(front) = self.searches.front() else {
+        let Some(front) = self.roots.front() else {
             return self.turn.take().map(|_| Order::Rest);
         };
         let (switch, ends) = match self.turn.as_ref().filter(|turn| turn.root == front.root) {
             None => (Switch::Interrupt, now + TURN),
-            Some(turn) if turn.ends <= now && self.searches.len() > 1 => {
-                self.searches.rotate_left(1);
+            Some(turn) if turn.ends <= now && self.roots.len() > 1 => {
+                self.roots.rotate_left(1);
                 // Somebody still waits for what the running launches may find.
                 (Switch::Replace, now + TURN)
             }
@@ -188,7 +184,7 @@ impl WaitingList {
             Some(turn) if turn.job != front.job.id => (Switch::Interrupt, turn.ends),
             Some(_) => return None,
         };
-        let WantedRoot { root, job, .. } = &self.searches[0];
+        let WantedRoot { root, job, .. } = &self.roots[0];
         self.turn = Some(Turn { job: job.id, root: *root, ends });
         Some(Order::Search(job.clone(), switch))
     }

@@ -6,6 +6,8 @@ use serde_json::Value;
 use super::proof::{Difficulty, Root};
 
 const MALFORMED: &str = "Failed to deserialize JSON";
+const COMMANDS: &str =
+    "Supported commands: work_generate, work_cancel, work_validate, benchmark, status";
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Request {
@@ -47,12 +49,7 @@ impl Request {
                 Ok(Self::Benchmark { difficulty: difficulty(fields)?, count: count(fields)? })
             }
             Some("status") => Ok(Self::Status),
-            _ => Err(BadRequest {
-                error: "Unknown command",
-                hint: Some(
-                    "Supported commands: work_generate, work_cancel, work_validate, benchmark, status",
-                ),
-            }),
+            _ => Err(BadRequest { error: "Unknown command", hint: Some(COMMANDS) }),
         }
     }
 }
@@ -92,11 +89,9 @@ fn difficulty(fields: &Value) -> Result<Difficulty, BadRequest> {
         })?;
     }
     if let Some(field) = fields.get("multiplier") {
-        let multiplier = field.as_str().and_then(|text| text.parse().ok());
-        difficulty = multiplier
-            .filter(|&multiplier| multiplier > 0.0)
-            .map(Difficulty::from_multiplier)
-            .ok_or(malformed("Expecting a positive number for multiplier"))?;
+        let multiplier = field.as_str().and_then(|text| text.parse().ok()).filter(|&x| x > 0.0);
+        let multiplier = multiplier.ok_or(malformed("Expecting a positive number for multiplier"));
+        difficulty = Difficulty::from_multiplier(multiplier?);
     }
     Ok(difficulty)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bitcoin::BlockHash;
 
-use super::delivery::Found;
+use super::delivery::FoundBlock;
 use super::template::BlockTemplate;
 use crate::work::{
     Algorithm, Hit, IndexRange, Job, JobId, Ledger, Origin, Space, Switch, UpstreamId,
@@ -19,7 +19,7 @@ const MAX_SPARES: usize = 4;
 
 /// What to do about a hit.
 pub(super) enum Step {
-    Submit(Found),
+    Submit(FoundBlock),
     /// A rival block of ours has won, or is ahead of it.
     CountStale(Hit),
 }
@@ -32,7 +32,7 @@ pub(super) struct Contenders {
     /// affected, as a node may lose that block and ask for another.
     won: VecDeque<(JobId, BlockHash)>,
     /// An entry for each parent on which a block is being submitted.
-    spares: HashMap<BlockHash, VecDeque<Found>>,
+    spares: HashMap<BlockHash, VecDeque<FoundBlock>>,
 }
 
 impl Contenders {
@@ -63,10 +63,10 @@ impl Contenders {
         match self.spares.get_mut(&template.parent) {
             None => {
                 self.spares.insert(template.parent, VecDeque::new());
-                Some(Step::Submit(Found::new(hit, template)))
+                Some(Step::Submit(FoundBlock::new(hit, template)))
             }
             Some(spares) if spares.len() < MAX_SPARES => {
-                spares.push_back(Found::new(hit, template));
+                spares.push_back(FoundBlock::new(hit, template));
                 None
             }
             Some(_) => Some(Step::CountStale(hit)),
@@ -77,8 +77,8 @@ impl Contenders {
     pub(super) fn close(&mut self, parent: BlockHash) -> Vec<Step> {
         self.won.drain(..self.won.len().saturating_sub(WINS_REMEMBERED));
         self.won.extend(self.newest.map(|(job, _)| (job, parent)));
-        let stale = |mut spare: Found| {
-            spare.discharge();
+        let stale = |mut spare: FoundBlock| {
+            spare.waive_log();
             Step::CountStale(spare.hit.clone())
         };
         self.spares.remove(&parent).into_iter().flatten().map(stale).collect()

@@ -21,21 +21,21 @@ const RETRY_PERIOD: Duration = Duration::from_secs(3600);
 /// The RPC errors that judge the block itself: it cannot be decoded, or fails verification.
 const BAD_BLOCK_CODES: [i64; 3] = [-22, -25, -26];
 
-/// A found block. Unless it is discharged, its hex is logged, at the latest when it is dropped.
-pub(super) struct Found {
+/// Its hex is logged, at the latest when it is dropped, unless it is known to be of no more use.
+pub(super) struct FoundBlock {
     pub hit: Hit,
     pub template: Arc<BlockTemplate>,
-    discharged: bool,
+    owes_log: bool,
 }
 
-impl Found {
+impl FoundBlock {
     pub(super) fn new(hit: Hit, template: Arc<BlockTemplate>) -> Self {
-        Self { hit, template, discharged: false }
+        Self { hit, template, owes_log: true }
     }
 
     /// Says that nobody will need the block's hex.
-    pub(super) fn discharge(&mut self) {
-        self.discharged = true;
+    pub(super) fn waive_log(&mut self) {
+        self.owes_log = false;
     }
 
     fn hex(&self) -> String {
@@ -43,7 +43,7 @@ impl Found {
     }
 
     fn log_hex(&mut self) {
-        if !std::mem::replace(&mut self.discharged, true) {
+        if std::mem::take(&mut self.owes_log) {
             error!(target: "block", "block {} for submitblock: {}", self.template.height, self.hex());
         }
     }
@@ -64,9 +64,8 @@ impl Found {
             Outcome::Stale => info!("{url} already had a block {height}"),
             Outcome::Rejected(reason) if reason == "high-hash" => {
                 let algorithm = &node.settings.algorithm.name;
-                error!(
-                    "{url} rejected block {height}: {reason}; is {algorithm} the chain's algorithm? -a sets it"
-                );
+                let hint = format!("is {algorithm} the chain's algorithm? -a sets it");
+                error!("{url} rejected block {height}: {reason}; {hint}");
             }
             Outcome::Rejected(reason) => error!("{url} rejected block {height}: {reason}"),
             Outcome::Unanswered | Outcome::Dropped => {
@@ -74,7 +73,7 @@ impl Found {
             }
         }
         if matches!(outcome, Outcome::Accepted | Outcome::Stale) {
-            self.discharge();
+            self.waive_log();
         }
         (self, outcome, round_trip)
     }
@@ -102,7 +101,7 @@ impl Found {
     }
 }
 
-impl Drop for Found {
+impl Drop for FoundBlock {
     fn drop(&mut self) {
         self.log_hex();
     }

@@ -65,7 +65,7 @@ pub(super) async fn run(settings: NodeSettings, link: Link, mut reports: mpsc::R
                 Err(reason) => link.update(Update::Down(reason)).await,
             },
             Some(delivered) = deliveries.next() => {
-                let (found, outcome, round_trip): (delivery::Found, _, _) = delivered;
+                let (found, outcome, round_trip): (delivery::FoundBlock, _, _) = delivered;
                 if matches!(outcome, Outcome::Accepted | Outcome::Stale) {
                     steps.extend(contenders.close(found.template.parent));
                     tip_moved.notify_one();

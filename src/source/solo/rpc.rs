@@ -34,13 +34,10 @@ fn broken(error: &dyn Error) -> Disconnect {
 }
 
 #[derive(Deserialize)]
+#[serde(bound = "T: Deserialize<'de>")]
 struct Envelope<T> {
-    /// Not an `Option`, or any JSON object would pass for the null that accepts a block.
-    #[serde(
-        default = "Option::default",
-        deserialize_with = "present",
-        bound = "T: Deserialize<'de>"
-    )]
+    /// Absent is not null, or any JSON object would pass for the null that accepts a block.
+    #[serde(default = "Option::default", deserialize_with = "present")]
     result: Option<Option<T>>,
     error: Option<Complaint>,
 }
@@ -118,12 +115,8 @@ async fn post(settings: &NodeSettings, body: String) -> Result<(StatusCode, Byte
     let mut exchange = pin!(async {
         let response = sender.send_request(request).await.map_err(|error| broken(&error))?;
         let (head, body) = response.into_parts();
-        let too_long = || {
-            failed(format_args!(
-                "the node's reply is over the limit of {} MiB",
-                MAX_REPLY_BYTES >> 20
-            ))
-        };
+        let limit = MAX_REPLY_BYTES >> 20;
+        let too_long = || failed(format!("the node's reply is over the limit of {limit} MiB"));
         if body.size_hint().lower() > MAX_REPLY_BYTES as u64 {
             return Err(too_long());
         }
@@ -142,11 +135,9 @@ async fn post(settings: &NodeSettings, body: String) -> Result<(StatusCode, Byte
 
 /// `user:password`. The cookie is read for every call, since the node writes a new one each start.
 fn login(settings: &NodeSettings) -> Result<String, Disconnect> {
-    match &settings.protocol.cookie_file {
-        Some(path) => Ok(read_text(path)
-            .map_err(|why| failed(format!("the cookie file: {why}")))?
-            .trim()
-            .into()),
-        None => Ok(format!("{}:{}", settings.login.user, settings.login.password.expose())),
-    }
+    let Some(path) = &settings.protocol.cookie_file else {
+        return Ok(format!("{}:{}", settings.login.user, settings.login.password.expose()));
+    };
+    let cookie = read_text(path).map_err(|why| failed(format!("the cookie file: {why}")))?;
+    Ok(cookie.trim().into())
 }

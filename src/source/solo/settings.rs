@@ -12,6 +12,8 @@ use crate::work::{Algorithm, CoinbaseHash};
 
 /// No chain can spend a longer script.
 const MAX_SCRIPT_BYTES: usize = 10_000;
+const NO_PAYOUT: &str = "a node needs an address for the reward: give --coinbase-addr, or \
+                         coinbase_address or coinbase_script in the config file";
 
 pub(super) type NodeSettings = UpstreamSettings<SoloSettings>;
 
@@ -44,13 +46,12 @@ impl SoloSettings {
         let key =
             if self.coinbase_script.is_some() { "coinbase_script" } else { "coinbase_address" };
         if *algorithm.layout() != Layout::BITCOIN || algorithm.rule().accept != Accept::AtMost {
-            let need =
-                "an 80-byte header that ends in a 4-byte nonce, and a digest at most the target";
-            let name = &algorithm.name;
-            return Err((
-                key,
-                format!("{name} cannot be mined on a node, whose blocks need {need}"),
-            ));
+            let problem = format!(
+                "{} cannot be mined on a node, whose blocks need an 80-byte header that ends in a \
+                 4-byte nonce, and a digest at most the target",
+                algorithm.name
+            );
+            return Err((key, problem));
         }
         self.payout_script().map(drop).map_err(|problem| (key, problem))
     }
@@ -66,11 +67,7 @@ impl SoloSettings {
                 Err(format!("coinbase_script must have 1 to {MAX_SCRIPT_BYTES} bytes"))
             }
             (Some(_), Some(_)) => Err("give coinbase_address or coinbase_script, not both".into()),
-            (None, None) => {
-                Err("a node needs an address for the reward: give --coinbase-addr, or \
-                                 coinbase_address or coinbase_script in the config file"
-                    .into())
-            }
+            (None, None) => Err(NO_PAYOUT.into()),
         }
     }
 }

@@ -118,6 +118,7 @@ impl BlockTemplate {
                 witness.push(WITNESS_RESERVED_VALUE);
             }
         }
+        let aux = offer.coinbaseaux.into_values().flat_map(|aux| aux.0);
         let txids = offer.transactions.iter().map(|offered| offered.txid.unwrap_or(offered.hash));
         Ok(Self {
             parent: BlockHash::from_byte_array(offer.previousblockhash.0),
@@ -128,12 +129,7 @@ impl BlockTemplate {
             version: Version::from_consensus(offer.version as i32),
             time: offer.curtime,
             bits: CompactTarget::from_consensus(bits),
-            aux: offer
-                .coinbaseaux
-                .into_values()
-                .flat_map(|aux| aux.0)
-                .take(MAX_AUX_BYTES)
-                .collect(),
+            aux: aux.take(MAX_AUX_BYTES).collect(),
             outputs,
             witness,
             coinbase_hash: settings.coinbase_hash,
@@ -165,12 +161,11 @@ impl BlockTemplate {
     /// The header of the family's block `number`, with a zero nonce.
     pub(super) fn header(&self, number: u64) -> Vec<u8> {
         let coinbase = serialize(&self.coinbase(number));
+        let root = self.coinbase_hash.merkle_root(&coinbase, &self.branch);
         serialize(&Header {
             version: self.version,
             prev_blockhash: self.parent,
-            merkle_root: TxMerkleNode::from_byte_array(
-                self.coinbase_hash.merkle_root(&coinbase, &self.branch),
-            ),
+            merkle_root: TxMerkleNode::from_byte_array(root),
             time: self.time,
             bits: self.bits,
             nonce: 0,

@@ -3,6 +3,7 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::dialect::{self, DialectRef};
@@ -24,11 +25,12 @@ pub(crate) fn session(dialect: DialectRef, bytes: &[u8]) -> Vec<String> {
     let pool = UpstreamSettings::new(url, algorithm.expect("one fits").clone());
     let pool = pool.speaking(StratumSettings { dialect, ..StratumSettings::default() });
     let (mut now, mut sent) = (Instant::now(), Vec::new());
-    let mut session = Session::new(Arc::new(pool), UpstreamId(1), WorkMemory::default(), now);
+    let (memory, catalog) = (WorkMemory::default(), watch::channel(CATALOG.clone()).1);
+    let mut session = Session::new(Arc::new(pool), UpstreamId(1), memory, catalog, now);
     session.connected(now);
     for line in String::from_utf8_lossy(bytes).lines() {
         now += Duration::from_millis(100);
-        let understood = session.receive(line, &CATALOG, now).is_ok();
+        let understood = session.receive(line, now).is_ok();
         for action in session.take_actions() {
             match action {
                 Action::Offer(job, _) => session.report(first_hit(job), now),

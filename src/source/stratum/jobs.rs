@@ -22,7 +22,7 @@ const MAX_VALID_JOBS: usize = 1024;
 type Identity = (Fingerprint, u32);
 
 /// A job for which the pool takes shares.
-struct Valid {
+struct ValidJob {
     name: Value,
     identity: Identity,
     target: Target,
@@ -61,7 +61,7 @@ pub(super) struct Jobs {
     /// Counts connections. The fields below belong to the present one.
     connection: u64,
     /// Newest last.
-    valid: VecDeque<Valid>,
+    valid: VecDeque<ValidJob>,
     newest: Option<Arc<Headers>>,
     /// Absent unless the pool has agreed to version rolling.
     version_mask: Option<u32>,
@@ -87,19 +87,19 @@ impl Jobs {
         let PoolJob { name, clean, headers, .. } = job;
         let target = job.target.unwrap_or_else(|| target.top_bytes(headers.algorithm.rule()));
         let identity = (fingerprint(&headers), headers.time);
-        let jobs_queue = self.pool.protocol.dialect.features().more_work_method.is_some();
-        let switch = match (clean || self.valid.is_empty(), jobs_queue) {
+        let appends = self.pool.protocol.dialect.features().more_work_method.is_some();
+        let switch = match (clean || self.valid.is_empty(), appends) {
             (true, _) => Switch::Interrupt,
             (false, true) => Switch::Append,
             (false, false) => Switch::Replace,
         };
         // A reused id replaces its job, except that one id may cover several nonce ranges.
-        self.valid
-            .retain(|job| !clean && (job.name != name || (jobs_queue && job.identity != identity)));
+        let stays = |job: &ValidJob| job.name != name || (appends && job.identity != identity);
+        self.valid.retain(|job| !clean && stays(job));
         if self.valid.len() == MAX_VALID_JOBS {
             self.valid.pop_front();
         }
-        self.valid.push_back(Valid { name, identity, target });
+        self.valid.push_back(ValidJob { name, identity, target });
         self.newest = Some(Arc::new(headers));
         (self.issue_newest(now).expect("there is one now"), switch)
     }
@@ -132,14 +132,14 @@ impl Jobs {
 
     /// The pool's newest job, as the engine takes it.
     fn issue_newest(&self, arrived: Instant) -> Option<Arc<Job>> {
-        let (headers, &Valid { identity, target, .. }) = (self.newest.clone()?, self.valid.back()?);
+        let (headers, &ValidJob { identity, target, .. }) =
+            (self.newest.clone()?, self.valid.back()?);
         let Headers { extranonce2_bytes, version, time, .. } = *headers;
         let rolls_time = self.pool.protocol.dialect.features().rolls_header;
         let seconds = if rolls_time { self.pool.protocol.time_rolling.as_secs() as u32 } else { 0 };
         let rolling =
             Rolling::new(extranonce2_bytes, self.mask_for(version).unwrap_or(0), time, seconds);
-        let (ledger, numbering) =
-            self.memory.ledger(self.upstream, (identity.0, &headers), rolling);
+        let (ledger, numbering) = self.memory.ledger(self.upstream, identity.0, &headers, rolling);
         let terms =
             Terms { identity, connection: self.connection, numbering, extranonce2_bytes, version };
         let origin = Some(Origin { upstream: self.upstream, terms: Arc::new(terms) });
@@ -169,7 +169,7 @@ impl Jobs {
     pub(super) fn submission(&self, share: &Share, token: &Value) -> Result<Submission, Outcome> {
         let Terms { identity, connection, version, .. } = *share.terms;
         let void = if connection == self.connection { Outcome::Stale } else { Outcome::Dropped };
-        let takes_it = |job: &&Valid| {
+        let takes_it = |job: &&ValidJob| {
             job.identity == identity && job.target.is_met_by(&share.rule, &share.digest)
         };
         let mask = self.mask_for(version);
@@ -178,14 +178,8 @@ impl Jobs {
         // Without the version bits, every pool uses the job's version as it is.
         let version_bits = mask.map(|_| format!("{:08x}", share.version_bits));
         let fields = share.fields.iter().cloned().chain(version_bits).collect();
-        Ok(Submission {
-            call: self.pool.protocol.dialect.submit_call(
-                &self.pool.login.user,
-                token,
-                &job.name,
-                fields,
-            ),
-            hashes: job.target.expected_hashes(&share.rule),
-        })
+        let (dialect, user) = (self.pool.protocol.dialect, &self.pool.login.user);
+        let call = dialect.submit_call(user, token, &job.name, fields);
+        Ok(Submission { call, hashes: job.target.expected_hashes(&share.rule) })
     }
 }

@@ -48,6 +48,7 @@ impl Numbering {
 
 /// Stands for all the jobs whose headers can coincide.
 struct Record {
+    /// The time is part of it only where it is not rolled.
     key: (Fingerprint, Option<u32>, ProofOfWork),
     offered_by: UpstreamId,
     ledger: Arc<Ledger>,
@@ -72,7 +73,8 @@ impl WorkMemory {
     pub(super) fn ledger(
         &self,
         offered_by: UpstreamId,
-        (fingerprint, headers): (Fingerprint, &Headers),
+        fingerprint: Fingerprint,
+        headers: &Headers,
         rolling: Rolling,
     ) -> (Arc<Ledger>, Numbering) {
         let records = &mut *self.0.lock();
@@ -86,13 +88,8 @@ impl WorkMemory {
                 earlier.inspect(|earlier| earlier.ledger.close());
                 let skipped = used_before.map_or(0, |last| rolling.count_through(last));
                 let ledger = Ledger::new(rolling.count() - skipped, headers.nonces);
-                Record {
-                    key,
-                    offered_by,
-                    ledger,
-                    numbering: Numbering { rolling, skipped },
-                    used_before,
-                }
+                let numbering = Numbering { rolling, skipped };
+                Record { key, offered_by, ledger, numbering, used_before }
             }
         };
         let found = (record.ledger.clone(), record.numbering);

@@ -10,15 +10,9 @@ const STALE_CODE: i64 = 21;
 #[derive(Debug, PartialEq)]
 pub(super) enum Message {
     /// `id` is absent if the pool wants no answer.
-    Call {
-        id: Option<Value>,
-        method: String,
-        params: Vec<Value>,
-    },
-    Reply {
-        id: Option<u64>,
-        result: Result<Value, Refusal>,
-    },
+    Call { id: Option<Value>, method: String, params: Vec<Value> },
+    /// `id` is absent unless it could be one of ours.
+    Reply { id: Option<u64>, result: Result<Value, Refusal> },
 }
 
 /// An error, or a result of `false`.

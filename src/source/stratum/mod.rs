@@ -39,7 +39,7 @@ use crate::work::Report;
 
 /// Twice the shares that can await a reply, so only a pool that has stopped reading fills it.
 const UNWRITTEN_LINES: usize = 2 * outbox::MAX_AWAITED;
-/// Leaves the list's one second some room.
+/// For the shares in hand once the reports have ended; the link allows a second in all.
 const FINISH_TIME: Duration = Duration::from_millis(800);
 /// The last part of that is left for replies.
 const LAST_REPLIES: Duration = Duration::from_millis(200);
@@ -53,7 +53,7 @@ pub(super) async fn run(
     memory: WorkMemory,
 ) {
     let pool = Arc::new(pool);
-    let session = Session::new(pool.clone(), link.id, memory, Instant::now());
+    let session = Session::new(pool.clone(), link.id, memory, link.catalog.clone(), Instant::now());
     let mut client = Client { pool, link, reports, session };
     client.stay_connected(&dialler).await;
     client.session.disconnected(Instant::now());
@@ -157,7 +157,7 @@ impl Client {
     fn receive(&mut self, line: Result<String, NetError>) -> Result<(), Disconnect> {
         let (line, now) = (line?, Instant::now());
         self.link.log_wire(&self.pool, '<', &line);
-        self.session.receive(&line, &self.link.catalog.borrow(), now)
+        self.session.receive(&line, now)
     }
 
     /// Carries out the session's actions. Returns whether `outgoing` took every line.
@@ -196,11 +196,8 @@ async fn open(
         if !url.scheme.is_websocket() {
             return Ok(lines::over_bytes(stream, limit));
         }
-        let handshake = client_async_with_config(
-            format!("{url}{}", url.path),
-            stream,
-            limit.websocket_config(),
-        );
+        let address = format!("{url}{}", url.path);
+        let handshake = client_async_with_config(address, stream, limit.websocket_config());
         let (socket, _) =
             handshake.await.map_err(|error| NetError::WebSocketHandshake(error.to_string()))?;
         Ok(lines::over_websocket(socket, limit, Some(frames)))

@@ -59,9 +59,8 @@ impl Outbox {
         Some(open_since.map_or(found + OUTAGE_PATIENCE, |since| found.max(since) + PATIENCE))
     }
 
-    /// Returns whether there was one.
-    pub(super) fn discard_first(&mut self) -> bool {
-        self.waiting.pop_front().is_some()
+    pub(super) fn discard_first(&mut self) {
+        self.waiting.pop_front();
     }
 
     pub(super) fn was_sent(&self, share: &Share) -> bool {

@@ -62,12 +62,10 @@ impl Rolling {
         let beyond_extranonce = number / self.extranonces;
         let version = beyond_extranonce % self.versions();
         let mask_bits = (0..32).filter(|bit| self.version_mask >> bit & 1 == 1);
+        let placed = mask_bits.zip(0..).map(|(to, from)| (version as u32 >> from & 1) << to);
         Variant {
             time: self.first_time + (beyond_extranonce / self.versions()) as u32,
-            version_bits: mask_bits
-                .zip(0..)
-                .map(|(to, from)| (version as u32 >> from & 1) << to)
-                .sum(),
+            version_bits: placed.sum(),
             extranonce2: (number % self.extranonces) as u32,
         }
     }

@@ -68,24 +68,22 @@ impl Route {
     }
 
     /// Returns how long to wait first.
-    pub(super) fn follow(
-        &mut self,
-        Redirect { host, port, wait }: Redirect,
-    ) -> Result<Duration, Disconnect> {
+    pub(super) fn follow(&mut self, redirect: Redirect) -> Result<Duration, Disconnect> {
         if self.hops == MAX_HOPS {
             return Err(Disconnect::RedirectLoop(MAX_HOPS));
         }
         let url = &mut self.next.url;
-        url.host = host.unwrap_or_else(|| url.host.clone());
-        url.port = port.unwrap_or(url.port);
+        url.host = redirect.host.unwrap_or_else(|| url.host.clone());
+        url.port = redirect.port.unwrap_or(url.port);
         self.hops += 1;
-        Ok(wait)
+        Ok(redirect.wait)
     }
 
     /// Goes back to the configured address. Returns how long to wait, and the reason to show.
     pub(super) fn fail(&mut self, reason: Disconnect) -> (Duration, Disconnect) {
         let wait = self.backoff.next_delay();
         if reason.needs_the_operator() {
+            // Skipping a step makes the waits grow fourfold.
             self.backoff.next_delay();
         }
         self.hops = 0;

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::message::{Message, approval};
@@ -34,7 +35,8 @@ impl Replay {
             pool.speaking(StratumSettings { coinbase_hash, ..StratumSettings::default() }),
             Instant::now(),
         );
-        let mut session = Session::new(Arc::new(pool), UpstreamId(1), WorkMemory::default(), now);
+        let (memory, catalog) = (WorkMemory::default(), watch::channel(Catalog::built_in()).1);
+        let mut session = Session::new(Arc::new(pool), UpstreamId(1), memory, catalog, now);
         session.connected(now);
         let mut replay = Self {
             session,
@@ -63,7 +65,7 @@ impl Replay {
     }
 
     fn receive(&mut self, message: &Value) {
-        self.session.receive(&message.to_string(), &Catalog::built_in(), self.now).unwrap();
+        self.session.receive(&message.to_string(), self.now).unwrap();
         self.settle();
     }
 

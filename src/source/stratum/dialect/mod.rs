@@ -1,4 +1,5 @@
 //! The forms of Stratum. Each is one file that implements [`Dialect`], and one entry in [`ALL`].
+//! The built-in pool has its own side of each, in `pool/dialect`.
 
 mod bitcoin;
 mod job;
@@ -146,11 +147,9 @@ impl Serialize for dyn Dialect {
 
 impl<'de> Deserialize<'de> for DialectRef {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        clap::ValueEnum::from_str(&String::deserialize(from).unwrap_or_default(), true).map_err(
-            |_| {
-                let names: Vec<&str> = ALL.iter().map(|dialect| dialect.name()).collect();
-                de::Error::custom(format!("expected one of \"{}\"", names.join("\", \"")))
-            },
-        )
+        let names: Vec<&str> = ALL.iter().map(|dialect| dialect.name()).collect();
+        let wanted = format!("expected one of \"{}\"", names.join("\", \""));
+        let name = String::deserialize(from).unwrap_or_default();
+        clap::ValueEnum::from_str(&name, true).map_err(|_| de::Error::custom(wanted))
     }
 }

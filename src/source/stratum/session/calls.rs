@@ -13,7 +13,7 @@ use crate::source::disconnect::Disconnect;
 use crate::source::stratum::dialect::{self, Extranonce, JobContext};
 use crate::source::stratum::message::{self, MAX_NAME_BYTES, hex_number, is_name};
 use crate::source::stratum::route::Redirect;
-use crate::work::{Catalog, Job, Switch, Target};
+use crate::work::{Job, Switch, Target};
 
 /// Of the jobs that come before the login is through, the latest this many are kept.
 const MAX_EARLY_JOBS: usize = 4;
@@ -33,13 +33,12 @@ impl Session {
         id: Option<Value>,
         method: &str,
         params: Vec<Value>,
-        catalog: &Catalog,
         now: Instant,
     ) -> Result<(), Disconnect> {
         let first = params.first().unwrap_or(&Value::Null);
         match method {
             _ if method == self.features.job_method => {
-                self.take_job(params, self.connection.target, catalog, now)?;
+                self.take_job(params, self.connection.target, now)?;
             }
             "mining.set_difficulty" | "mining.set_target" | "mining.set_extranonce"
                 if !self.features.session_terms => {}
@@ -53,11 +52,9 @@ impl Session {
                 self.set_target(first.as_str().and_then(Target::from_hex), first, now)
             }
             "mining.set_extranonce" => {
-                let new = Extranonce::parse(&params).map_err(|problem| {
-                    Disconnect::Unusable(format!(
-                        "its mining.set_extranonce is malformed: {problem}"
-                    ))
-                })?;
+                let malformed = |why| format!("its mining.set_extranonce is malformed: {why}");
+                let new =
+                    Extranonce::parse(&params).map_err(malformed).map_err(Disconnect::Unusable)?;
                 if let Some(present) = &mut self.connection.extranonce {
                     self.connection.extranonce_changed |= *present != new;
                     *present = new;
@@ -101,7 +98,6 @@ impl Session {
         &mut self,
         params: Vec<Value>,
         target: Target,
-        catalog: &Catalog,
         now: Instant,
     ) -> Result<(), Disconnect> {
         let connection = &mut self.connection;
@@ -111,9 +107,11 @@ impl Session {
             return Ok(());
         };
         let (algorithm, coinbase_hash) = (&self.pool.algorithm, self.pool.protocol.coinbase_hash);
-        let context = JobContext { algorithm, coinbase_hash, extranonce, catalog };
+        let catalog = self.catalog.borrow();
+        let context = JobContext { algorithm, coinbase_hash, extranonce, catalog: &catalog };
         // A bad job ends the connection, as the one before may be void by now.
         let mut job = self.pool.protocol.dialect.read_job(&params, &context)?;
+        drop(catalog);
         if !is_name(&job.name) {
             let problem = format!("its job id is not a string of up to {MAX_NAME_BYTES} bytes");
             return Err(Disconnect::Unusable(problem));

@@ -11,7 +11,6 @@ use crate::source::disconnect::Disconnect;
 use crate::source::stratum::dialect::{Extranonce, Welcome};
 use crate::source::stratum::message::{self, Refusal, hex_number, is_name};
 use crate::source::stratum::outbox::OUTAGE_PATIENCE;
-use crate::work::Catalog;
 
 pub(super) const AGENT: &str = concat!("hashloom/", env!("CARGO_PKG_VERSION"));
 /// The bits that BIP 320 leaves to miners.
@@ -22,20 +21,14 @@ const SUSPICIOUSLY_SOON: Duration = Duration::from_secs(1);
 /// `since` is when the step began.
 #[derive(Clone, Copy)]
 pub(super) enum LoginStep {
+    /// There is no connection.
     Offline,
-    /// `params` counts those of agent and session id that were sent.
-    Subscribing {
-        id: u64,
-        since: Instant,
-        params: usize,
-    },
-    Authorizing {
-        id: u64,
-        since: Instant,
-    },
-    Done {
-        since: Instant,
-    },
+    /// A refused subscription is tried again with fewer `params` (the agent and the session id).
+    Subscribing { id: u64, since: Instant, params: usize },
+    /// The user and password have been sent.
+    Authorizing { id: u64, since: Instant },
+    /// They have been accepted.
+    Done { since: Instant },
 }
 
 /// What one login leaves for the next.
@@ -82,7 +75,6 @@ impl Session {
         &mut self,
         reply_id: u64,
         result: Result<Value, Refusal>,
-        catalog: &Catalog,
         now: Instant,
     ) -> Result<(), Disconnect> {
         self.history.extranonce_subscribe_id.take_if(|id| *id == reply_id);
@@ -94,7 +86,7 @@ impl Session {
                 }
             }
             (LoginStep::Subscribing { id, params, .. }, result) if id == reply_id => match result {
-                Ok(result) => self.subscribed(&result, catalog, now)?,
+                Ok(result) => self.subscribed(&result, now)?,
                 Err(_) if params > 0 => self.subscribe(params - 1, now),
                 Err(refusal) => return Err(Disconnect::SubscriptionRefused(refusal.reason())),
             },
@@ -103,24 +95,19 @@ impl Session {
                     result.and_then(|result| self.pool.protocol.dialect.read_login(result));
                 let refused =
                     |why: Refusal| Disconnect::LoginRefused(self.pool.quote(&why.reason()));
-                self.authorized(welcome.map_err(refused)?, catalog, now)?;
+                self.authorized(welcome.map_err(refused)?, now)?;
             }
             _ => {}
         }
         Ok(())
     }
 
-    fn subscribed(
-        &mut self,
-        result: &Value,
-        catalog: &Catalog,
-        now: Instant,
-    ) -> Result<(), Disconnect> {
+    fn subscribed(&mut self, result: &Value, now: Instant) -> Result<(), Disconnect> {
         self.connection.extranonce = Some(self.pool.protocol.dialect.read_subscription(result)?);
         self.history.session_id = session_id(&result[0]);
         self.authorize(now);
         for (params, target) in std::mem::take(&mut self.connection.unparsed) {
-            self.take_job(params, target, catalog, now)?;
+            self.take_job(params, target, now)?;
         }
         Ok(())
     }
@@ -135,12 +122,7 @@ impl Session {
         self.connection.login = LoginStep::Authorizing { id, since: now };
     }
 
-    fn authorized(
-        &mut self,
-        welcome: Welcome,
-        catalog: &Catalog,
-        now: Instant,
-    ) -> Result<(), Disconnect> {
+    fn authorized(&mut self, welcome: Welcome, now: Instant) -> Result<(), Disconnect> {
         self.connection.login = LoginStep::Done { since: now };
         self.connection.token = welcome.token;
         self.connection.extranonce.get_or_insert_with(Extranonce::default);
@@ -158,9 +140,10 @@ impl Session {
             self.request(("mining.suggest_difficulty", params));
         }
         let target = self.connection.target;
-        welcome.first_job.map_or(Ok(()), |params| self.take_job(params, target, catalog, now))
+        welcome.first_job.map_or(Ok(()), |params| self.take_job(params, target, now))
     }
 
+    /// Remembers, as a connection ends, what the next login should do differently.
     pub(super) fn note_ending(&mut self, now: Instant) {
         let history = &mut self.history;
         history.skip_extensions = match self.connection.login {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::warn;
 
@@ -20,29 +21,25 @@ use super::memory::WorkMemory;
 use super::message::{self, Message};
 use super::outbox::Outbox;
 use super::route::Redirect;
-use super::settings::PoolSettings;
+use super::settings::{PoolSettings, StratumSettings};
 use super::supply::Supply;
 use crate::source::disconnect::Disconnect;
 use crate::source::status::Outcome;
 use crate::work::{Catalog, Job, Report, Switch, Target, UpstreamId};
 
 /// A connection that holds a job for this long has worked, even if no share was found.
-const STEADY: Duration = Duration::from_secs(2);
+const PROVEN_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub(super) enum Action {
+    /// A line for the pool.
     Send(String),
     /// A line with the password in it, and what to log in its place.
-    SendSecret {
-        line: String,
-        shown: String,
-    },
+    SendSecret { line: String, shown: String },
+    /// A job for the failover list.
     Offer(Arc<Job>, Switch),
-    Count {
-        outcome: Outcome,
-        hashes: f64,
-        round_trip: Option<Duration>,
-    },
+    /// How a share ended, for the scoreboard.
+    Count { outcome: Outcome, hashes: f64, round_trip: Option<Duration> },
     /// The pool turns down nearly every share.
     Rejecting,
 }
@@ -118,7 +115,7 @@ impl Connection {
             unparsed: Vec::new(),
             unoffered: Vec::new(),
             supply: Supply::default(),
-            verdicts: Verdicts::new(now),
+            verdicts: Verdicts::default(),
             leaving: None,
         }
     }
@@ -127,6 +124,7 @@ impl Connection {
 pub(super) struct Session {
     pool: Arc<PoolSettings>,
     features: Features,
+    catalog: watch::Receiver<Catalog>,
     connection: Connection,
     history: LoginHistory,
     jobs: Jobs,
@@ -140,6 +138,7 @@ impl Session {
         pool: Arc<PoolSettings>,
         upstream: UpstreamId,
         memory: WorkMemory,
+        catalog: watch::Receiver<Catalog>,
         now: Instant,
     ) -> Self {
         Self {
@@ -150,6 +149,7 @@ impl Session {
             outbox: Outbox::default(),
             throttles: Throttles::default(),
             actions: Vec::new(),
+            catalog,
             pool,
         }
     }
@@ -169,22 +169,18 @@ impl Session {
         self.give_up_on_replies();
         self.jobs.forget_connection();
         let ended = std::mem::replace(&mut self.connection, Connection::new(&self.pool, now));
-        ended.verdicts.any_accepted || ended.alive_since.is_some_and(|since| now - since >= STEADY)
+        ended.verdicts.any_accepted
+            || ended.alive_since.is_some_and(|since| now - since >= PROVEN_AFTER)
     }
 
-    pub(super) fn receive(
-        &mut self,
-        line: &str,
-        catalog: &Catalog,
-        now: Instant,
-    ) -> Result<(), Disconnect> {
+    pub(super) fn receive(&mut self, line: &str, now: Instant) -> Result<(), Disconnect> {
         match Message::parse(line) {
             Some(Message::Call { id, method, params }) => {
-                self.take_call(id, &method, params, catalog, now)?;
+                self.take_call(id, &method, params, now)?;
             }
             Some(Message::Reply { id: Some(id), result }) => match self.outbox.stop_awaiting(id) {
                 Some(sent) => self.take_verdict(&sent, result.and_then(message::approval), now),
-                None => self.take_login_reply(id, result, catalog, now)?,
+                None => self.take_login_reply(id, result, now)?,
             },
             Some(Message::Reply { id: None, result: Err(refusal) }) => {
                 self.remark("reports an error", &refusal.reason(), now);
@@ -206,10 +202,8 @@ impl Session {
             Report::RunningLow(job) => self.connection.supply.running_low(&job),
             Report::Spent(_) => {
                 if self.connection.supply.retire_spent() && self.throttles.exhaustion.allows(now) {
-                    warn!(
-                        "the nonce space of the job from {} is exhausted; idle until a new job comes",
-                        self.pool
-                    );
+                    let what = format!("the nonce space of the job from {}", self.pool);
+                    warn!("{what} is exhausted; idle until a new job comes");
                 }
             }
         }
@@ -252,24 +246,22 @@ impl Session {
 
     /// What the pool owes: by when, under which limit, and in words.
     fn timeouts(&self) -> Vec<(Instant, Duration, &'static str)> {
-        let (pool, connection) = (&self.pool, &self.connection);
+        let (connection, reply_timeout) = (&self.connection, self.pool.endpoint.reply_timeout);
+        let StratumSettings { silence_timeout, job_timeout, .. } = self.pool.protocol;
         let owed = |since: Instant, limit: Duration, missing| (since + limit, limit, missing);
-        let job = pool
-            .protocol
-            .job_timeout
-            .map(|limit| owed(connection.last_job, limit, "no new job (job_timeout)"));
         let awaited = match connection.login {
             LoginStep::Offline => return Vec::new(),
-            LoginStep::Subscribing { since, .. } | LoginStep::Authorizing { since, .. } => Some(
-                owed(since, pool.endpoint.reply_timeout, "no reply to the login (reply_timeout)"),
-            ),
+            LoginStep::Subscribing { since, .. } | LoginStep::Authorizing { since, .. } => {
+                Some(owed(since, reply_timeout, "no reply to the login (reply_timeout)"))
+            }
             LoginStep::Done { since } if connection.alive_since.is_none() => {
-                Some(owed(since, pool.protocol.silence_timeout, "no first job (silence_timeout)"))
+                Some(owed(since, silence_timeout, "no first job (silence_timeout)"))
             }
             LoginStep::Done { .. } => None,
         };
-        let silence =
-            owed(connection.last_heard, pool.protocol.silence_timeout, "nothing (silence_timeout)");
+        let silence = owed(connection.last_heard, silence_timeout, "nothing (silence_timeout)");
+        let job =
+            job_timeout.map(|limit| owed(connection.last_job, limit, "no new job (job_timeout)"));
         [Some(silence), awaited, job].into_iter().flatten().collect()
     }
 

@@ -8,6 +8,7 @@ use tracing::{debug, warn};
 use super::{Action, Session};
 use crate::source::disconnect::Disconnect;
 use crate::source::status::Outcome;
+use crate::source::stratum::jobs::Submission;
 use crate::source::stratum::message::{self, Refusal};
 use crate::source::stratum::outbox::{MAX_AWAITED, MAX_SENT_PER_SECOND, Sent};
 use crate::work::Hit;
@@ -22,32 +23,20 @@ const JUDGED_TIME: Duration = Duration::from_secs(5);
 const REJECTED_TOO_LONG: Duration = Duration::from_secs(120);
 
 /// How the pool has been treating this connection's shares.
+#[derive(Default)]
 pub(super) struct Verdicts {
     pub any_accepted: bool,
-    last_reply: Instant,
+    last_reply: Option<Instant>,
     /// When the first of `judged` came.
-    window_began: Instant,
+    window_began: Option<Instant>,
     judged: u32,
     accepted: u32,
     rejecting_since: Option<Instant>,
 }
 
 impl Verdicts {
-    pub(super) fn new(now: Instant) -> Self {
-        Self {
-            any_accepted: false,
-            last_reply: now,
-            window_began: now,
-            judged: 0,
-            accepted: 0,
-            rejecting_since: None,
-        }
-    }
-
     fn note(&mut self, accepted: bool, now: Instant) {
-        if self.judged == 0 {
-            self.window_began = now;
-        }
+        self.window_began.get_or_insert(now);
         self.any_accepted |= accepted;
         self.judged += 1;
         self.accepted += u32::from(accepted);
@@ -57,7 +46,8 @@ impl Verdicts {
 impl Session {
     pub(super) fn take_hit(&mut self, hit: Hit, now: Instant) {
         if !self.jobs.share(hit).is_some_and(|share| self.outbox.push(share, now)) {
-            self.drop_for_waiting(now);
+            self.count(Outcome::Dropped, 0.0, None);
+            self.warn_of_losses(now);
         }
     }
 
@@ -69,40 +59,39 @@ impl Session {
     pub(super) fn send_shares(&mut self, now: Instant) {
         let open_since = self.open_since();
         while let Some(share) = self.outbox.first() {
-            let submission =
-                match open_since.map(|_| self.jobs.submission(share, &self.connection.token)) {
-                    Some(Ok(_)) if self.outbox.was_sent(share) => Err(Outcome::Dropped),
-                    other => other.transpose(),
-                };
-            let id = self.connection.last_id + 1;
-            match submission {
-                Err(outcome) => {
-                    self.outbox.discard_first();
-                    self.count_unsent(outcome);
-                    continue;
+            match open_since.map(|_| self.jobs.submission(share, &self.connection.token)) {
+                Some(Err(outcome)) => self.discard_first(outcome),
+                Some(Ok(_)) if self.outbox.was_sent(share) => self.discard_first(Outcome::Dropped),
+                Some(Ok(submission)) if self.try_to_send(&submission, now) => {}
+                _ if self.outbox.first_expires(open_since) > Some(now) => return,
+                _ => {
+                    self.discard_first(Outcome::Dropped);
+                    self.warn_of_losses(now);
                 }
-                Ok(Some(submission)) => {
-                    let line = message::request(id, submission.call);
-                    let sent = Sent { at: now, bytes: line.len() + 1, hashes: submission.hashes };
-                    if self.outbox.may_send(sent.bytes, now) {
-                        self.connection.last_id = id;
-                        self.outbox.mark_first_sent(id, sent);
-                        self.actions.push(Action::Send(line));
-                        continue;
-                    }
-                }
-                Ok(None) => {}
             }
-            if self.outbox.first_expires(open_since).is_some_and(|expiry| now < expiry) {
-                return;
-            }
-            self.outbox.discard_first();
-            self.drop_for_waiting(now);
         }
     }
 
-    fn drop_for_waiting(&mut self, now: Instant) {
-        self.count_unsent(Outcome::Dropped);
+    /// Sends the first share, unless a limit holds it back.
+    fn try_to_send(&mut self, submission: &Submission, now: Instant) -> bool {
+        let id = self.connection.last_id + 1;
+        let line = message::request(id, submission.call.clone());
+        let sent = Sent { at: now, bytes: line.len() + 1, hashes: submission.hashes };
+        let may_send = self.outbox.may_send(sent.bytes, now);
+        if may_send {
+            self.connection.last_id = id;
+            self.outbox.mark_first_sent(id, sent);
+            self.actions.push(Action::Send(line));
+        }
+        may_send
+    }
+
+    fn discard_first(&mut self, outcome: Outcome) {
+        self.outbox.discard_first();
+        self.count(outcome, 0.0, None);
+    }
+
+    fn warn_of_losses(&mut self, now: Instant) {
         if self.open_since().is_some() && self.throttles.losses.allows(now) {
             warn!(
                 "dropping shares for {}: they come faster than it answers or than the limits \
@@ -113,13 +102,13 @@ impl Session {
         }
     }
 
-    fn count_unsent(&mut self, outcome: Outcome) {
-        self.actions.push(Action::Count { outcome, hashes: 0.0, round_trip: None });
+    fn count(&mut self, outcome: Outcome, hashes: f64, round_trip: Option<Duration>) {
+        self.actions.push(Action::Count { outcome, hashes, round_trip });
     }
 
     pub(super) fn take_verdict(&mut self, sent: &Sent, verdict: Result<(), Refusal>, now: Instant) {
         let (url, round_trip) = (&self.pool, now - sent.at);
-        self.connection.verdicts.last_reply = now;
+        self.connection.verdicts.last_reply = Some(now);
         self.connection.verdicts.note(verdict.is_ok(), now);
         let outcome = match verdict {
             Ok(()) => {
@@ -135,11 +124,7 @@ impl Session {
                 Outcome::Rejected(without_figures(&reason))
             }
         };
-        self.actions.push(Action::Count {
-            outcome,
-            hashes: sent.hashes,
-            round_trip: Some(round_trip),
-        });
+        self.count(outcome, sent.hashes, Some(round_trip));
     }
 
     fn difficulty_hint(&self, sent: &Sent) -> &'static str {
@@ -158,7 +143,7 @@ impl Session {
         while let Some((id, sent_at)) = self.outbox.oldest_awaited()
             && now >= sent_at + limit
         {
-            if self.connection.verdicts.last_reply <= sent_at {
+            if self.connection.verdicts.last_reply <= Some(sent_at) {
                 return Err(Disconnect::SharesUnanswered(limit));
             }
             self.count_unanswered(id);
@@ -169,11 +154,7 @@ impl Session {
 
     fn count_unanswered(&mut self, id: u64) {
         if let Some(Sent { hashes, .. }) = self.outbox.stop_awaiting(id) {
-            self.actions.push(Action::Count {
-                outcome: Outcome::Unanswered,
-                hashes,
-                round_trip: None,
-            });
+            self.count(Outcome::Unanswered, hashes, None);
         }
     }
 
@@ -186,11 +167,12 @@ impl Session {
 
     pub(super) fn judge_verdicts(&mut self, now: Instant) -> Result<(), Disconnect> {
         let verdicts = &mut self.connection.verdicts;
-        if verdicts.judged < JUDGED_SHARES || now - verdicts.window_began < JUDGED_TIME {
+        let is_long = verdicts.window_began.is_some_and(|began| now - began >= JUDGED_TIME);
+        if verdicts.judged < JUDGED_SHARES || !is_long {
             return Ok(());
         }
         let is_rejecting = verdicts.accepted * 10 <= verdicts.judged;
-        (verdicts.judged, verdicts.accepted) = (0, 0);
+        (verdicts.window_began, verdicts.judged, verdicts.accepted) = (None, 0, 0);
         verdicts.rejecting_since = is_rejecting.then(|| verdicts.rejecting_since.unwrap_or(now));
         match verdicts.rejecting_since {
             Some(since) if now - since >= REJECTED_TOO_LONG => {
@@ -203,10 +185,8 @@ impl Session {
     }
 
     pub(super) fn shares_deadline(&self, now: Instant) -> Option<Instant> {
-        let reply = self
-            .outbox
-            .oldest_awaited()
-            .map(|(_, sent_at)| sent_at + self.pool.endpoint.reply_timeout);
+        let limit = self.pool.endpoint.reply_timeout;
+        let reply = self.outbox.oldest_awaited().map(|(_, sent_at)| sent_at + limit);
         let turn = match self.open_since() {
             Some(_) => self.outbox.first().map(|_| now + PACING_STEP),
             None => self.outbox.first_expires(None),
@@ -222,8 +202,8 @@ impl Session {
 
     /// Counts the shares that were never sent.
     pub(in crate::source::stratum) fn abandon_shares(&mut self) {
-        while self.outbox.discard_first() {
-            self.count_unsent(Outcome::Dropped);
+        while self.outbox.first().is_some() {
+            self.discard_first(Outcome::Dropped);
         }
     }
 }
