@@ -1,6 +1,7 @@
 //! The command line. Only this module decides how the process ends.
 
 mod manual;
+mod secrets;
 
 use std::io::{self, Write};
 use std::num::NonZeroU64;
@@ -89,11 +90,22 @@ fn parse_shares(text: &str) -> Result<NonZeroU64, &'static str> {
 }
 
 pub(crate) fn main() -> ExitCode {
-    execute(CommandLine::parse()).unwrap_or_else(|failure| match failure {
+    let hide = |text: String| secrets::in_arguments(std::env::args_os()).hide(&text);
+    let line = match CommandLine::try_parse() {
+        Ok(line) => line,
+        Err(error) if !error.use_stderr() || hide(error.to_string()) == error.to_string() => {
+            error.exit()
+        }
+        Err(error) => {
+            let _ = write!(io::stderr(), "{}", hide(error.to_string()));
+            return Failure::usage(error).exit_code();
+        }
+    };
+    execute(line).unwrap_or_else(|failure| match failure {
         // The reader, such as `head`, has all that it wants.
         Failure::Output(error) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         failure => {
-            let _ = writeln!(io::stderr(), "error: {failure}");
+            let _ = writeln!(io::stderr(), "error: {}", hide(failure.to_string()));
             failure.exit_code()
         }
     })

@@ -45,7 +45,7 @@ pub(crate) enum NetError {
     /// With the cause and the way out.
     #[error("{0}")]
     Tls(String),
-    #[error("the WebSocket handshake failed: {0:.200}; check the URL's scheme and path")]
+    #[error("the WebSocket handshake failed: {0}; check the URL's scheme and path")]
     WebSocketHandshake(String),
     #[error("it refuses this kind of frame; change websocket_frames")]
     WrongFrames,

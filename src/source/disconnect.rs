@@ -39,8 +39,8 @@ pub(crate) enum Disconnect {
 
     #[error("the node refused the login; check user and password, or cookie_file")]
     NodeLoginRefused,
-    /// The node understood the call, and said no.
-    #[error("the node says: {message:.200} (error {code})")]
+    /// The node understood the call, and said no. A cut within what is shown could split a secret.
+    #[error("the node says: {message:.2000} (error {code})")]
     CallRefused { code: i64, message: String },
 }
 

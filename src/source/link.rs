@@ -45,7 +45,7 @@ impl Link {
     /// Logs a message under `-P`. `arrow` is `>` for one sent and `<` for one received.
     pub(super) fn log_wire<P>(&self, upstream: &UpstreamSettings<P>, arrow: char, message: &str) {
         if *self.log_wire.borrow() {
-            let shown = upstream.login.password.quote(message, MAX_WIRE_CHARS);
+            let shown = upstream.secrets().quote(message, MAX_WIRE_CHARS);
             info!(target: "wire", "{upstream} {arrow} {shown}");
         }
     }

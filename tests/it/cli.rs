@@ -23,6 +23,26 @@ fn with_no_arguments_it_prints_help_that_points_to_the_demo() {
     assert!(stdout(&["--version"]).contains(env!("CARGO_PKG_VERSION")));
 }
 
+#[test]
+fn no_usage_error_repeats_a_secret() {
+    for line in [
+        "stratum+tcp://me:s3cret-word@pool.example:1",
+        "check -o a:1 -u me s3cret-word",
+        "check -o a:1 -u me -p two s3cret-word",
+        "check -o a:1 --api http://me:s3cret-word@pool.example",
+        "check -a wss://pool.example/s3cret-word",
+        "check -d me:s3cret-word@pool.example:1",
+        "check --config=https://files.example/rig.toml?key=s3cret-word",
+        "hash --userpass=me:s3cret-word",
+    ] {
+        let (status, process) = run(&line.split(' ').collect::<Vec<_>>());
+        let error = process.stderr();
+        assert!(status == Some(2) && error.starts_with("error: "), "{line}: {error}");
+        assert!(!error.contains("s3cret"), "{line}: {error}");
+    }
+    assert!(run(&["bnech"]).1.stderr().contains("'bnech'"));
+}
+
 /// Runs a command with a commented, read-only config file, which has to come out untouched.
 fn run_with_read_only_config(folder: &Folder, arguments: &[&str]) -> String {
     let text = fs::read(repository("config/custom-chain.toml")).unwrap();

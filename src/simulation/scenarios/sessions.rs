@@ -151,6 +151,25 @@ async fn no_log_shows_the_password_even_if_the_pool_repeats_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn no_log_or_status_shows_the_path_the_proxys_password_or_the_basic_header() {
+    let (log, pool) = (Log::capture(), pool());
+    // The last is `rig:` and the password, in base64.
+    let echo = "no /v2%2FAPIKEY123456 for token98765 via pr0xy-pw as cmlnOmh1bnRlciIy";
+    pool.on("mining.authorize", move |request, messages| {
+        *messages = vec![json!({"id": request["id"], "error": echo})];
+    });
+    let secretive = pool.settings_with(|settings| {
+        settings.endpoint.url.path = "/v2/APIKEY123456?token=TOKEN98765".into();
+        settings.endpoint.proxy = "socks5://me:pr0xy-pw@proxy.test".parse().ok();
+    });
+    let rig =
+        Rig::with(&[&pool], FailoverSettings { log_wire: true, ..list([secretive]) }, &[SLOW]);
+    let hidden = "no [hidden] for [hidden] via [hidden] as [hidden]";
+    assert!(rig.error().await.contains(hidden));
+    log.assert_has(&format!(r#"< {{"error":"{hidden}""#));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_redirect_to_another_host_is_followed_only_if_the_operator_listed_it() {
     let (log, pool, other) = (Log::capture(), pool(), MockPool::new("other", "sha256d"));
     let mut rig = Rig::with(&[&pool, &other], list([pool.settings()]), &[SLOW]);

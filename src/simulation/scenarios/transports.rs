@@ -151,7 +151,7 @@ fn start(pool: &MockPool, settings: PoolSettings) -> Rig {
 }
 
 fn start_at(pool: &MockPool, endpoint: Endpoint) -> Rig {
-    start(pool, PoolSettings { endpoint, ..pool.settings() })
+    start(pool, pool.settings_with(|settings| settings.endpoint = endpoint))
 }
 
 async fn mine_over_each_scheme(host: &str, name: &str, edit: impl Fn(&mut PoolSettings)) {

@@ -95,7 +95,7 @@ impl Entry {
             Phase::Lost { .. } => {}
         }
         if let Some(reason) = failure {
-            let reason = self.upstream.login.password.quote(&reason.to_string(), MAX_REASON_CHARS);
+            let reason = self.upstream.secrets().quote(&reason.to_string(), MAX_REASON_CHARS);
             warn!("{} is down: {reason}", self.upstream);
             self.failures = self.failures.saturating_add(1);
             self.scoreboard.status.lock().last_error = Some(reason);

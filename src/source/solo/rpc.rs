@@ -139,5 +139,6 @@ fn login(settings: &NodeSettings) -> Result<String, Disconnect> {
         return Ok(format!("{}:{}", settings.login.user, settings.login.password.expose()));
     };
     let cookie = read_text(path).map_err(|why| failed(format!("the cookie file: {why}")))?;
+    settings.hide_cookie(cookie.trim());
     Ok(cookie.trim().into())
 }

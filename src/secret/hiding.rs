@@ -1,0 +1,233 @@
+//! Finds secrets in text from outside, however that spells them.
+
+use std::collections::{BTreeMap, HashSet};
+
+use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
+
+use super::Login;
+
+pub(crate) const HIDDEN: &str = "[hidden]";
+/// A shorter secret, such as the customary password `x`, would match all over ordinary text.
+const SHORTEST: usize = 4;
+/// A shorter part of a path is taken for a word, such as `wallet`, unless it has a digit.
+const SHORTEST_KEY: usize = 8;
+/// Any this many bytes in a row of a longer secret are hidden, since servers cut text short.
+const TELLTALE_BYTES: usize = 12;
+/// As in a percent-encoded path, in a JSON string, in another JSON string.
+const MAX_LAYERS: usize = 3;
+/// How far past the end of a quotation to look, for a secret that begins inside it.
+const LOOKAHEAD_CHARS: usize = 40 * TELLTALE_BYTES;
+const ENTITIES: [(&str, char); 5] =
+    [("amp", '&'), ("lt", '<'), ("gt", '>'), ("quot", '"'), ("apos", '\'')];
+
+/// Runs of bytes that give a secret away, by their length.
+#[derive(Default)]
+pub(crate) struct Secrets(BTreeMap<usize, HashSet<Vec<u8>>>);
+
+impl Secrets {
+    pub(crate) fn add(&mut self, secret: &str) {
+        if secret.len() < SHORTEST {
+            return;
+        }
+        self.add_spelling(secret);
+        // In base64 its letters depend on how many bytes come before it. Those at its ends depend
+        // on its neighbours too, and are left out.
+        for before in 0..3 {
+            let bytes = [&[0; 2][..before], secret.as_bytes()].concat();
+            let letters = BASE64_STANDARD_NO_PAD.encode(&bytes);
+            let own = &letters[(8 * before).div_ceil(6)..8 * bytes.len() / 6];
+            self.add_spelling(own);
+            self.add_spelling(&own.replace('+', "-").replace('/', "_"));
+        }
+    }
+
+    /// The password, and the login as HTTP's Basic header has it.
+    pub(crate) fn add_login(&mut self, Login { user, password }: &Login) {
+        self.add(password.expose());
+        self.add_spelling(&BASE64_STANDARD.encode(format!("{user}:{}", password.expose())));
+    }
+
+    /// A URL's path and query, and each part of them that could be a key.
+    pub(crate) fn add_path(&mut self, path: &str) {
+        let is_key =
+            |part: &&str| part.len() >= SHORTEST_KEY || part.contains(|c: char| c.is_ascii_digit());
+        let keys = path.split(['/', '?', '&', '=', ';']).filter(is_key);
+        path.split('?').chain([path]).chain(keys).for_each(|part| self.add(part));
+    }
+
+    fn add_spelling(&mut self, spelling: &str) {
+        for layer in layers(spelling).filter(|layer| layer.bytes.len() >= SHORTEST) {
+            let width = layer.bytes.len().min(TELLTALE_BYTES);
+            self.0.entry(width).or_default().extend(layer.folded().windows(width).map(Vec::from));
+        }
+    }
+
+    /// Which of the text's bytes belong to a secret.
+    fn find(&self, text: &str) -> Vec<bool> {
+        let mut is_secret = vec![false; text.len()];
+        for layer in layers(text) {
+            let folded = layer.folded();
+            for (&width, runs) in &self.0 {
+                for (at, _) in
+                    folded.windows(width).enumerate().filter(|(_, run)| runs.contains(*run))
+                {
+                    let end = layer.sources.get(at + width).map_or(text.len(), |&next| next);
+                    is_secret[layer.sources[at]..end].fill(true);
+                }
+            }
+        }
+        is_secret
+    }
+
+    /// Each letter of `text`, with a run of secret ones as a single `None`.
+    fn letters(&self, text: &str, shown_bytes: usize) -> Vec<Option<char>> {
+        let is_secret = self.find(text);
+        let shown = text[..shown_bytes].char_indices();
+        let mut letters: Vec<_> = shown.map(|(at, c)| (!is_secret[at]).then_some(c)).collect();
+        letters.dedup_by(|one, other| one.is_none() && other.is_none());
+        letters
+    }
+
+    /// Our own words, which may repeat what someone typed.
+    pub(crate) fn hide(&self, text: &str) -> String {
+        let letters = self.letters(text, text.len()).into_iter();
+        letters.map(|letter| letter.map_or(HIDDEN.into(), String::from)).collect()
+    }
+
+    /// A server's words, fit for a log or a status: short, on one line, and without the secrets,
+    /// which some servers repeat. A long text costs no more than a short one.
+    pub(crate) fn quote(&self, text: &str, most_chars: usize) -> String {
+        let offset = |chars| text.char_indices().nth(chars).map_or(text.len(), |(at, _)| at);
+        let (end, mut shown) = (offset(most_chars), String::new());
+        for letter in self.letters(&text[..offset(most_chars + LOOKAHEAD_CHARS)], end) {
+            match letter {
+                None => shown += HIDDEN,
+                Some(plain @ ('"' | '\'' | '\\')) => shown.push(plain),
+                Some(other) => shown.extend(other.escape_debug()),
+            }
+        }
+        if end < text.len() { shown + "..." } else { shown }
+    }
+}
+
+/// A text with some of its escapes undone.
+struct Layer {
+    bytes: Vec<u8>,
+    /// Where in the text each byte comes from.
+    sources: Vec<usize>,
+}
+
+/// The text itself, and what it becomes each time that its escapes are undone.
+fn layers(text: &str) -> impl Iterator<Item = Layer> {
+    let outermost = Layer { bytes: text.into(), sources: (0..text.len()).collect() };
+    std::iter::successors(Some(outermost), Layer::unescaped).take(1 + MAX_LAYERS)
+}
+
+impl Layer {
+    /// `None` if it has no escape.
+    fn unescaped(&self) -> Option<Self> {
+        let (mut inner, mut at) = (Self { bytes: Vec::new(), sources: Vec::new() }, 0);
+        while at < self.bytes.len() {
+            match escape(&self.bytes[at..]) {
+                Some((meaning, length)) => {
+                    inner.sources.extend(meaning.iter().map(|_| self.sources[at]));
+                    inner.bytes.extend(meaning);
+                    at += length;
+                }
+                None => {
+                    inner.sources.push(self.sources[at]);
+                    inner.bytes.push(self.bytes[at]);
+                    at += 1;
+                }
+            }
+        }
+        (inner.bytes != self.bytes).then_some(inner)
+    }
+
+    /// Servers change letter case, and a query spells a space as `+`.
+    fn folded(&self) -> Vec<u8> {
+        self.bytes.iter().map(|&b| if b == b'+' { b' ' } else { b.to_ascii_lowercase() }).collect()
+    }
+}
+
+/// The meaning and length of the escape, of a URL, JSON or HTML, that `text` begins with.
+fn escape(text: &[u8]) -> Option<(Vec<u8>, usize)> {
+    match text {
+        [b'%', high, low, ..] => Some((hex::decode([*high, *low]).ok()?, 3)),
+        // The longest is a pair of surrogates.
+        [b'\\', ..] => [2, 6, 12].into_iter().find_map(|length| {
+            let quoted = [b"\"", text.get(..length)?, b"\""].concat();
+            Some((serde_json::from_slice::<String>(&quoted).ok()?.into_bytes(), length))
+        }),
+        [b'&', rest @ ..] => {
+            let end = rest.iter().take("#x10ffff;".len()).position(|&byte| byte == b';')?;
+            let name = str::from_utf8(&rest[..end]).ok()?;
+            let letter = match (name.strip_prefix("#x"), name.strip_prefix('#')) {
+                (Some(digits), _) => char::from_u32(u32::from_str_radix(digits, 16).ok()?)?,
+                (None, Some(digits)) => char::from_u32(digits.parse().ok()?)?,
+                (None, None) => ENTITIES.iter().find(|(known, _)| *known == name)?.1,
+            };
+            Some((letter.to_string().into_bytes(), end + 2))
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::prelude::BASE64_URL_SAFE;
+    use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+    use super::*;
+    use crate::secret::Password;
+
+    fn of_login(password: &str) -> Secrets {
+        let mut secrets = Secrets::default();
+        secrets.add_login(&Login { user: "rig".into(), password: Password::new(password) });
+        secrets
+    }
+
+    #[test]
+    fn a_password_is_found_under_any_two_layers_of_escapes() {
+        let spellings: [fn(&str) -> String; 6] = [
+            str::to_owned,
+            |text| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string(),
+            |text| text.replace('\\', r"\\").replace('"', "\\\"").replace('/', r"\/"),
+            |text| text.encode_utf16().map(|unit| format!("\\u{unit:04X}")).collect(),
+            |text| text.replace('&', "&amp;").replace('"', "&quot;").replace('/', "&#x2F;"),
+            |text| text.chars().map(|letter| format!("&#{};", u32::from(letter))).collect(),
+        ];
+        for password in ["hunter2", "a\"b/c&d e", "100%41\\", "pässwörd🔑", "p+q&amp;r"] {
+            for (inner, outer) in spellings.iter().flat_map(|a| spellings.map(|b| (a, b))) {
+                let text = format!("is {} wrong?", outer(&inner(password)));
+                assert_eq!(of_login(password).quote(&text, 2000), "is [hidden] wrong?", "{text}");
+            }
+        }
+    }
+
+    #[test]
+    fn base64_is_found_whatever_comes_before_the_secret() {
+        assert_eq!(of_login("x").hide("Basic cmlnOng= for x"), "Basic [hidden] for x");
+        for (before, alphabet) in (0..3).flat_map(|n| [(n, BASE64_STANDARD), (n, BASE64_URL_SAFE)])
+        {
+            let text = alphabet.encode("-".repeat(before) + "why???~~~>>>not");
+            let left = of_login("why???~~~>>>not").hide(&text).replace(HIDDEN, "");
+            assert!(left.trim_end_matches('=').len() <= 4, "{left} of {text}");
+        }
+    }
+
+    #[test]
+    fn neither_our_cut_nor_the_servers_lets_the_start_of_a_secret_out() {
+        let secrets = of_login("correct horse battery staple");
+        assert_eq!(secrets.quote("no: correct horse battery staple", 7), "no: [hidden]...");
+        assert_eq!(secrets.quote("no: Correct+horse+bat…", 99), "no: [hidden]…");
+    }
+
+    #[test]
+    fn the_keys_of_a_path_are_hidden_but_not_its_ordinary_words() {
+        let mut secrets = Secrets::default();
+        secrets.add_path("/wallet/abcdefgh?token=k3y9");
+        let shown = secrets.hide("the wallet has no token k3y9 or abcdefgh at /wallet/abcdefgh");
+        assert_eq!(shown, "the wallet has no token [hidden] or [hidden] at [hidden]");
+    }
+}
