@@ -5,7 +5,8 @@
 
 use crate::chain::Chain;
 use crate::graph::{Program, Tracer};
-use crate::stages::{Framing, TWEAK_WORDS};
+use crate::stages::{Blocks, TWEAK_WORDS};
+use crate::word::xor_bytes;
 use crate::{emit, fuse};
 
 /// A compiled batch hash.
@@ -13,7 +14,7 @@ pub struct BatchKernel {
     chain: Chain,
     pub(crate) state_words: usize,
     pub(crate) block_words: usize,
-    /// From the state, a block and its tweak to the next state.
+    /// From the state, words of the message and a row of the table to the next state.
     pub(crate) absorb: Program,
     /// From the state to the chain's digest.
     pub(crate) finish: Program,
@@ -21,11 +22,12 @@ pub struct BatchKernel {
 
 /// What the kernel needs to know of one message length; see `frames/batch.ptx`.
 pub struct BatchPlan {
-    /// The initial state, then for each block its key and padding words and its tweak.
+    /// The state after any whole blocks of key and prefix, then for each further block its constant
+    /// words and its tweak.
     pub table: Vec<u32>,
     /// Blocks in the table.
     pub blocks: u32,
-    /// Words of key before the message.
+    /// Whole words in the table's blocks before the message.
     pub message_start: u32,
     /// Words from one message to the next. The last word's spare bytes must be zero.
     pub message_words: u32,
@@ -37,17 +39,25 @@ impl BatchKernel {
 
     /// Traces and optimises the chain. The copy to the card bounds the rate, so no pipe is balanced.
     pub fn new(chain: &Chain) -> Self {
-        let (first, later) = (&chain.stages()[0], &chain.stages()[1..]);
+        let (stage, later) = (&chain.stages()[0], &chain.stages()[1..]);
+        let first = &stage.function;
         let (state_words, block_words) = (first.init().len(), first.block_bytes() / 4);
         let absorb = Tracer::trace(|tracer| {
-            let mut state = tracer.varying(state_words + block_words + TWEAK_WORDS);
-            let row = state.split_off(state_words);
-            first.compress(&mut state, &row[..block_words], &row[block_words..]);
+            let mut state =
+                tracer.varying(state_words + (block_words + 1) + block_words + TWEAK_WORDS);
+            let row = state.split_off(state_words + block_words + 1);
+            let message = state.split_off(state_words);
+            // A prefix can leave the message off a word boundary. Each block then also takes the
+            // end of the word before its own, which is why it is given one word more.
+            let (mut block, shift) =
+                ([&row[..1], &row[..block_words]].concat(), stage.prefix.len() % 4);
+            xor_bytes(&mut block, shift, &message, 4 * message.len() - shift);
+            first.compress(&mut state, &block[1..], &row[block_words..]);
             state
         });
         let finish = Tracer::trace(|tracer| {
             let mut state = tracer.varying(state_words);
-            let mut digest = vec![state[0]; first.digest_words()];
+            let mut digest = vec![state[0]; stage.digest_words()];
             first.finish(&mut state, &mut digest);
             let (message, wanted) =
                 ((digest, first.digest_bytes()), chain.digest_bytes().div_ceil(4));
@@ -77,16 +87,16 @@ impl BatchKernel {
         self.finish.launch_values(&fuse::key_words(&self.chain.stages()[1..]))
     }
 
-    /// For messages of a length that the chain takes.
+    /// For messages of a length that the chain takes on a device.
     pub fn plan(&self, message_bytes: usize) -> BatchPlan {
-        let framing = Framing::new(&self.chain.stages()[0], message_bytes);
-        let rows = framing.words.chunks(self.block_words).zip(framing.tweaks.chunks(TWEAK_WORDS));
-        let blocks = rows.len() as u32;
+        let blocks = Blocks::new(&self.chain.stages()[0], message_bytes).without_leading_blocks();
+        let rows = blocks.words.chunks(self.block_words).zip(blocks.tweaks.chunks(TWEAK_WORDS));
+        let count = rows.len() as u32;
         let rows = rows.flat_map(|(block, tweak)| block.iter().chain(tweak));
         BatchPlan {
-            table: framing.state.iter().chain(rows).copied().collect(),
-            blocks,
-            message_start: framing.message_start as u32,
+            table: blocks.state.iter().chain(rows).copied().collect(),
+            blocks: count,
+            message_start: (blocks.message_start / 4) as u32,
             message_words: message_bytes.div_ceil(4) as u32,
         }
     }

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::stages::Stage;
-use crate::stream;
+use crate::host;
+use crate::stages::{Function, Stage};
 
 const MAX_STAGES: usize = 16;
 
@@ -18,7 +18,7 @@ pub struct Chain {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ChainError {
     /// No stage has this name.
-    #[error("unknown stage {0:?}; the stages are {names}, joined by +", names = Stage::NAMES.join(", "))]
+    #[error("unknown stage {0:?}; the stages are {names}, joined by +", names = Function::NAMES.join(", "))]
     UnknownStage(String),
     /// The stage exists, but not with these arguments.
     #[error("{0}")]
@@ -55,10 +55,10 @@ impl Chain {
 
     /// The longest message that a kernel hashes. The host takes any length.
     pub fn longest_device_input(&self) -> usize {
-        self.stages[0].longest_device_input()
+        self.stages[0].function.longest_device_input() - self.stages[0].affix_bytes()
     }
 
-    /// A name for each kind of stage, with random sizes and keys, for self-tests.
+    /// A name for each kind of stage, with random sizes and arguments, for self-tests.
     pub fn random_stage_names(random: &mut fastrand::Rng) -> Vec<String> {
         Stage::random_names(random)
     }
@@ -66,7 +66,7 @@ impl Chain {
     /// Hashes one message on the host.
     pub fn digest(&self, message: &[u8]) -> Result<Vec<u8>, ChainError> {
         self.check_input(message.len() as u64)?;
-        Ok(stream::digest(&self.stages, message))
+        Ok(host::digest(&self.stages, message))
     }
 
     pub(crate) fn stages(&self) -> &[Stage] {
@@ -75,7 +75,7 @@ impl Chain {
 }
 
 fn check_input(stage: &Stage, given: u64) -> Result<(), ChainError> {
-    match stage.exact_input() {
+    match stage.function.exact_input() {
         Some(wanted) if wanted as u64 != given => {
             Err(ChainError::InputLength { stage: stage.name(), wanted, given })
         }
@@ -111,7 +111,7 @@ impl FromStr for Chain {
 
 impl fmt::Display for Chain {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<String> = self.stages.iter().map(|stage| stage.name()).collect();
+        let names: Vec<String> = self.stages.iter().map(Stage::name).collect();
         f.write_str(&names.join("+"))
     }
 }

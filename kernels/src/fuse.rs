@@ -1,9 +1,10 @@
 //! Runs stage after stage over words of any kind, with every length known in advance.
 
-use crate::stages::{Framing, Stage};
-use crate::word::{Word, constants, words_of};
+use crate::stages::{Blocks, Stage};
+use crate::word::{Word, constants, words_of, xor_bytes};
 
 /// The first `wanted` words of the last stage's digest of `message`, which has `length` bytes.
+/// `like` is any word, and only lends constants their context.
 /// `key_word` stands in for each word of each stage's key block, in the order of [`key_words`].
 pub(crate) fn digest<W: Word>(
     stages: &[Stage],
@@ -13,18 +14,15 @@ pub(crate) fn digest<W: Word>(
     mut key_word: impl FnMut() -> W,
 ) -> Vec<W> {
     for (number, stage) in stages.iter().enumerate() {
-        let framing = Framing::new(stage, length);
-        let mut words = constants(like, &framing.words);
-        let (key, rest) = words.split_at_mut(framing.message_start);
-        key.fill_with(&mut key_word);
-        for (word, &input) in rest.iter_mut().zip(&message) {
-            *word = *word ^ input;
-        }
-        let mut state = constants(like, &framing.state);
-        framing.absorb(&mut state, &words, &constants(like, &framing.tweaks));
+        let blocks = Blocks::new(stage, length);
+        let mut words = constants(like, &blocks.words);
+        words[..stage.function.key_block().len() / 4].fill_with(&mut key_word);
+        xor_bytes(&mut words, blocks.message_start, &message, length);
+        let mut state = constants(like, &blocks.state);
+        blocks.absorb(&mut state, &words, &constants(like, &blocks.tweaks));
         message =
             vec![like; if number + 1 == stages.len() { wanted } else { stage.digest_words() }];
-        stage.finish(&mut state, &mut message);
+        stage.function.finish(&mut state, &mut message);
         length = stage.digest_bytes();
     }
     message.truncate(wanted);
@@ -33,5 +31,6 @@ pub(crate) fn digest<W: Word>(
 
 /// The stages' keys, which are launch inputs and so stay out of a kernel's text.
 pub(crate) fn key_words(stages: &[Stage]) -> Vec<u32> {
-    stages.iter().flat_map(|stage| words_of(&stage.key_block()).collect::<Vec<u32>>()).collect()
+    let bytes: Vec<u8> = stages.iter().flat_map(|stage| stage.function.key_block()).collect();
+    words_of(&bytes).collect()
 }

@@ -9,11 +9,11 @@ mod chain;
 mod emit;
 mod fuse;
 mod graph;
+mod host;
 mod lanes;
 mod proof_of_work;
 mod search;
 mod stages;
-mod stream;
 #[cfg(test)]
 mod tests;
 mod tuning;
@@ -21,8 +21,8 @@ mod word;
 
 pub use batch::{BatchKernel, BatchPlan};
 pub use chain::{Chain, ChainError};
+pub use host::Hasher;
 pub use lanes::{CpuPath, LoadedHeader};
 pub use proof_of_work::{Accept, ByteOrder, DescriptionError, Layout, ProofOfWork, Rule};
 pub use search::SearchKernel;
-pub use stream::Hasher;
 pub use tuning::Tuning;

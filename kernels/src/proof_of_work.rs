@@ -1,12 +1,10 @@
 //! What a search kernel is compiled from: a chain, where the nonce lies, and how a digest is judged.
 
-use std::ops::Range;
-
 use serde::{Deserialize, Serialize};
 
 use crate::chain::{Chain, ChainError};
-use crate::stream;
-use crate::word::{Word, low_bytes_mask, words_of};
+use crate::host;
+use crate::word::{Word, low_bytes_mask};
 
 const MAX_HEADER_BYTES: usize = 1024;
 const MAX_COMPARE_BYTES: usize = 32;
@@ -70,37 +68,24 @@ impl Layout {
         }
     }
 
-    /// A header's words, with zeros in the nonce's place.
-    pub(crate) fn blank_words(&self, header: &[u8]) -> Vec<u32> {
+    /// A header with zeros in the nonce's place.
+    pub(crate) fn without_nonce(&self, header: &[u8]) -> Vec<u8> {
         let mut blank = header.to_vec();
         self.place_nonce(&mut blank, 0);
-        words_of(&blank).collect()
+        blank
     }
 
-    /// The words that hold any of the nonce.
-    pub(crate) fn nonce_words(&self) -> Range<usize> {
-        self.nonce_offset / 4..(self.nonce_offset + self.nonce_bytes).div_ceil(4)
-    }
-
-    /// Xors the nonce that lies `offset` steps after `first` into the header's
-    /// [nonce words](Self::nonce_words), which hold zeros in its place.
+    /// The bytes that a header holds for the nonce that lies `offset` steps after `first`.
     #[inline(always)]
-    pub(crate) fn merge_nonce<W: Word>(&self, words: &mut [W], first: [W; 2], offset: W) {
+    pub(crate) fn nonce_field<W: Word>(&self, first: [W; 2], offset: W) -> [W; 2] {
         let [low, high] = match self.nonce_step {
             1 => [first[0] + offset, first[1]],
             step => W::split(first[0].join(first[1]) + offset.widening_mul(offset.constant(step))),
         };
-        let field = match (self.nonce_order, self.nonce_bytes) {
+        match (self.nonce_order, self.nonce_bytes) {
             (ByteOrder::Little, _) => [low, high],
             (ByteOrder::Big, 4) => [low.swap_bytes(), high],
             (ByteOrder::Big, _) => [high.swap_bytes(), low.swap_bytes()],
-        };
-        let shift = 8 * (self.nonce_offset % 4) as u32;
-        for (i, &word) in field[..self.nonce_bytes.div_ceil(4)].iter().enumerate() {
-            words[i] = words[i] ^ word.shift_left(shift);
-            if shift > 0 && i + 1 < words.len() {
-                words[i + 1] = words[i + 1] ^ word.shift_right(32 - shift);
-            }
         }
     }
 }
@@ -128,7 +113,7 @@ impl Rule {
         value
     }
 
-    /// A number's *rank* is all that a kernel compares: the most significant 32 bits of a value or target, turned so
+    /// All that a kernel compares: the most significant 32 bits of a value or target, turned so
     /// that lower is better. A value can only meet a target whose rank is at least its own.
     pub fn rank(&self, value: &[u8; 32]) -> u32 {
         let number = &value[32 - self.compare_bytes..];
@@ -218,6 +203,14 @@ impl ProofOfWork {
         {
             return refuse("chain", format!("{error}, or set header_bytes = {wanted}"));
         }
+        let longest = chain.longest_device_input();
+        if header_bytes > longest {
+            let problem = format!(
+                "beside its prefix and suffix, the first stage has room for {longest} bytes of \
+                 header, not {header_bytes}"
+            );
+            return refuse("header_bytes", problem);
+        }
         rule.compare_bytes = rule.compare_bytes.min(chain.digest_bytes());
         Ok(Self { chain, layout, rule })
     }
@@ -249,6 +242,6 @@ impl ProofOfWork {
 
     /// The host's digest of a header of the layout's length.
     pub fn digest(&self, header: &[u8]) -> Vec<u8> {
-        stream::digest(self.chain.stages(), header)
+        host::digest(self.chain.stages(), header)
     }
 }

@@ -1,9 +1,9 @@
-//! A proof of work's search kernel: from an offset in the launch to the rank of that nonce's digest.
+//! A search kernel: from an offset in the launch to the rank of that nonce's digest.
 
 use crate::graph::{Graph, Program, Tracer};
 use crate::proof_of_work::ProofOfWork;
 use crate::tuning::Tuning;
-use crate::word::halves;
+use crate::word::{halves, words_of, xor_bytes};
 use crate::{emit, fuse};
 
 /// A compiled search. A new header or key changes only its launch values.
@@ -26,7 +26,8 @@ impl SearchKernel {
 
     /// A good tuning for an NVIDIA chip of compute capability `arch`, such as 90.
     pub fn default_tuning(pow: &ProofOfWork, arch: u32) -> Tuning {
-        Tuning::for_nvidia(&trace(pow).lower(0), arch)
+        let states = pow.chain().stages().iter().map(|stage| stage.function.init().len());
+        Tuning::for_nvidia(&trace(pow).lower(0), states.fold(0, usize::max), arch)
     }
 
     /// The shape that launches must have.
@@ -56,7 +57,7 @@ impl SearchKernel {
         let layout = self.pow.layout();
         let first_nonce = first_index * u64::from(layout.nonce_step);
         let mut inputs = halves(first_nonce).to_vec();
-        inputs.extend(layout.blank_words(header));
+        inputs.extend(words_of(&layout.without_nonce(header)));
         inputs.extend(fuse::key_words(self.pow.chain().stages()));
         self.program.launch_values(&inputs)
     }
@@ -73,7 +74,8 @@ fn trace(pow: &ProofOfWork) -> Graph {
         // Saying which words are nothing but nonce saves an xor with a parameter of zero.
         let field = layout.nonce_offset..layout.nonce_offset + layout.nonce_bytes;
         header[field.start.div_ceil(4)..field.end / 4].fill(tracer.constant(0));
-        layout.merge_nonce(&mut header[layout.nonce_words()], first_nonce, tracer.varying(1)[0]);
+        let nonce = layout.nonce_field(first_nonce, tracer.varying(1)[0]);
+        xor_bytes(&mut header, layout.nonce_offset, &nonce, layout.nonce_bytes);
         let (stages, message) = (pow.chain().stages(), (header, layout.header_bytes));
         let digest = fuse::digest(stages, first_nonce[0], message, rule.words_needed(), next_input);
         vec![rule.rank_of_words(&digest)]

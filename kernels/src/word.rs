@@ -13,6 +13,13 @@ pub(crate) trait Bits:
     fn gate(a: Self, b: Self, c: Self, formula: impl Fn(Self, Self, Self) -> Self) -> Self {
         formula(a, b, c)
     }
+
+    /// `a ^ b ^ c`, where several calls share `b` and `c`. Their xor is worked out once, unless
+    /// three inputs cost no more than two.
+    #[inline(always)]
+    fn xor3(a: Self, b: Self, c: Self) -> Self {
+        a ^ (b ^ c)
+    }
 }
 
 /// `gate!(a, b, c => formula)` is the formula's value, as one operation on those three variables.
@@ -60,12 +67,23 @@ macro_rules! operators {
     };
 }
 
-pub(crate) use {gate, operators};
+/// A loop written out, as `unroll!(i in [0 1 2] { … })`. On a CPU, an array indexed only by such an
+/// `i` stays in registers.
+macro_rules! unroll {
+    ($index:ident in [$($value:literal)*] $body:block) => {$({
+        let $index: usize = $value;
+        $body
+    })*};
+}
+
+pub(crate) use {gate, operators, unroll};
 
 /// A 32-bit word, or several side by side. Addition wraps.
 pub(crate) trait Word: Bits + Add<Output = Self> {
     /// The 64-bit word with as many lanes.
     type Wide: Word64;
+    /// The same for a hash that never adds or shifts, which frees a GPU to reorder the bits.
+    type Woven: Bits64;
 
     /// A constant. `self` only lends its context: the instruction set, or the graph being traced.
     fn constant(self, value: u32) -> Self;
@@ -77,6 +95,9 @@ pub(crate) trait Word: Bits + Add<Output = Self> {
     fn join(self, high: Self) -> Self::Wide;
     /// The low and the high half.
     fn split(wide: Self::Wide) -> [Self; 2];
+    /// As [`Self::join`] and [`Self::split`].
+    fn weave(self, high: Self) -> Self::Woven;
+    fn unweave(woven: Self::Woven) -> [Self; 2];
     fn widening_mul(self, other: Self) -> Self::Wide;
 
     /// The low word of `high:self` shifted right by 1 to 31 bits.
@@ -88,7 +109,7 @@ pub(crate) trait Word: Bits + Add<Output = Self> {
     /// By 0 to 31 bits, here and to the left.
     #[inline(always)]
     fn rotate_right(self, bits: u32) -> Self {
-        if bits == 0 { self } else { self.funnel_right(self, bits) }
+        self.shift_right(bits) | self.shift_left((32 - bits) % 32)
     }
 
     #[inline(always)]
@@ -107,18 +128,33 @@ pub(crate) trait Word: Bits + Add<Output = Self> {
         carry + zero.constant(u32::MAX)
     }
 
-    /// Runs `work`. Vector lanes compile it as a function of its own, once for all its callers.
-    #[inline(always)]
+    /// Runs `work` as a function of its own, so that it is compiled once for all its callers.
+    #[inline(never)]
     fn out_of_line(self, work: impl FnOnce()) {
         work();
     }
 }
 
-/// A 64-bit word, or several side by side. Addition wraps. Shifts and rotations take 0 to 63 bits.
-pub(crate) trait Word64: Bits + Add<Output = Self> {
+/// A 64-bit word, or several side by side, as far as logic and rotation go.
+pub(crate) trait Bits64: Bits {
+    /// Whether the word is held as its even and its odd bits. A rotation by 1 or 63 then costs half.
+    const IS_WOVEN: bool = false;
+
     /// A constant, as in [`Word::constant`].
     fn constant(self, value: u64) -> Self;
+    /// By 0 to 63 bits, here and to the left.
     fn rotate_right(self, bits: u32) -> Self;
+
+    #[inline(always)]
+    fn rotate_left(self, bits: u32) -> Self {
+        self.rotate_right((64 - bits) % 64)
+    }
+}
+
+/// A full 64-bit word. Addition wraps.
+pub(crate) trait Word64: Bits64 + Add<Output = Self> {
+    /// By 0 to 63 bits.
+    fn shift_right(self, bits: u32) -> Self;
 }
 
 pub(crate) type Scalar = Wrapping<u32>;
@@ -127,6 +163,7 @@ impl Bits for Scalar {}
 
 impl Word for Scalar {
     type Wide = Wrapping<u64>;
+    type Woven = Wrapping<u64>;
 
     fn constant(self, value: u32) -> Self {
         Self(value)
@@ -152,6 +189,14 @@ impl Word for Scalar {
         halves(wide.0).map(Self)
     }
 
+    fn weave(self, high: Self) -> Self::Woven {
+        self.join(high)
+    }
+
+    fn unweave(woven: Self::Woven) -> [Self; 2] {
+        Self::split(woven)
+    }
+
     fn widening_mul(self, other: Self) -> Self::Wide {
         Wrapping(u64::from(self.0) * u64::from(other.0))
     }
@@ -160,6 +205,12 @@ impl Word for Scalar {
 impl Bits for Wrapping<u64> {}
 
 impl Word64 for Wrapping<u64> {
+    fn shift_right(self, bits: u32) -> Self {
+        Self(self.0 >> bits)
+    }
+}
+
+impl Bits64 for Wrapping<u64> {
     fn constant(self, value: u64) -> Self {
         Self(value)
     }
@@ -189,6 +240,22 @@ pub(crate) fn constants<W: Word>(like: W, values: &[u32]) -> Vec<W> {
         words.push(like.constant(value));
     }
     words
+}
+
+/// Xors the first `length` bytes of `input` into `words`, from byte `at` on. Any further bytes of
+/// the input's last word are zero.
+#[inline(always)]
+pub(crate) fn xor_bytes<W: Word>(words: &mut [W], at: usize, input: &[W], length: usize) {
+    let (input, shift) = (&input[..length.div_ceil(4)], 8 * (at % 4) as u32);
+    for (i, word) in words[at / 4..(at + length).div_ceil(4)].iter_mut().enumerate() {
+        if shift == 0 {
+            *word = *word ^ input[i];
+        } else {
+            let zero = word.constant(0);
+            let below = if i == 0 { zero } else { input[i - 1] };
+            *word = *word ^ below.funnel_right(*input.get(i).unwrap_or(&zero), 32 - shift);
+        }
+    }
 }
 
 /// Bytes as stages exchange them: little-endian words, the last one filled with zeros.

@@ -25,7 +25,7 @@ impl Profile {
 
     fn is_usable(&self) -> bool {
         let Tuning { block_threads, nonces_per_thread, .. } = self.tuning;
-        block_threads.is_power_of_two()
+        block_threads.is_multiple_of(32)
             && (32..=1024).contains(&block_threads)
             && (1..=64).contains(&nonces_per_thread)
             && self.launch_ms > 0

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use super::measure::{Measurement, measure};
-use super::{Context, MEASURING_SECONDS, print};
+use super::{Context, MEASURING_SECONDS, heading, print};
 use crate::device::sensors::Sensors;
 use crate::device::{BATCH_BYTES, Device, Fault, MAX_BATCH_MESSAGE_BYTES};
 use crate::failure::Failure;
@@ -43,53 +43,36 @@ struct BatchRates {
     copied_messages_per_second: f64,
 }
 
+impl BatchRates {
+    const HEADINGS: &str = "      HASHED  COPIED ALONE";
+
+    fn columns(&self) -> String {
+        let (hashed, copied) = (self.hashes_per_second, self.copied_messages_per_second);
+        format!("{:>12}  {:>12}", rate(hashed), rate(copied))
+    }
+}
+
 pub(super) fn run(arguments: &Arguments, context: &Context) -> Result<(), Failure> {
     let (devices, algorithms) = (context.open_devices()?, context.algorithms());
-    let sensors = if devices.iter().any(|device| device.as_gpu().is_some()) {
-        Sensors::open()
-    } else {
-        Sensors::default()
-    };
+    let has_gpu = devices.iter().any(|device| device.as_gpu().is_some());
+    let sensors = if has_gpu { Sensors::open() } else { Sensors::default() };
+    let seconds = arguments.seconds.as_secs_f64();
     let ids: Vec<&str> = devices.iter().map(|device| device.info().id.as_str()).collect();
     let width = algorithms.iter().map(|algorithm| algorithm.name.len()).fold(9, usize::max);
     if !arguments.json {
-        devices.iter().try_for_each(|device| {
-            print(format_args!(
-                "{}: {} ({})",
-                device.info().id,
-                device.info().name,
-                device.info().driver
-            ))
-        })?;
-        let headings = if arguments.batch.is_some() {
-            "      HASHED  COPIED ALONE"
-        } else {
-            Measurement::HEADINGS
-        };
+        devices.iter().try_for_each(|device| print(heading(device.info())))?;
+        let headings = arguments.batch.map_or(Measurement::HEADINGS, |_| BatchRates::HEADINGS);
         print(format_args!("{:width$}{headings}", "ALGORITHM"))?;
     }
     for algorithm in algorithms {
         let (columns, result) = match arguments.batch {
             None => {
-                let measured =
-                    measure(&devices, &sensors, &algorithm, arguments.seconds.as_secs_f64())?;
+                let measured = measure(&devices, &sensors, &algorithm, seconds)?;
                 (measured.columns(), serde_json::to_value(measured))
             }
             Some(bytes) => {
-                let rates = measure_batch(
-                    &devices,
-                    &algorithm,
-                    bytes as usize,
-                    arguments.seconds.as_secs_f64(),
-                )?;
-                (
-                    format!(
-                        "{:>12}  {:>12}",
-                        rate(rates.hashes_per_second),
-                        rate(rates.copied_messages_per_second)
-                    ),
-                    serde_json::to_value(rates),
-                )
+                let rates = measure_batch(&devices, &algorithm, bytes as usize, seconds)?;
+                (rates.columns(), serde_json::to_value(rates))
             }
         };
         let json = result.and_then(|result| {
@@ -112,6 +95,11 @@ fn measure_batch(
 ) -> Result<BatchRates, Failure> {
     let chain = algorithm.chain();
     chain.check_input(message_bytes as u64).map_err(|error| Failure::Usage(error.to_string()))?;
+    let longest = chain.longest_device_input();
+    if message_bytes > longest {
+        let problem = format!("a GPU hashes messages of up to {longest} bytes with {chain}");
+        return Err(Failure::Usage(problem));
+    }
     let gpu = devices
         .iter()
         .find_map(|device| device.as_gpu())

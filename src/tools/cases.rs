@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use hashloom_kernels::{Accept, ByteOrder, Chain, ChainError};
 
-use crate::device::Device;
+use crate::device::{Device, MAX_BATCH_MESSAGE_BYTES};
 use crate::standalone::{self, BatchHash, Query};
 use crate::work::{Algorithm, AlgorithmSpec, IndexRange, Target};
 
@@ -32,7 +32,7 @@ fn bytes(random: &mut Rng, length: usize) -> Vec<u8> {
 }
 
 /// A stage of each kind, behind one that gives it the right length if it is particular.
-pub(super) fn random_links(random: &mut Rng) -> Vec<String> {
+pub(super) fn random_stages(random: &mut Rng) -> Vec<String> {
     let fit = |name: String| match name.parse().and_then(|chain: Chain| chain.check_input(0)) {
         Err(ChainError::InputLength { wanted, .. }) => format!("blake2b-{}+{name}", 8 * wanted),
         _ => name,
@@ -40,20 +40,21 @@ pub(super) fn random_links(random: &mut Rng) -> Vec<String> {
     Chain::random_stage_names(random).into_iter().map(fit).collect()
 }
 
-pub(super) fn random_chain(random: &mut Rng, links: usize) -> String {
-    let mut link = || {
-        let mut links = random_links(random);
-        links.swap_remove(random.usize(..links.len()))
+pub(super) fn random_chain(random: &mut Rng, stages: usize) -> String {
+    let mut stage = || {
+        let mut stages = random_stages(random);
+        stages.swap_remove(random.usize(..stages.len()))
     };
-    (0..links).map(|_| link()).collect::<Vec<String>>().join("+")
+    (0..stages).map(|_| stage()).collect::<Vec<String>>().join("+")
 }
 
 pub(super) fn random_algorithm(random: &mut Rng, chain: String, edge: Edge) -> Arc<Algorithm> {
     let order =
         |random: &mut Rng| Some(if random.bool() { ByteOrder::Little } else { ByteOrder::Big });
     let nonce_bytes = if edge == Edge::AcrossTwoToThe32 || random.bool() { 8 } else { 4 };
+    let longest = chain.parse().map_or(0, |chain: Chain| chain.longest_device_input().min(1024));
     let header_bytes =
-        if edge == Edge::LongestHeader { 1024 } else { random.usize(nonce_bytes..=140) };
+        if edge == Edge::LongestHeader { longest } else { random.usize(nonce_bytes..=140) };
     let spec = AlgorithmSpec {
         chain,
         header_bytes: Some(header_bytes),
@@ -131,10 +132,12 @@ pub(super) fn check_batch(
     random: &mut Rng,
     chain: &Chain,
 ) -> Result<(), String> {
-    let lengths = [0, 1, 31, 32, 33, 48, 55, 56, 63, 64, 65, 127, 128, 129, 1001].repeat(20);
+    let lengths =
+        [0, 1, 31, 32, 33, 48, 55, 56, 63, 64, 65, 127, 128, 129, 135, 136, 1001].repeat(20);
+    let longest = chain.longest_device_input().min(MAX_BATCH_MESSAGE_BYTES);
     let mut lengths: Vec<usize> = lengths
         .into_iter()
-        .chain([65536, 65537])
+        .chain([longest, longest + 1])
         .filter(|&length| chain.check_input(length as u64).is_ok())
         .collect();
     random.shuffle(&mut lengths);

@@ -44,26 +44,16 @@ pub(super) fn run(arguments: &Arguments, context: &Context) -> Result<(), Failur
             return Err(Failure::Usage("say what to hash with, as in --chain sha256".into()));
         }
     };
-    let mut output = Output {
-        context,
-        chain: &chain,
-        batch: None,
-        messages: Vec::new(),
-        names: Vec::new(),
-        bytes: 0,
-    };
+    let (messages, names) = (Vec::new(), Vec::new());
+    let mut output = Output { context, chain: &chain, batch: None, messages, names, bytes: 0 };
     if !context.devices.selectors.is_empty() {
         output.open_devices()?;
     }
     // As with sha256sum, one bad file does not stop the others.
     let mut problems = Vec::new();
     for path in &arguments.files {
-        let hashed = if arguments.hex {
-            hash_lines(path, &mut output)
-        } else {
-            hash_file(path, &mut output)
-        };
-        match hashed {
+        let hash = if arguments.hex { hash_lines } else { hash_file };
+        match hash(path, &mut output) {
             Err(Failure::Usage(problem)) => problems.push(format!("{}: {problem}", path.display())),
             other => other?,
         }
@@ -87,10 +77,8 @@ fn open(path: &Path) -> Result<impl BufRead, Failure> {
 
 fn hash_file(path: &Path, output: &mut Output) -> Result<(), Failure> {
     let (mut file, mut start) = (open(path)?, Vec::new());
-    file.by_ref()
-        .take(MAX_BATCH_MESSAGE_BYTES as u64 + 1)
-        .read_to_end(&mut start)
-        .map_err(Failure::usage)?;
+    let mut first_bytes = file.by_ref().take(MAX_BATCH_MESSAGE_BYTES as u64 + 1);
+    first_bytes.read_to_end(&mut start).map_err(Failure::usage)?;
     if start.len() <= MAX_BATCH_MESSAGE_BYTES {
         return output.queue(start, Some(path));
     }
@@ -127,11 +115,8 @@ fn hash_lines(path: &Path, output: &mut Output) -> Result<(), Failure> {
 fn hash_line(file: &mut impl BufRead, output: &mut Output) -> Result<(), Failure> {
     let (mut digits, mut streamed) = (Vec::new(), None);
     loop {
-        let read = file
-            .by_ref()
-            .take(HEX_PIECE as u64)
-            .read_until(b'\n', &mut digits)
-            .map_err(Failure::usage)?;
+        let mut piece = file.by_ref().take(HEX_PIECE as u64);
+        let read = piece.read_until(b'\n', &mut digits).map_err(Failure::usage)?;
         let ended = read < HEX_PIECE || digits.ends_with(b"\n");
         digits.retain(|&digit| !matches!(digit, b' ' | b'\t' | b'\n'));
         // A lone CR could be an old line end, so it is let through only where a line ends.
@@ -145,10 +130,8 @@ fn hash_line(file: &mut impl BufRead, output: &mut Output) -> Result<(), Failure
         if ended && streamed.is_none() {
             return output.queue(bytes, None);
         }
-        streamed
-            .get_or_insert_with(|| Hasher::new(output.chain))
-            .write_all(&bytes)
-            .map_err(Failure::usage)?;
+        let hasher = streamed.get_or_insert_with(|| Hasher::new(output.chain));
+        hasher.write_all(&bytes).map_err(Failure::usage)?;
         if let Some(hasher) = streamed.take_if(|_| ended) {
             return output.print_streamed(hasher, None);
         }

@@ -102,6 +102,11 @@ fn list_devices(context: &Context) -> Result<(), Failure> {
     Ok(())
 }
 
+/// The line that introduces a device's results.
+fn heading(info: &device::DeviceInfo) -> String {
+    format!("{}: {} ({})", info.id, info.name, info.driver)
+}
+
 /// One line of results.
 fn print(line: impl Display) -> Result<(), Failure> {
     writeln!(io::stdout(), "{line}").map_err(Failure::Output)

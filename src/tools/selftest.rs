@@ -7,8 +7,10 @@ use fastrand::Rng;
 use hashloom_kernels::Chain;
 use tokio::time::sleep;
 
-use super::cases::{Edge, check_batch, check_search, random_algorithm, random_chain, random_links};
-use super::{Context, print};
+use super::cases::{
+    Edge, check_batch, check_search, random_algorithm, random_chain, random_stages,
+};
+use super::{Context, heading, print};
 use crate::device::{Device, DeviceKind, Launch, MAX_CANDIDATES};
 use crate::failure::Failure;
 use crate::standalone::block_on;
@@ -19,12 +21,7 @@ type Check<'a> = Box<dyn FnOnce(&Arc<dyn Device>, &mut Rng) -> Result<(), String
 pub(super) fn run(context: &Context) -> Result<(), Failure> {
     let (mut passed, mut failed) = (0, 0);
     for device in context.open_devices()? {
-        print(format_args!(
-            "{}: {} ({})",
-            device.info().id,
-            device.info().name,
-            device.info().driver
-        ))?;
+        print(heading(device.info()))?;
         let mut random = Rng::with_seed(1);
         for (name, check) in checks(context, device.as_ref(), &mut random)? {
             let outcome = check(&device, &mut random);
@@ -75,6 +72,7 @@ fn checks(
         };
         checks.push(search(format!("search {} {purpose}", algorithm.chain()), algorithm, edge));
     }
+    // Any algorithm would do, if its launches are long enough to interrupt.
     let slow = Catalog::built_in().resolve(Catalog::DEFAULT)?;
     checks.push((
         "launches that overflow or are interrupted".into(),
@@ -82,7 +80,7 @@ fn checks(
     ));
     // Every kind of stage comes first in one batch, where it loops, and later in another.
     let firsts = Chain::random_stage_names(random);
-    let laters = random_links(random).into_iter().cycle().skip(1);
+    let laters = random_stages(random).into_iter().cycle().skip(1);
     for (first, later) in firsts.iter().zip(laters).filter(|_| device.as_gpu().is_some()) {
         let chain: Chain = format!("{first}+{later}").parse().expect("the lengths fit");
         checks.push((

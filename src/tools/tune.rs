@@ -6,7 +6,7 @@ use hashloom_kernels::Tuning;
 use tracing::warn;
 
 use super::measure::{Measurement, measure};
-use super::{Context, MEASURING_SECONDS, print};
+use super::{Context, MEASURING_SECONDS, heading, print};
 use crate::device::profile::{CacheEntry, Profile};
 use crate::device::sensors::Sensors;
 use crate::device::{Device, DeviceKind, Gpu};
@@ -95,7 +95,7 @@ fn tune(
         Goal::Rate => 1.0,
         Goal::Efficiency => 3.0,
     });
-    print(format_args!("{} on {}: {} ({})", algorithm.name, info.id, info.name, info.driver))?;
+    print(format_args!("{} on {}", algorithm.name, heading(info)))?;
     print(format_args!("BALANCE  REGISTERS  NONCES  THREADS  LAUNCH{}", Measurement::HEADINGS))?;
     let score = |profile: Profile| {
         let measured = measure(&[gpu.with_profile(profile)], sensors, algorithm, seconds)?;

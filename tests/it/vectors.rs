@@ -19,10 +19,8 @@ fn text<'a>(row: &'a Value, field: &str) -> &'a str {
 /// Checks all the rows of every `stride`th chain.
 fn assert_digests(device: &str, stride: usize) {
     let mut by_chain: BTreeMap<String, [String; 2]> = BTreeMap::new();
-    for row in ["sha256", "blake2b", "blake2b-sizes", "luffa", "bls12-381-reduce", "chains"]
-        .into_iter()
-        .flat_map(rows)
-    {
+    let files = "sha256 blake2b blake2b-sizes luffa bls12-381-reduce chains more-stages";
+    for row in files.split(' ').flat_map(rows) {
         let [inputs, outputs] = by_chain.entry(text(&row, "chain").into()).or_default();
         inputs.extend([text(&row, "input"), "\n"]);
         outputs.extend([text(&row, "output"), "\n"]);
@@ -40,7 +38,7 @@ fn assert_digests(device: &str, stride: usize) {
 fn assert_proofs(device: &str, stride: usize, window: u64) {
     let folder = tempfile::tempdir().unwrap();
     let config = folder.path().join("pow.toml");
-    for row in rows("pow").iter().step_by(stride) {
+    for row in [rows("pow"), rows("more-pow")].concat().iter().step_by(stride) {
         let mut header = hex::decode(text(row, "header")).unwrap();
         let [offset, bytes] =
             ["nonce_offset", "nonce_bytes"].map(|field| row[field].as_u64().unwrap() as usize);
@@ -67,7 +65,8 @@ fn assert_proofs(device: &str, stride: usize, window: u64) {
             "-c",
             config.to_str().unwrap(),
             "-a",
-            "row",
+            // A row that names a built-in algorithm checks that description too.
+            row["built_in"].as_str().unwrap_or("row"),
             "-d",
             device,
             "--all",
@@ -95,7 +94,7 @@ fn the_cpu_gives_every_digest_and_finds_every_proof() {
 #[ignore = "needs the published vectors in HASHLOOM_SHARED, and an OpenCL runtime"]
 fn opencl_gives_a_spread_of_digests_and_proofs() {
     assert_digests("opencl:0", 15);
-    assert_proofs("opencl:0", 6, 10_001);
+    assert_proofs("opencl:0", 4, 10_001);
 }
 
 #[test]

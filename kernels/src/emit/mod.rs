@@ -34,7 +34,8 @@ fn batch_sizes(kernel: &BatchKernel) -> Vec<(&'static str, String)> {
     let sizes = [
         ("state_words", kernel.state_words),
         ("block_words", kernel.block_words),
-        ("tweak_words", TWEAK_WORDS),
+        ("read_words", kernel.block_words + 1),
+        ("row_words", kernel.block_words + TWEAK_WORDS),
         ("digest_words", kernel.digest_words()),
     ];
     sizes.map(|(name, size)| (name, size.to_string())).into()
@@ -44,5 +45,6 @@ fn batch_sizes(kernel: &BatchKernel) -> Vec<(&'static str, String)> {
 fn batch_inputs(kernel: &BatchKernel, sigil: &str) -> Vec<String> {
     let group = |name, count| (0..count).map(move |i| format!("{sigil}{name}{i}"));
     let state = group("state", kernel.state_words);
-    state.chain(group("word", kernel.block_words)).chain(group("tweak", TWEAK_WORDS)).collect()
+    let row = group("known", kernel.block_words + TWEAK_WORDS);
+    state.chain(group("word", kernel.block_words + 1)).chain(row).collect()
 }

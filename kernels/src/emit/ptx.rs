@@ -25,7 +25,7 @@ pub(crate) fn search(program: &Program, tuning: Tuning, arch: u32) -> String {
     } else {
         format!(".align 8 .b8 values[{}]", 4 * program.parameter_count().max(1))
     };
-    // Either way a thread gets up to 64 registers.
+    // A thread gets up to 64 registers, or more if whole thread blocks do not add up to 1,024.
     let occupancy = match (tuning.free_registers, tuning.block_threads) {
         (true, threads) => format!(".maxntid {threads}\n.minnctapersm {}", 1024 / threads),
         (false, _) => ".maxntid 1024".into(),

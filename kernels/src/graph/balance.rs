@@ -8,9 +8,9 @@
 //! ```
 //!
 //! Each move costs more instructions than it removes, so the pass keeps a running account and
-//! moves only as much as brings the two pipes to the ratio asked for. The account is short-sighted
-//! on purpose: the threads of a block run the same stage at the same time, so each stage has to
-//! be balanced by itself.
+//! moves only as much as brings the two pipes to the ratio asked for. The credit is capped, so
+//! that one stage cannot spend what another saved: a thread block runs one stage at a time, and so
+//! each has to be balanced by itself.
 
 use super::{Graph, Id, Op};
 
@@ -30,27 +30,28 @@ impl Account {
             (self.credit + self.ratio * alu as f64 - fma as f64).clamp(-2.0 * SLACK, SLACK);
     }
 
-    /// Two FMA instructions for one of the ALU's.
-    fn affords_cheap_move(&self) -> bool {
-        self.ratio > 0.0 && self.credit > -SLACK
-    }
-
-    /// Three for one: only with what the cheap moves leave over.
-    fn affords_dear_move(&self) -> bool {
-        self.credit > SLACK / 2.0
+    /// A cheap move spends fewer than three FMA instructions to save one of the ALU's. The others
+    /// are made only with what the cheap ones leave over.
+    fn affords(&self, is_cheap: bool) -> bool {
+        self.ratio > 0.0 && self.credit > if is_cheap { -SLACK } else { SLACK / 2.0 }
     }
 }
 
 /// `percent` is FMA instructions for each hundred of the ALU's. Zero moves nothing.
 pub(super) fn run(old: &Graph, percent: u8) -> Graph {
     let uses = old.use_counts();
+    // Rotations whose only use is a sum. One ALU instruction does both, so they stay.
     let mut added_in_passing = vec![false; old.nodes.len()];
-    for (_, sum) in
-        old.nodes.iter().enumerate().filter(|&(id, node)| uses[id] > 0 && node.op == Op::Sum)
-    {
-        for &term in &sum.args {
-            added_in_passing[term] =
-                old.varies(term) && uses[term] == 1 && matches!(old.nodes[term].op, Op::Funnel(_));
+    // For each word, the rotations that would take its top half. They share that instruction.
+    let mut top_half_takers = vec![0; old.nodes.len()];
+    for (node, _) in old.nodes.iter().zip(&uses).filter(|&(_, &uses)| uses > 0) {
+        match node.op {
+            Op::Sum => node.args.iter().for_each(|&term| {
+                let is_rotation = matches!(old.nodes[term].op, Op::Funnel(_));
+                added_in_passing[term] = is_rotation && old.varies(term) && uses[term] == 1;
+            }),
+            Op::Funnel(17..=23 | 25..) => top_half_takers[node.args[0]] += 1,
+            _ => {}
         }
     }
     let mut account = Account { ratio: f64::from(percent) / 100.0, credit: 0.0 };
@@ -58,17 +59,16 @@ pub(super) fn run(old: &Graph, percent: u8) -> Graph {
         let node = &old.nodes[id];
         match node.op {
             op if !old.varies(id) => graph.push(op, args),
-            Op::Sum if account.affords_cheap_move() => {
+            Op::Sum if account.affords(true) => {
                 let terms =
                     args.iter().zip(&node.args).map(|(&term, &was)| (term, added_in_passing[was]));
                 move_sum(graph, &mut account, terms.collect())
             }
-            Op::Funnel(bits @ (16 | 24))
-                if !added_in_passing[id] && account.affords_cheap_move() =>
+            Op::Funnel(bits @ 16..)
+                if !added_in_passing[id]
+                    && account
+                        .affords(matches!(bits, 16 | 24) || top_half_takers[node.args[0]] > 1) =>
             {
-                move_funnel(graph, &mut account, bits, args)
-            }
-            Op::Funnel(bits @ 17..) if !added_in_passing[id] && account.affords_dear_move() => {
                 move_funnel(graph, &mut account, bits, args)
             }
             op => {
@@ -115,11 +115,13 @@ fn move_funnel(graph: &mut Graph, account: &mut Account, bits: u32, args: &[Id])
     let (dot, weights, dropped) =
         if bits == 24 { (Op::DotBytes, 1 << 24, 24) } else { (Op::DotHalves, 1 << 8, 16) };
     let weights = graph.push(Op::Opaque(weights), &[]);
+    let nodes_before = graph.nodes.len();
     let mut top = graph.push(dot, &[args[0], weights]);
+    let new_dots = graph.nodes.len() - nodes_before;
     if bits > dropped {
         top = graph.push(Op::FloatShift(bits - dropped), &[top]);
     }
-    account.spend(0, 2 + usize::from(bits > dropped));
+    account.spend(0, new_dots + 1 + usize::from(bits > dropped));
     let scale = graph.push(Op::Opaque(1 << (32 - bits)), &[]);
     graph.push(Op::MulAdd, &[args[1], scale, top])
 }

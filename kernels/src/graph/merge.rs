@@ -55,8 +55,9 @@ fn merge(graph: &mut Graph, op: Op, operands: Vec<(&[Id], bool)>) -> Id {
     if args.iter().all(|&word| graph.constant_value(word) == Some(0)) {
         args.clear();
     }
-    for &word in &varying {
-        args.push(if op == Op::Sum { factor_rotation(graph, word).unwrap_or(word) } else { word });
+    for term in varying.chunks(width) {
+        let factored = if op == Op::Xor { None } else { factor_rotation(graph, term) };
+        args.extend(factored.as_deref().unwrap_or(term));
     }
     graph.push(op, &args)
 }
@@ -73,24 +74,54 @@ fn terms_of<'a>(graph: &'a Graph, op: Op, term: &[Id]) -> Option<&'a [Id]> {
     (graph.nodes[whole].op == op && graph.varies(whole)).then_some(&graph.nodes[whole].args)
 }
 
-/// Rewrites an xor of rotations of one word so that a rotation comes last. The count is the same,
-/// but a GPU adds a rotated word in the instruction that rotates it.
-fn factor_rotation(graph: &mut Graph, id: Id) -> Option<Id> {
-    let rotation = |&term: &Id| match &graph.nodes[term] {
-        Node { op: Op::Funnel(bits), args } if args[0] == args[1] => Some((*bits, args[0])),
-        _ => None,
+/// Rewrites an xor of rotations of one word, as SHA-2 has, so that a rotation comes last:
+///
+/// ```text
+/// before:  rot(x, 2) ^ rot(x, 13) ^ rot(x, 22)
+/// after:   rot(x ^ rot(x, 11) ^ rot(x, 20), 2)
+/// ```
+///
+/// The count is the same, but a GPU adds a 32-bit word in the instruction that rotates it. The
+/// rotation put last is the one that leaves most of the others fit for the FMA pipe.
+fn factor_rotation(graph: &mut Graph, term: &[Id]) -> Option<Vec<Id>> {
+    let (word, amounts) = xor_of_rotations(graph, term)?;
+    let width = 32 * word.len() as u32;
+    let relative_to = |last: u32| amounts.iter().map(move |bits| (width + bits - last) % width);
+    let unfit = |last: &&u32| relative_to(**last).filter(|bits| bits % 32 < 16).count();
+    let last = *amounts.iter().min_by_key(unfit)?;
+    let inner: Vec<Vec<Id>> = relative_to(last).map(|bits| rotate(graph, &word, bits)).collect();
+    let xor = |half| graph.push(Op::Xor, &inner.iter().map(|word| word[half]).collect::<Vec<Id>>());
+    let inner: Vec<Id> = (0..word.len()).map(xor).collect();
+    Some(rotate(graph, &inner, last))
+}
+
+/// The word, of one half or two, whose right rotations `term` is the xor of, and their amounts.
+fn xor_of_rotations(graph: &Graph, term: &[Id]) -> Option<(Vec<Id>, Vec<u32>)> {
+    let halves: Vec<&[Id]> =
+        term.iter().map(|&half| terms_of(graph, Op::Xor, &[half])).collect::<Option<_>>()?;
+    let word = graph.nodes[halves[0][0]].args.get(..term.len())?;
+    // For each half, the rotation that each of its terms is a half of.
+    let amounts = |half: usize| -> Option<Vec<u32>> {
+        let (own, other) = (word[half], word[word.len() - 1 - half]);
+        let amount = |&id: &Id| match &graph.nodes[id] {
+            Node { op: Op::Funnel(bits), args } if *args == [own, other] => Some(*bits),
+            Node { op: Op::Funnel(bits), args } if *args == [other, own] => Some(bits + 32),
+            _ => None,
+        };
+        let mut amounts: Vec<u32> = halves[half].iter().map(amount).collect::<Option<_>>()?;
+        amounts.sort_unstable();
+        Some(amounts)
     };
-    let mut rotations: Vec<(u32, Id)> =
-        terms_of(graph, Op::Xor, &[id])?.iter().map(rotation).collect::<Option<_>>()?;
-    rotations.sort_unstable();
-    let (outer, word) = rotations[0];
-    if !rotations[1..].iter().all(|&(bits, other)| other == word && bits > outer) {
-        return None;
-    }
-    let mut terms = vec![word];
-    terms.extend(
-        rotations[1..].iter().map(|(bits, _)| graph.push(Op::Funnel(bits - outer), &[word, word])),
-    );
-    let inner = graph.push(Op::Xor, &terms);
-    Some(graph.push(Op::Funnel(outer), &[inner, inner]))
+    let low = amounts(0)?;
+    (amounts(term.len() - 1)? == low).then(|| (word.to_vec(), low))
+}
+
+/// Rotates a word of one half or two to the right.
+fn rotate(graph: &mut Graph, word: &[Id], bits: u32) -> Vec<Id> {
+    let half = |i: usize| word[(i + bits as usize / 32) % word.len()];
+    let rotated = |i| match bits % 32 {
+        0 => half(i),
+        bits => graph.push(Op::Funnel(bits), &[half(i), half(i + 1)]),
+    };
+    (0..word.len()).map(rotated).collect()
 }

@@ -1,9 +1,9 @@
 //! A chain as a graph of 32-bit operations, and the passes that turn it into a fast kernel.
 //!
-//! Every node is constant, fixed for a launch, or varies with the nonce. Constants fold as the
-//! graph is built. [`merge`] gathers sums and xors so that their fixed terms combine, [`balance`]
-//! spreads the rest over a GPU's two integer pipes, and [`Program`] prunes what no output needs
-//! and hoists fixed nodes to the host.
+//! Every node is constant, fixed for a launch, or varies with a thread's nonce or message. Constants
+//! [`fold`] as the graph is built. [`merge`] gathers sums and xors so that their fixed terms combine,
+//! [`balance`] spreads the rest over a GPU's two integer pipes, and [`Program`] prunes what no output
+//! needs and hoists fixed nodes to the host.
 
 mod balance;
 mod fold;
@@ -11,6 +11,7 @@ mod merge;
 mod op;
 mod program;
 mod trace;
+mod woven;
 
 use std::collections::HashMap;
 

@@ -1,6 +1,6 @@
 //! Searching on the CPU: the stages' own code on vector lanes, or the SHA extensions.
 
-mod plan;
+mod remaining;
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
 mod sha_extensions;
@@ -16,14 +16,14 @@ use std::fmt;
 use fearless_simd::Level;
 
 use crate::proof_of_work::ProofOfWork;
-use crate::stages::Framing;
+use crate::stages::Blocks;
 
 /// A set of instructions that this processor has. Only detection can make one.
 #[derive(Clone, Copy)]
-pub struct CpuPath(Instructions);
+pub struct CpuPath(InstructionSet);
 
 #[derive(Clone, Copy)]
-enum Instructions {
+enum InstructionSet {
     /// Whatever every processor of this architecture has: SSE2, NEON, or plain integers.
     Baseline,
     #[cfg(target_arch = "x86_64")]
@@ -41,48 +41,48 @@ impl CpuPath {
     pub fn vector_widths() -> Vec<Self> {
         let level = Level::new();
         let found = [
-            Some(Instructions::Baseline),
+            Some(InstructionSet::Baseline),
             #[cfg(target_arch = "x86_64")]
-            level.as_avx2().map(Instructions::Avx2),
+            level.as_avx2().map(InstructionSet::Avx2),
             #[cfg(target_arch = "x86_64")]
-            level.as_avx512().map(Instructions::Avx512),
+            level.as_avx512().map(InstructionSet::Avx512),
         ];
-        let _ = level;
+        let _ = level; // Only x86 uses it.
         found.into_iter().flatten().map(Self).collect()
     }
 
     /// Every path that can search `pow`. Which is fastest depends on the processor.
     pub fn available(pow: &ProofOfWork) -> Vec<Self> {
-        let special: [Option<Instructions>; _] = [
+        let special: [Option<InstructionSet>; _] = [
             #[cfg(target_arch = "x86_64")]
-            sha_extensions::ShaExtensions::detect(pow.chain()).map(Instructions::Sha),
+            sha_extensions::ShaExtensions::detect(pow.chain()).map(InstructionSet::Sha),
             #[cfg(target_arch = "x86_64")]
-            unrolled::Unrolled::detect(pow).map(Instructions::Unrolled),
+            unrolled::Unrolled::detect(pow).map(InstructionSet::Unrolled),
         ];
-        let _ = pow;
+        let _ = pow; // Only x86 uses it.
         Self::vector_widths().into_iter().chain(special.into_iter().flatten().map(Self)).collect()
     }
 
     /// Gets ready to search one header. The path must be [available](Self::available) for `pow`.
     pub fn load<'a>(self, pow: &'a ProofOfWork, header: &[u8]) -> LoadedHeader<'a> {
-        LoadedHeader { path: self, pow, framings: plan::framings(pow, header) }
+        LoadedHeader { path: self, pow, stages: remaining::blocks(pow, header) }
     }
 }
 
 impl fmt::Display for CpuPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self.0 {
-            Instructions::Baseline if cfg!(target_arch = "aarch64") => "NEON",
-            Instructions::Baseline if cfg!(target_arch = "x86_64") => "SSE2",
-            Instructions::Baseline => "portable",
+            InstructionSet::Baseline if cfg!(target_arch = "aarch64") => "NEON",
+            InstructionSet::Baseline if cfg!(target_arch = "x86_64") => "SSE2",
+            InstructionSet::Baseline => "portable",
             #[cfg(target_arch = "x86_64")]
-            Instructions::Avx2(_) => "AVX2",
+            InstructionSet::Avx2(_) => "AVX2",
             #[cfg(target_arch = "x86_64")]
-            Instructions::Avx512(_) => "AVX-512",
+            InstructionSet::Avx512(_) => "AVX-512",
             #[cfg(target_arch = "x86_64")]
-            Instructions::Sha(_) => "SHA extensions",
+            InstructionSet::Sha(_) => "SHA extensions",
             #[cfg(target_arch = "x86_64")]
-            Instructions::Unrolled(_) => "unrolled vector code",
+            InstructionSet::Unrolled(_) => "unrolled vector code",
         })
     }
 }
@@ -91,14 +91,14 @@ impl fmt::Display for CpuPath {
 pub struct LoadedHeader<'a> {
     path: CpuPath,
     pow: &'a ProofOfWork,
-    framings: Vec<Framing<'a>>,
+    stages: Vec<Blocks<'a>>,
 }
 
 /// What a path is asked to try. It tries whole groups of lanes, so it may run past `count`.
 #[derive(Clone, Copy)]
 struct Scan<'a> {
     pow: &'a ProofOfWork,
-    framings: &'a [Framing<'a>],
+    stages: &'a [Blocks<'a>],
     first_nonce: u64,
     count: u32,
     rank_limit: u32,
@@ -109,17 +109,17 @@ impl LoadedHeader<'_> {
     /// the indices must not cross a multiple of 2^32.
     pub fn candidates(&self, first_index: u64, count: u32, rank_limit: u32) -> Vec<u32> {
         let first_nonce = first_index * u64::from(self.pow.layout().nonce_step);
-        let scan = Scan { pow: self.pow, framings: &self.framings, first_nonce, count, rank_limit };
+        let scan = Scan { pow: self.pow, stages: &self.stages, first_nonce, count, rank_limit };
         let mut found = match self.path.0 {
-            Instructions::Baseline => vector::run(vector::baseline(), scan),
+            InstructionSet::Baseline => vector::run(vector::baseline(), scan),
             #[cfg(target_arch = "x86_64")]
-            Instructions::Avx2(simd) => vector::run(simd, scan),
+            InstructionSet::Avx2(simd) => vector::run(simd, scan),
             #[cfg(target_arch = "x86_64")]
-            Instructions::Avx512(simd) => vector::run(simd, scan),
+            InstructionSet::Avx512(simd) => vector::run(simd, scan),
             #[cfg(target_arch = "x86_64")]
-            Instructions::Sha(extensions) => extensions.run(scan),
+            InstructionSet::Sha(extensions) => extensions.run(scan),
             #[cfg(target_arch = "x86_64")]
-            Instructions::Unrolled(unrolled) => unrolled.run(scan),
+            InstructionSet::Unrolled(unrolled) => unrolled.run(scan),
         };
         found.retain(|&offset| offset < count);
         found

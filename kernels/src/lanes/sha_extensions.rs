@@ -8,12 +8,12 @@ use std::array::from_fn;
 
 use super::Scan;
 use crate::chain::Chain;
-use crate::stages::Stage;
-use crate::stages::sha256::{INITIAL, ROUND_CONSTANTS};
+use crate::stages::sha256::ROUND_CONSTANTS;
+use crate::stages::{Function, Stage};
 use crate::word::Scalar;
 
 /// Two fill the unit on both Intel and AMD, and their words still fit the sixteen registers.
-const STREAMS: usize = 2;
+const IN_STEP: usize = 2;
 /// In a shuffle's mask, a byte of zero.
 const NOTHING: u8 = 0x80;
 
@@ -27,7 +27,10 @@ pub(super) struct ShaExtensions(());
 
 impl ShaExtensions {
     pub(super) fn detect(chain: &Chain) -> Option<Self> {
-        let suits = chain.stages().iter().all(|stage| matches!(stage, Stage::Sha256(_)));
+        let is_sha256 = |stage: &Stage| matches!(stage.function, Function::Sha256(_));
+        // A digest has to be the first half of the next stage's last block.
+        let fits = |stage: &Stage| stage.prefix.len().is_multiple_of(64) && stage.suffix.len() < 24;
+        let suits = chain.stages().iter().all(is_sha256) && chain.stages()[1..].iter().all(fits);
         (suits && is_x86_feature_detected!("sha") && is_x86_feature_detected!("avx"))
             .then_some(Self(()))
     }
@@ -39,12 +42,11 @@ impl ShaExtensions {
 }
 
 #[target_feature(enable = "sha,avx")]
-fn run(Scan { pow, framings, first_nonce, count, rank_limit }: Scan) -> Vec<u32> {
-    let (layout, rule, first) = (pow.layout(), pow.rule(), &framings[0]);
+fn run(Scan { pow, stages, first_nonce, count, rank_limit }: Scan) -> Vec<u32> {
+    let (layout, rule, first) = (pow.layout(), pow.rule(), &stages[0]);
     // Writing the nonce whose bytes are 0, 1, 2… into the blocks makes the shuffle that places any.
     let mut placement = vec![NOTHING; 4 * first.words.len()];
-    let at = 4 * first.message_start + layout.nonce_offset % 4;
-    crate::Layout { nonce_offset: at, ..*layout }
+    crate::Layout { nonce_offset: first.message_start, ..*layout }
         .place_nonce(&mut placement, 0x0706_0504_0302_0100);
     let placement: Vec<u32> = crate::word::words_of(&placement).collect();
     let big_endian = |words: &[u32]| -> Block {
@@ -52,14 +54,15 @@ fn run(Scan { pow, framings, first_nonce, count, rank_limit }: Scan) -> Vec<u32>
     };
     let blocks: Vec<(Block, Block)> =
         first.words.chunks(16).map(big_endian).zip(placement.chunks(16).map(big_endian)).collect();
-    let (midstate, initial) = (pack(&first.state), pack(&INITIAL));
-    let digest_padding = [vector([1 << 31, 0, 0, 0]), vector([0, 0, 0, 256])];
+    let midstate = pack(&first.state);
+    let later: Vec<(State, Block)> =
+        stages[1..].iter().map(|stage| (pack(&stage.state), big_endian(&stage.words))).collect();
     let swap_bytes = vector([0x0001_0203, 0x0405_0607, 0x0809_0a0b, 0x0c0d_0e0f]);
 
     let mut found = Vec::new();
-    for group in (0..count).step_by(STREAMS) {
+    for group in (0..count).step_by(IN_STEP) {
         // Plain loops throughout: a closure would not be inlined, for its target features.
-        let (mut states, mut inputs) = ([midstate; STREAMS], [blocks[0].0; STREAMS]);
+        let (mut states, mut inputs) = ([midstate; IN_STEP], [blocks[0].0; IN_STEP]);
         for (words, placement) in &blocks {
             for (offset, input) in (u64::from(group)..).zip(&mut inputs) {
                 let nonce = _mm_cvtsi64_si128(
@@ -71,12 +74,12 @@ fn run(Scan { pow, framings, first_nonce, count, rank_limit }: Scan) -> Vec<u32>
             }
             states = compress(states, inputs);
         }
-        for _ in 1..framings.len() {
+        for &(initial, [.., padding, length]) in &later {
             for (input, state) in inputs.iter_mut().zip(states) {
                 let [abcd, efgh] = unpack(state);
-                *input = [abcd, efgh, digest_padding[0], digest_padding[1]];
+                *input = [abcd, efgh, padding, length];
             }
-            states = compress([initial; STREAMS], inputs);
+            states = compress([initial; IN_STEP], inputs);
         }
         for (offset, state) in (group..).zip(states) {
             let [abcd, efgh] = unpack(state);
@@ -93,7 +96,7 @@ fn run(Scan { pow, framings, first_nonce, count, rank_limit }: Scan) -> Vec<u32>
 
 #[inline]
 #[target_feature(enable = "sha,avx")]
-fn compress(before: [State; STREAMS], mut blocks: [Block; STREAMS]) -> [State; STREAMS] {
+fn compress(before: [State; IN_STEP], mut blocks: [Block; IN_STEP]) -> [State; IN_STEP] {
     let mut states = before;
     // A macro, because the compiler will not unroll this loop, and only then do words stay in registers.
     macro_rules! four_rounds {

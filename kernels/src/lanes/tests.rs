@@ -3,19 +3,19 @@
 use fearless_simd::prelude::*;
 
 use super::words::Lanes;
-use super::{CpuPath, Instructions, vector};
+use super::{CpuPath, InstructionSet, vector};
 use crate::word::{bytes_of, words_of};
 use crate::{Chain, fuse};
 
 impl CpuPath {
-    /// The chain's digest, as the last lane computes it.
+    /// The chain's digest, as the last even lane computes it.
     pub(crate) fn digest(self, chain: &Chain, message: &[u8]) -> Vec<u8> {
         match self.0 {
-            Instructions::Baseline => digest(vector::baseline(), chain, message),
+            InstructionSet::Baseline => digest(vector::baseline(), chain, message),
             #[cfg(target_arch = "x86_64")]
-            Instructions::Avx2(simd) => digest(simd, chain, message),
+            InstructionSet::Avx2(simd) => digest(simd, chain, message),
             #[cfg(target_arch = "x86_64")]
-            Instructions::Avx512(simd) => digest(simd, chain, message),
+            InstructionSet::Avx512(simd) => digest(simd, chain, message),
             #[cfg(target_arch = "x86_64")]
             _ => panic!("{self} is not a vector width"),
         }
@@ -23,9 +23,9 @@ impl CpuPath {
 }
 
 fn digest<S: Simd>(simd: S, chain: &Chain, message: &[u8]) -> Vec<u8> {
-    let last = S::u32s::LEN - 1;
+    let last = S::u32s::LEN - 2;
     // The other lanes hold other messages, so that any mixing of lanes shows.
-    let lanes = |word: u32| Lanes::<S>(S::u32s::from_fn(simd, |lane| word ^ (last - lane) as u32));
+    let lanes = |word: u32| Lanes::<S>(S::u32s::from_fn(simd, |lane| word ^ (last ^ lane) as u32));
     let mut keys = fuse::key_words(chain.stages()).into_iter().map(lanes);
     let words = (words_of(message).map(lanes).collect(), message.len());
     let wanted = chain.digest_bytes().div_ceil(4);

@@ -3,9 +3,9 @@
 use fearless_simd::prelude::*;
 
 use super::Scan;
-use super::words::Lanes;
-use crate::stages::MAX_DIGEST_WORDS;
-use crate::word::{Word, constants, halves};
+use super::words::{Lanes, in_halves};
+use crate::stages::{Blocks, MAX_DIGEST_WORDS};
+use crate::word::{Word, constants, halves, xor_bytes};
 
 /// The token for instructions that need no detection.
 pub(super) fn baseline() -> impl Simd {
@@ -24,40 +24,87 @@ pub(super) fn run<S: Simd>(simd: S, scan: Scan) -> Vec<u32> {
         #[inline(always)]
         || {
             let (layout, rule) = (scan.pow.layout(), scan.pow.rule());
-            let lane = Lanes::<S>(S::u32s::from_fn(simd, |lane| lane as u32));
+            let lane_numbers = Lanes::<S>(S::u32s::from_fn(simd, |lane| lane as u32));
             let [low, high] = halves(scan.first_nonce);
-            let first_nonce = [lane.constant(low), lane.constant(high)];
-            let mut stages = Vec::new();
-            for (number, framing) in scan.framings.iter().enumerate() {
-                let is_last = number + 1 == scan.framings.len();
-                let wanted =
-                    if is_last { rule.words_needed() } else { framing.stage.digest_words() };
-                let (state, words) =
-                    (constants(lane, &framing.state), constants(lane, &framing.words));
-                stages.push((framing, state, words, constants(lane, &framing.tweaks), wanted));
+            let first_nonce = [lane_numbers.constant(low), lane_numbers.constant(high)];
+            let (mut stages, mut input_bytes) = (Vec::new(), layout.nonce_bytes);
+            for (number, blocks) in scan.stages.iter().enumerate() {
+                let is_last = number + 1 == scan.stages.len();
+                let bytes =
+                    if is_last { 4 * rule.words_needed() } else { blocks.function.digest_bytes() };
+                stages.push(StageOnLanes::new(lane_numbers, blocks, input_bytes, bytes));
+                input_bytes = bytes;
             }
-            // What one stage hands the next: first the nonce's words, then each digest.
-            let (mut passed, mut found) = ([lane; MAX_DIGEST_WORDS], Vec::new());
+            // What one stage hands the next: first the nonce, then each digest.
+            let (mut passed, mut found) = ([lane_numbers; MAX_DIGEST_WORDS], Vec::new());
             for group in (0..scan.count).step_by(S::u32s::LEN) {
-                let mut length = layout.nonce_words().len();
-                passed[..3].fill(lane.constant(0));
-                layout.merge_nonce(&mut passed[..length], first_nonce, lane + lane.constant(group));
-                for (framing, state, words, tweaks, wanted) in &mut stages {
-                    for (i, &input) in (framing.message_start..).zip(&passed[..length]) {
-                        words[i] = input ^ lane.constant(framing.words[i]);
-                    }
-                    for (word, &value) in state.iter_mut().zip(&framing.state) {
-                        *word = lane.constant(value);
-                    }
-                    framing.absorb(state, words, tweaks);
-                    length = *wanted;
-                    framing.stage.finish(state, &mut passed[..length]);
+                let mut nonce = [lane_numbers + lane_numbers.constant(group); 2];
+                in_halves(
+                    layout.nonce_step > 1,
+                    &mut nonce,
+                    [1, 2],
+                    #[inline(always)]
+                    |words| {
+                        *words = layout.nonce_field(first_nonce, words[0]);
+                    },
+                );
+                passed[..2].copy_from_slice(&nonce);
+                for stage in &mut stages {
+                    let sizes = [stage.input_bytes.div_ceil(4), stage.output_words];
+                    in_halves(
+                        stage.uses_64_bit_words,
+                        &mut passed,
+                        sizes,
+                        #[inline(always)]
+                        |words| stage.hash(words),
+                    );
                 }
                 note_candidates(rule.rank_of_words(&passed), scan.rank_limit, group, &mut found);
             }
             found
         },
     )
+}
+
+/// A stage's blocks in every lane, and room for its state.
+struct StageOnLanes<'a, W> {
+    blocks: &'a Blocks<'a>,
+    state: Vec<W>,
+    words: Vec<W>,
+    tweaks: Vec<W>,
+    input_bytes: usize,
+    output_words: usize,
+    uses_64_bit_words: bool,
+}
+
+impl<'a, W: Word> StageOnLanes<'a, W> {
+    #[inline(always)]
+    fn new(like: W, blocks: &'a Blocks, input_bytes: usize, output_bytes: usize) -> Self {
+        Self {
+            blocks,
+            state: constants(like, &blocks.state),
+            words: constants(like, &blocks.words),
+            tweaks: constants(like, &blocks.tweaks),
+            input_bytes,
+            output_words: output_bytes.div_ceil(4),
+            uses_64_bit_words: blocks.function.uses_64_bit_words(),
+        }
+    }
+
+    /// Replaces the input at the start of `passed` with the digest.
+    #[inline(always)]
+    fn hash(&mut self, passed: &mut [W]) {
+        let (blocks, like, start) = (self.blocks, passed[0], self.blocks.message_start);
+        for i in start / 4..(start + self.input_bytes).div_ceil(4) {
+            self.words[i] = like.constant(blocks.words[i]);
+        }
+        xor_bytes(&mut self.words, start, passed, self.input_bytes);
+        for (word, &value) in self.state.iter_mut().zip(&blocks.state) {
+            *word = like.constant(value);
+        }
+        blocks.absorb(&mut self.state, &self.words, &self.tweaks);
+        blocks.function.finish(&mut self.state, &mut passed[..self.output_words]);
+    }
 }
 
 /// Adds to `found` the offsets of the lanes that rank well enough. The first lane's is `group`.

@@ -3,17 +3,19 @@
 use std::ops::{Add, BitAnd, BitOr, BitXor, Not};
 
 use fearless_simd::prelude::*;
+#[cfg(target_arch = "x86_64")]
+use {
+    fearless_simd::{Avx512, u64x8},
+    std::arch::x86_64::_mm512_ternarylogic_epi64,
+};
 
-use crate::word::{Bits, Word, Word64, operators};
+use crate::word::{Bits, Bits64, Word, Word64, operators};
 
 #[derive(Clone, Copy)]
 pub(super) struct Lanes<S: Simd>(pub S::u32s);
 
-/// Twice the registers, for the same number of lanes. Their order is whatever `join` finds
-/// cheapest, and `split` undoes it.
-#[derive(Clone, Copy)]
-pub(super) struct WideLanes<S: Simd>([Lanes64<S>; 2]);
-
+/// The 64-bit words of the even lanes alone. Those of all the lanes would take two registers each,
+/// and no 64-bit hash would then fit the registers. So such code runs twice: see [`in_halves`].
 #[derive(Clone, Copy)]
 pub(super) struct Lanes64<S: Simd>(pub S::u64s);
 
@@ -21,17 +23,67 @@ operators!([S: Simd] Lanes<S>: logic |a, b, op| Self(op(a.0, b.0)));
 operators!([S: Simd] Lanes<S>: Add add |a, b| Self(a.0 + b.0));
 operators!([S: Simd] Lanes64<S>: logic |a, b, op| Self(op(a.0, b.0)));
 operators!([S: Simd] Lanes64<S>: Add add |a, b| Self(a.0 + b.0));
-operators!([S: Simd] WideLanes<S>: logic |a, b, op| Self([op(a.0[0], b.0[0]), op(a.0[1], b.0[1])]));
-operators!([S: Simd] WideLanes<S>: Add add |a, b| Self([a.0[0] + b.0[0], a.0[1] + b.0[1]]));
 
 impl<S: Simd> Bits for Lanes<S> {}
-impl<S: Simd> Bits for Lanes64<S> {}
-impl<S: Simd> Bits for WideLanes<S> {}
+
+impl<S: Simd> Bits for Lanes64<S> {
+    #[inline(always)]
+    fn xor3(a: Self, b: Self, c: Self) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx512) = a.0.token().level().as_avx512() {
+            let [x, y, z] = [a.0.as_slice(), b.0.as_slice(), c.0.as_slice()];
+            return Self(S::u64s::from_slice(a.0.token(), ternary_xor(avx512, x, y, z).as_slice()));
+        }
+        a ^ (b ^ c)
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+fearless_simd::kernel!(
+    /// The compiler would find the shared xor, and spend an instruction on it.
+    #[inline(always)]
+    fn ternary_xor(simd: Avx512, a: &[u64], b: &[u64], c: &[u64]) -> u64x8<Avx512> {
+        let load = |lanes| u64x8::from_slice(simd, lanes).into();
+        _mm512_ternarylogic_epi64::<0x96>(load(a), load(b), load(c)).simd_into(simd)
+    }
+);
 
 const LOW_HALF: u64 = u32::MAX as u64;
 
+impl<S: Simd> Lanes<S> {
+    /// Each even lane as the low half of a word, and the next lane as its high half.
+    #[inline(always)]
+    fn pairs(self) -> S::u64s {
+        self.0.bitcast()
+    }
+}
+
+/// Runs `work`, which turns the first `inputs` of `words` into the first `outputs`. If it uses
+/// 64-bit words, it runs for the even lanes, and again for the odd ones moved to their places.
+#[inline(always)]
+pub(super) fn in_halves<S: Simd, const N: usize>(
+    uses_64_bit_words: bool,
+    words: &mut [Lanes<S>; N],
+    [inputs, outputs]: [usize; 2],
+    mut work: impl FnMut(&mut [Lanes<S>; N]),
+) {
+    if !uses_64_bit_words {
+        return work(words);
+    }
+    let mut odd = [words[0]; N];
+    for i in 0..inputs {
+        odd[i] = Lanes((words[i].pairs() >> 32).bitcast());
+    }
+    work(words);
+    work(&mut odd);
+    for i in 0..outputs {
+        words[i] = Lanes(words[i].join(odd[i]).0.bitcast());
+    }
+}
+
 impl<S: Simd> Word for Lanes<S> {
-    type Wide = WideLanes<S>;
+    type Wide = Lanes64<S>;
+    type Woven = Lanes64<S>;
 
     #[inline(always)]
     fn constant(self, value: u32) -> Self {
@@ -53,27 +105,30 @@ impl<S: Simd> Word for Lanes<S> {
         Self(self.0.swap_bytes())
     }
 
-    /// Even lanes go to one register and odd lanes to the other, which takes no shuffle.
     #[inline(always)]
-    fn join(self, high: Self) -> WideLanes<S> {
-        let (low, high): (S::u64s, S::u64s) = (self.0.bitcast(), high.0.bitcast());
-        WideLanes([
-            Lanes64((low & LOW_HALF) | (high << 32)),
-            Lanes64((low >> 32) | (high & !LOW_HALF)),
-        ])
+    fn join(self, high: Self) -> Lanes64<S> {
+        Lanes64((self.pairs() & LOW_HALF) | (high.pairs() << 32))
+    }
+
+    /// The odd lanes are left with whatever is cheapest.
+    #[inline(always)]
+    fn split(Lanes64(wide): Lanes64<S>) -> [Self; 2] {
+        [Self(wide.bitcast()), Self((wide >> 32).bitcast())]
     }
 
     #[inline(always)]
-    fn widening_mul(self, other: Self) -> WideLanes<S> {
-        let zero = self.constant(0);
-        let (a, b) = (self.join(zero).0, other.join(zero).0);
-        WideLanes([Lanes64(a[0].0 * b[0].0), Lanes64(a[1].0 * b[1].0)])
+    fn widening_mul(self, other: Self) -> Lanes64<S> {
+        Lanes64((self.pairs() & LOW_HALF) * (other.pairs() & LOW_HALF))
     }
 
     #[inline(always)]
-    fn split(WideLanes([Lanes64(even), Lanes64(odd)]): WideLanes<S>) -> [Self; 2] {
-        let (low, high) = ((even & LOW_HALF) | (odd << 32), (even >> 32) | (odd & !LOW_HALF));
-        [Self(low.bitcast()), Self(high.bitcast())]
+    fn weave(self, high: Self) -> Self::Woven {
+        self.join(high)
+    }
+
+    #[inline(always)]
+    fn unweave(woven: Self::Woven) -> [Self; 2] {
+        Self::split(woven)
     }
 
     #[inline(never)]
@@ -82,19 +137,7 @@ impl<S: Simd> Word for Lanes<S> {
     }
 }
 
-impl<S: Simd> Word64 for WideLanes<S> {
-    #[inline(always)]
-    fn constant(self, value: u64) -> Self {
-        Self([self.0[0].constant(value); 2])
-    }
-
-    #[inline(always)]
-    fn rotate_right(self, bits: u32) -> Self {
-        Self([self.0[0].rotate_right(bits), self.0[1].rotate_right(bits)])
-    }
-}
-
-impl<S: Simd> Word64 for Lanes64<S> {
+impl<S: Simd> Bits64 for Lanes64<S> {
     #[inline(always)]
     fn constant(self, value: u64) -> Self {
         Self(S::u64s::splat(self.0.token(), value))
@@ -103,5 +146,12 @@ impl<S: Simd> Word64 for Lanes64<S> {
     #[inline(always)]
     fn rotate_right(self, bits: u32) -> Self {
         Self((self.0 >> bits) | (self.0 << ((64 - bits) % 64)))
+    }
+}
+
+impl<S: Simd> Word64 for Lanes64<S> {
+    #[inline(always)]
+    fn shift_right(self, bits: u32) -> Self {
+        Self(self.0 >> bits)
     }
 }

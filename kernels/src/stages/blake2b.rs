@@ -5,20 +5,15 @@ use std::ops::Range;
 use blake2b_simd::Params;
 use fastrand::Rng;
 
-use super::{Compress, Definition, TWEAK_WORDS, parse_bits};
-use crate::stream::{Incremental, incremental};
-use crate::word::{Word, Word64, halves};
+use super::sha512::INITIAL;
+use super::{Definition, Shape, TWEAK_WORDS, parse_bits};
+use crate::host::{Incremental, incremental};
+use crate::word::{Bits64, Word, Word64, halves, unroll};
 
 const BLOCK_BYTES: usize = 128;
 const MAX_KEY_BYTES: usize = 64;
 
-#[rustfmt::skip]
-pub(crate) const INITIAL: [u64; 8] = [
-    0x6a09e667f3bcc908, 0xbb67ae8584caa73b, 0x3c6ef372fe94f82b, 0xa54ff53a5f1d36f1,
-    0x510e527fade682d1, 0x9b05688c2b3e6c1f, 0x1f83d9abfb41bd6b, 0x5be0cd19137e2179,
-];
-
-const SIGMA: [[u8; 16]; 10] = [
+const SIGMA: [[usize; 16]; 10] = [
     [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15],
     [14, 10, 4, 8, 9, 15, 13, 6, 1, 12, 0, 2, 11, 7, 5, 3],
     [11, 8, 12, 0, 5, 2, 15, 13, 10, 14, 3, 6, 7, 1, 9, 4],
@@ -38,30 +33,17 @@ pub(crate) struct Blake2b {
 }
 
 impl Blake2b {
-    /// Parses `N` or `N(key=HEX)`.
-    fn from_arguments(arguments: &str) -> Result<Self, String> {
-        let (bits, key) = match arguments.split_once('(') {
-            None => (arguments, ""),
-            Some((bits, rest)) => {
-                let key = rest.strip_prefix("key=").and_then(|key| key.strip_suffix(')'));
-                (bits, key.ok_or("write a key as blake2b-256(key=HEX)")?)
-            }
-        };
-        let bits = parse_bits(bits)
-            .filter(|bits| bits % 8 == 0 && (8..=512).contains(bits))
-            .ok_or("BLAKE2b has a multiple of 8 from 8 to 512 bits, as in blake2b-256")?;
-        let key = hex::decode(key).map_err(|_| "a BLAKE2b key is an even number of hex digits")?;
-        if key.len() > MAX_KEY_BYTES {
-            return Err(format!(
-                "a BLAKE2b key has at most {MAX_KEY_BYTES} bytes, not {}",
-                key.len()
-            ));
+    pub(super) fn set_key(&mut self, digits: &str) -> Result<(), String> {
+        self.key =
+            hex::decode(digits).map_err(|_| "a BLAKE2b key is an even number of hex digits")?;
+        match self.key.len() {
+            ..=MAX_KEY_BYTES => Ok(()),
+            bytes => Err(format!("a BLAKE2b key has at most {MAX_KEY_BYTES} bytes, not {bytes}")),
         }
-        Ok(Self { digest_bytes: bits / 8, key })
     }
 }
 
-impl Definition for Blake2b {
+impl Shape for Blake2b {
     fn name(&self) -> String {
         match (self.digest_bytes * 8, self.key.len()) {
             (bits, 0) => format!("blake2b-{bits}"),
@@ -82,6 +64,10 @@ impl Definition for Blake2b {
         let mut block = self.key.clone();
         block.resize(self.key.len().next_multiple_of(BLOCK_BYTES), 0);
         block
+    }
+
+    fn uses_64_bit_words(&self) -> bool {
+        true
     }
 
     fn padding(&self, length: u64) -> Vec<u8> {
@@ -106,12 +92,16 @@ impl Definition for Blake2b {
     }
 }
 
-impl Compress for Blake2b {
+impl Definition for Blake2b {
     const NAMES: &str = "blake2b-N, blake2b-N(key=HEX)";
 
     fn parse(name: &str) -> Option<Result<Self, String>> {
-        let rest = name.strip_prefix("blake2b")?;
-        Some(Self::from_arguments(rest.strip_prefix('-').unwrap_or("")))
+        let bits = name.strip_prefix("blake2b")?.strip_prefix('-').and_then(parse_bits);
+        let bits = bits.filter(|bits| bits % 8 == 0 && (8..=512).contains(bits));
+        let stage = bits.map(|bits| Self { digest_bytes: bits / 8, key: Vec::new() });
+        Some(
+            stage.ok_or("BLAKE2b has a multiple of 8 from 8 to 512 bits, as in blake2b-256".into()),
+        )
     }
 
     fn random_name(random: &mut Rng) -> String {
@@ -121,6 +111,7 @@ impl Compress for Blake2b {
 
     #[inline(always)]
     fn compress<W: Word>(&self, state: &mut [W], block: &[W], tweak: &[W]) {
+        let (state, block) = (&mut state[..16], &block[..32]);
         let mut m = [state[0].join(state[0]); 16];
         let mut v = m;
         for i in 0..16 {
@@ -132,9 +123,7 @@ impl Compress for Blake2b {
         }
         v[12] = v[12] ^ tweak[0].join(tweak[1]);
         v[14] = v[14] ^ tweak[2].join(tweak[2]);
-        for round in 0..12 {
-            mix_all(&mut v, &m, round);
-        }
+        all_rounds(&mut v, &m);
         for i in 0..8 {
             let [low, high] = W::split(v[i] ^ v[i + 8]);
             state[2 * i] = state[2 * i] ^ low;
@@ -143,28 +132,30 @@ impl Compress for Blake2b {
     }
 }
 
-/// One round: the columns, then the diagonals.
+/// Each round mixes the columns, then the diagonals.
 #[inline(always)]
-pub(crate) fn mix_all<D: Word64>(v: &mut [D; 16], m: &[D; 16], round: usize) {
-    let s = &SIGMA[round % 10];
-    mix(v, [0, 4, 8, 12], m, &s[0..]);
-    mix(v, [1, 5, 9, 13], m, &s[2..]);
-    mix(v, [2, 6, 10, 14], m, &s[4..]);
-    mix(v, [3, 7, 11, 15], m, &s[6..]);
-    mix(v, [0, 5, 10, 15], m, &s[8..]);
-    mix(v, [1, 6, 11, 12], m, &s[10..]);
-    mix(v, [2, 7, 8, 13], m, &s[12..]);
-    mix(v, [3, 4, 9, 14], m, &s[14..]);
+pub(crate) fn all_rounds<D: Word64>(v: &mut [D; 16], m: &[D; 16]) {
+    unroll!(round in [0 1 2 3 4 5 6 7 8 9 10 11] {
+        let s = SIGMA[round % 10];
+        mix(v, [0, 4, 8, 12], m[s[0]], m[s[1]]);
+        mix(v, [1, 5, 9, 13], m[s[2]], m[s[3]]);
+        mix(v, [2, 6, 10, 14], m[s[4]], m[s[5]]);
+        mix(v, [3, 7, 11, 15], m[s[6]], m[s[7]]);
+        mix(v, [0, 5, 10, 15], m[s[8]], m[s[9]]);
+        mix(v, [1, 6, 11, 12], m[s[10]], m[s[11]]);
+        mix(v, [2, 7, 8, 13], m[s[12]], m[s[13]]);
+        mix(v, [3, 4, 9, 14], m[s[14]], m[s[15]]);
+    });
 }
 
-/// The function G, on the two message words that `picks` names first.
+/// The function G.
 #[inline(always)]
-fn mix<D: Word64>(v: &mut [D; 16], [a, b, c, d]: [usize; 4], m: &[D; 16], picks: &[u8]) {
-    v[a] = v[a] + m[usize::from(picks[0] % 16)] + v[b];
+fn mix<D: Word64>(v: &mut [D; 16], [a, b, c, d]: [usize; 4], first: D, second: D) {
+    v[a] = v[a] + first + v[b];
     v[d] = (v[d] ^ v[a]).rotate_right(32);
     v[c] = v[c] + v[d];
     v[b] = (v[b] ^ v[c]).rotate_right(24);
-    v[a] = v[a] + m[usize::from(picks[1] % 16)] + v[b];
+    v[a] = v[a] + second + v[b];
     v[d] = (v[d] ^ v[a]).rotate_right(16);
     v[c] = v[c] + v[d];
     v[b] = (v[b] ^ v[c]).rotate_right(63);

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::{Compress, Definition};
+use super::{Definition, Shape};
 use crate::word::{Word, gate};
 
 const LIMBS: usize = 12;
@@ -17,7 +17,7 @@ const MODULUS: [u32; LIMBS] = [
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Reduce;
 
-impl Definition for Reduce {
+impl Shape for Reduce {
     fn name(&self) -> String {
         Self::NAMES.into()
     }
@@ -34,6 +34,10 @@ impl Definition for Reduce {
         Some(4 * LIMBS)
     }
 
+    fn uses_64_bit_words(&self) -> bool {
+        true
+    }
+
     fn padding(&self, _: u64) -> Vec<u8> {
         Vec::new()
     }
@@ -43,7 +47,7 @@ impl Definition for Reduce {
     }
 }
 
-impl Compress for Reduce {
+impl Definition for Reduce {
     const NAMES: &str = "bls12-381-reduce";
 
     fn parse(name: &str) -> Option<Result<Self, String>> {

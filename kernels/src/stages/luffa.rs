@@ -1,11 +1,11 @@
 //! Luffa version 2 (De Cannière, Sato and Watanabe), in all four sizes.
 //!
 //! The state is `w` sub-states H0, H1… of eight words each. The specification's names are in
-//! brackets.
+//! parentheses.
 
 use fastrand::Rng;
 
-use super::{Compress, Definition, parse_bits};
+use super::{Definition, Shape, parse_bits};
 use crate::word::{Word, gate};
 
 const SIZES: [usize; 4] = [224, 256, 384, 512];
@@ -54,7 +54,7 @@ pub(crate) struct Luffa {
     width: usize,
 }
 
-impl Definition for Luffa {
+impl Shape for Luffa {
     fn name(&self) -> String {
         format!("luffa-{}", self.digest_bytes * 8)
     }
@@ -65,6 +65,10 @@ impl Definition for Luffa {
 
     fn digest_bytes(&self) -> usize {
         self.digest_bytes
+    }
+
+    fn uses_64_bit_words(&self) -> bool {
+        false
     }
 
     fn padding(&self, length: u64) -> Vec<u8> {
@@ -78,7 +82,7 @@ impl Definition for Luffa {
     }
 }
 
-impl Compress for Luffa {
+impl Definition for Luffa {
     const NAMES: &str = "luffa-224, luffa-256, luffa-384, luffa-512";
 
     fn parse(name: &str) -> Option<Result<Self, String>> {
@@ -168,7 +172,8 @@ fn double<W: Word>([a0, a1, a2, a3, a4, a5, a6, a7]: SubState<W>) -> SubState<W>
     [a7, a0 ^ a7, a1, a2 ^ a7, a3 ^ a7, a4, a5, a6]
 }
 
-/// The permutation (Q_j): a tweak, then eight steps of SubCrumb, MixWord and AddConstant.
+/// The permutation (Q_j): a rotation of the right words (the specification's tweak), then eight
+/// steps of SubCrumb, MixWord and AddConstant.
 ///
 /// MixWord pairs word `k`, the left, with word `k + 4`, the right. Its first line is
 /// `right ^= left`, which is done here as part of the right words' SubCrumb.
@@ -192,8 +197,8 @@ fn permute<W: Word>(mut a: SubState<W>, j: usize) -> SubState<W> {
 }
 
 /// SubCrumb: each column of four bits, `a0` the lowest, goes through the S-box
-/// 13 14 0 1 5 10 7 6 11 3 9 12 15 8 2 4. A search found this circuit, and none of five gates, so
-/// `t` and `u` have no meaning of their own.
+/// 13 14 0 1 5 10 7 6 11 3 9 12 15 8 2 4. These six gates come from a computer search, which found no
+/// way with five, so `t` and `u` have no meaning of their own.
 #[inline(always)]
 fn sub_crumb<W: Word>([a0, a1, a2, a3]: [W; 4]) -> [W; 4] {
     let t = gate!(a0, a2, a3 => !a2 ^ (a0 | a3));

@@ -1,17 +1,22 @@
 //! One file per hash, and the table that lists them.
 
 pub(crate) mod blake2b;
+mod blake3;
+mod blocks;
 mod bls12_381;
-mod framing;
+pub(crate) mod keccak;
 mod luffa;
 pub(crate) mod sha256;
+pub(crate) mod sha512;
+mod stage;
 
 use std::ops::{Deref, Range};
 
+pub(crate) use blocks::Blocks;
 use fastrand::Rng;
-pub(crate) use framing::Framing;
+pub(crate) use stage::Stage;
 
-use crate::stream::Incremental;
+use crate::host::Incremental;
 use crate::word::{Word, low_bytes_mask};
 
 /// The longest digest of any stage, in words.
@@ -19,14 +24,16 @@ pub(crate) const MAX_DIGEST_WORDS: usize = 16;
 /// Enough for BLAKE2b's 64-bit counter and its flag.
 pub(crate) const TWEAK_WORDS: usize = 3;
 
-/// A function of bytes. It absorbs `key block ‖ message ‖ padding` a block at a time. Blocks and
-/// digests are little-endian words, so a big-endian hash swaps them itself.
-pub(crate) trait Definition {
-    /// The name that [`Compress::parse`] takes, with any secret hidden.
+/// How a function of bytes takes its input: it absorbs `key block ‖ input ‖ padding` a block at a
+/// time. This is the part of a [`Definition`] that is not generic, and so can be called through `dyn`.
+pub(crate) trait Shape {
+    /// Its name in a chain, with any secret hidden.
     fn name(&self) -> String;
     /// A multiple of 4.
     fn block_bytes(&self) -> usize;
     fn digest_bytes(&self) -> usize;
+    /// Whether it ever makes a 64-bit word of two halves. A CPU runs such a stage twice, on half the lanes.
+    fn uses_64_bit_words(&self) -> bool;
     /// What follows `length` bytes of input, up to the end of a block.
     fn padding(&self, length: u64) -> Vec<u8>;
     /// The state before the first block.
@@ -37,7 +44,8 @@ pub(crate) trait Definition {
         None
     }
 
-    /// The longest input that is one run of blocks. Only the host hashes a longer one.
+    /// The longest input that a kernel hashes. Past one chunk, BLAKE3 is a tree, which only the host
+    /// builds.
     fn longest_device_input(&self) -> usize {
         usize::MAX
     }
@@ -58,14 +66,15 @@ pub(crate) trait Definition {
     }
 }
 
-/// The rest of a stage: what cannot be called through `dyn Definition`.
-pub(crate) trait Compress: Definition + Sized {
+/// A function of bytes. Blocks and digests are little-endian words, so a big-endian hash swaps them
+/// itself.
+pub(crate) trait Definition: Shape + Sized {
     /// How the stage is spelled, for error messages.
     const NAMES: &str;
 
-    /// `None` if the name belongs to another stage; an error if its arguments are wrong.
+    /// `None` if the name belongs to another stage; an error if its size is wrong.
     fn parse(name: &str) -> Option<Result<Self, String>>;
-    /// One of the names that [`Self::parse`] takes, for self-tests.
+    /// One of its names in a chain, for self-tests.
     fn random_name(random: &mut Rng) -> String;
     fn compress<W: Word>(&self, state: &mut [W], block: &[W], tweak: &[W]);
 
@@ -78,14 +87,14 @@ pub(crate) trait Compress: Definition + Sized {
 
 macro_rules! stage_table {
     ($($module:ident :: $stage:ident,)*) => {
-        /// Any stage. An enum, because generic methods rule out a trait object.
+        /// Any row of the table. An enum, because generic methods rule out a trait object.
         #[derive(Clone, PartialEq, Eq)]
-        pub(crate) enum Stage {
+        pub(crate) enum Function {
             $($stage($module::$stage),)*
         }
 
-        impl Deref for Stage {
-            type Target = dyn Definition;
+        impl Deref for Function {
+            type Target = dyn Shape;
 
             #[inline]
             fn deref(&self) -> &Self::Target {
@@ -93,7 +102,7 @@ macro_rules! stage_table {
             }
         }
 
-        impl Stage {
+        impl Function {
             pub(crate) const NAMES: &[&str] = &[$($module::$stage::NAMES),*];
 
             pub(crate) fn parse(name: &str) -> Option<Result<Self, String>> {
@@ -130,13 +139,10 @@ stage_table! {
     sha256::Sha256,
     blake2b::Blake2b,
     luffa::Luffa,
+    blake3::Blake3,
+    keccak::Keccak,
+    sha512::Sha512,
     bls12_381::Reduce,
-}
-
-impl Stage {
-    pub(crate) fn digest_words(&self) -> usize {
-        self.digest_bytes().div_ceil(4)
-    }
 }
 
 /// The number in a name such as `luffa-512`, written plainly.

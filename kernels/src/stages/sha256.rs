@@ -2,9 +2,9 @@
 
 use fastrand::Rng;
 
-use super::{Compress, Definition};
-use crate::stream::{Incremental, rust_crypto};
-use crate::word::{Word, gate};
+use super::{Definition, Shape};
+use crate::host::{Incremental, rust_crypto};
+use crate::word::{Word, gate, unroll};
 
 pub(crate) const INITIAL: [u32; 8] = [
     0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19,
@@ -25,7 +25,7 @@ pub(crate) const ROUND_CONSTANTS: [u32; 64] = [
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Sha256;
 
-impl Definition for Sha256 {
+impl Shape for Sha256 {
     fn name(&self) -> String {
         Self::NAMES.into()
     }
@@ -36,6 +36,10 @@ impl Definition for Sha256 {
 
     fn digest_bytes(&self) -> usize {
         32
+    }
+
+    fn uses_64_bit_words(&self) -> bool {
+        false
     }
 
     fn padding(&self, length: u64) -> Vec<u8> {
@@ -54,7 +58,7 @@ impl Definition for Sha256 {
     }
 }
 
-impl Compress for Sha256 {
+impl Definition for Sha256 {
     const NAMES: &str = "sha256";
 
     fn parse(name: &str) -> Option<Result<Self, String>> {
@@ -73,8 +77,8 @@ impl Compress for Sha256 {
             w[t] = block[t].swap_bytes();
         }
         sixteen_rounds::<W, false>(&mut v, &mut w, 0);
-        for pass in 1..4 {
-            sixteen_rounds::<W, true>(&mut v, &mut w, pass);
+        for sweep in 1..4 {
+            sixteen_rounds::<W, true>(&mut v, &mut w, sweep);
         }
         for (word, variable) in state.iter_mut().zip(v) {
             *word = *word + variable;
@@ -89,25 +93,22 @@ impl Compress for Sha256 {
     }
 }
 
-/// Rounds `16 × pass` and on. `w` holds the schedule's latest words, which all passes but the
-/// first `EXTEND`. Written out, so that on a CPU every word keeps its register.
+/// Rounds `16 × sweep` and on, written out so that on a CPU every word keeps its register. `w` holds
+/// the schedule's latest words. With `EXTEND`, as in every sweep but the first, it makes new ones.
 #[inline(always)]
 pub(crate) fn sixteen_rounds<W: Word, const EXTEND: bool>(
     v: &mut [W; 8],
     w: &mut [W; 16],
-    pass: usize,
+    sweep: usize,
 ) {
-    let constants = &ROUND_CONSTANTS.as_chunks::<16>().0[pass];
-    macro_rules! rounds {
-        ($($t:literal)*) => {$(
-            if EXTEND {
-                w[$t] = w[$t] + small_sigma(w[($t + 1) % 16], 7, 18, 3) + w[($t + 9) % 16]
-                    + small_sigma(w[($t + 14) % 16], 17, 19, 10);
-            }
-            *v = round(*v, w[$t], constants[$t]);
-        )*};
-    }
-    rounds!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+    let constants = &ROUND_CONSTANTS.as_chunks::<16>().0[sweep];
+    unroll!(t in [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15] {
+        if EXTEND {
+            w[t] = w[t] + small_sigma(w[(t + 1) % 16], 7, 18, 3) + w[(t + 9) % 16]
+                + small_sigma(w[(t + 14) % 16], 17, 19, 10);
+        }
+        *v = round(*v, w[t], constants[t]);
+    });
 }
 
 #[inline(always)]

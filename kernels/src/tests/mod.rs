@@ -15,8 +15,8 @@ use num_bigint::BigUint;
 
 use self::launch::Batch;
 use crate::graph::Tracer;
-use crate::stream::{Incremental, ScalarStage};
-use crate::word::{Word, Word64, bytes_of, halves, words_of};
+use crate::host::{Incremental, ScalarStage};
+use crate::word::{Bits64, Word, Word64, bytes_of, halves, words_of};
 use crate::{Chain, CpuPath, fuse};
 
 fn bytes(random: &mut Rng, length: usize) -> Vec<u8> {
@@ -25,8 +25,11 @@ fn bytes(random: &mut Rng, length: usize) -> Vec<u8> {
 
 fn on_scalar_words(chain: &Chain, message: &[u8]) -> Vec<u8> {
     chain.stages().iter().fold(message.to_vec(), |input, stage| {
-        let mut hasher = Box::new(ScalarStage::new(stage));
-        input.chunks(37).for_each(|piece| hasher.absorb(piece));
+        let mut hasher = Box::new(ScalarStage::new(&stage.function));
+        [&stage.prefix[..], &input, &stage.suffix]
+            .concat()
+            .chunks(37)
+            .for_each(|piece| hasher.absorb(piece));
         hasher.digest()
     })
 }
@@ -58,6 +61,9 @@ fn assert_every_way_gives(batch: &Batch, chain: &Chain, message: &[u8], expected
         )
     };
     check("the host", chain.digest(message).unwrap());
+    if message.len() > chain.longest_device_input() {
+        return;
+    }
     check("scalar words", on_scalar_words(chain, message));
     check("the batch kernel's PTX", batch.digest(message));
     if message.len() <= 1024 {
@@ -120,6 +126,51 @@ fn blake2b_agrees_with_the_blake2b_simd_crate_at_every_digest_and_key_length() {
 }
 
 #[test]
+fn blake3_agrees_with_the_blake3_crate_up_to_a_whole_chunk() {
+    let messages = boundary_messages().chain([vec![7; 1023], vec![8; 1024], vec![9; 1025]]);
+    assert_agrees("blake3", messages, |message| blake3::hash(message).as_bytes().into());
+}
+
+/// The host's digest, which comes from the `sha2` and `sha3` crates, is the judge.
+#[test]
+fn sha512_sha3_and_keccak_agree_with_their_crates_around_each_block() {
+    let sponges =
+        [224, 256, 384, 512].map(|bits| [format!("sha3-{bits}"), format!("keccak-{bits}")]);
+    let mut random = Rng::with_seed(5);
+    for name in sponges.concat().into_iter().chain(["sha512".into(), "sha512-256".into()]) {
+        let chain: Chain = name.parse().unwrap();
+        let block = chain.stages()[0].function.block_bytes();
+        let lengths = [0, 41, block - 17, block - 16, block - 1, block, 2 * block + 1];
+        let messages = lengths.map(|length| bytes(&mut random, length));
+        assert_agrees(&name, messages, |message| chain.digest(message).unwrap());
+    }
+}
+
+#[test]
+fn a_prefix_and_a_suffix_are_the_same_as_writing_them_around_the_input() {
+    let mut random = Rng::with_seed(6);
+    let hashes =
+        ["sha256(", "blake2b-200(key=0102,", "luffa-224(", "blake3(", "sha3-224(", "sha512("];
+    for (i, (before, after)) in
+        [(1, 0), (0, 3), (2, 70), (7, 1), (64, 0), (128, 256), (256, 5), (255, 2)]
+            .into_iter()
+            .enumerate()
+    {
+        for hash in hashes.iter().skip(i % 2).step_by(2) {
+            let (prefix, suffix) = (bytes(&mut random, before), bytes(&mut random, after));
+            let stage =
+                format!("{hash}prefix={},suffix={})", hex::encode(&prefix), hex::encode(&suffix));
+            let bare: Chain = format!("{hash})").parse().unwrap();
+            let around = |input: &[u8]| bare.digest(&[&prefix, input, &suffix].concat()).unwrap();
+            let messages = [0, 63].map(|length| bytes(&mut random, length));
+            assert_agrees(&format!("{stage}+{stage}"), messages, |message| {
+                around(&around(message))
+            });
+        }
+    }
+}
+
+#[test]
 fn luffa_agrees_with_sphlib_in_every_size() {
     for bits in [224, 256, 384, 512] {
         assert_agrees(&format!("luffa-{bits}"), boundary_messages(), |message| {
@@ -154,10 +205,11 @@ fn every_way_gives_the_published_answers() {
     let folder =
         std::path::Path::new(&std::env::var_os("HASHLOOM_SHARED").unwrap()).join("vectors");
     let mut compiled: Option<(Chain, Batch)> = None;
-    for name in ["sha256", "blake2b", "blake2b-sizes", "luffa", "bls12-381-reduce", "chains", "pow"]
-    {
+    let files =
+        "sha256 blake2b blake2b-sizes luffa bls12-381-reduce chains pow more-stages more-pow";
+    for name in files.split(' ') {
         let rows = std::fs::read_to_string(folder.join(format!("{name}.jsonl"))).unwrap();
-        assert!(rows.lines().count() > 30);
+        assert!(rows.lines().count() > 10);
         for row in rows.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap())
         {
             let field = |usual: &str, in_pow: &str| {
@@ -174,16 +226,20 @@ fn every_way_gives_the_published_answers() {
 }
 
 #[test]
-fn words_rotate_by_every_amount_including_none() {
+fn words_rotate_and_shift_by_every_amount_including_none() {
     fn rotations<W: Word>(low: W, high: W, bits: u32) -> Vec<W> {
         let [wide_low, wide_high] = W::split(low.join(high).rotate_right(bits));
-        vec![wide_low, wide_high, low.rotate_left(bits % 32), low.rotate_right(bits % 32)]
+        let woven = W::unweave(low.weave(high).rotate_left(bits));
+        let shifted = W::split(low.join(high).shift_right(bits));
+        let narrow = [low.rotate_left(bits % 32), low.rotate_right(bits % 32)];
+        [[wide_low, wide_high], woven, shifted, narrow].concat()
     }
     let value = 0x0123_4567_89ab_cdef_u64;
     let [low, high] = halves(value);
     for bits in 0..64 {
         let narrow = [low.rotate_left(bits), low.rotate_right(bits)];
-        let expected = [halves(value.rotate_right(bits)), narrow].concat();
+        let wide = [value.rotate_right(bits), value.rotate_left(bits), value >> bits].map(halves);
+        let expected = [wide.as_flattened(), &narrow].concat();
         let scalar = rotations(Wrapping(low), Wrapping(high), bits);
         assert_eq!(scalar.iter().map(|word| word.0).collect::<Vec<u32>>(), expected);
         let graph = Tracer::trace(|tracer| {

@@ -14,6 +14,16 @@ fn bad_chains_are_refused_with_the_way_out() {
         ("blake2b-0256", "8 to 512"),
         ("blake2b-256(key=5ec2e7f)", "even number of hex digits"),
         (&format!("blake2b-256(key={})", "00".repeat(65)), "at most 64 bytes, not 65"),
+        ("sha3-128", "224, 256, 384 or 512 bits, as in sha3-256"),
+        ("keccak", "as in keccak-256"),
+        ("sha256(key=5ec2e7)", "write a key as blake2b-256(key=HEX)"),
+        ("blake2b-256(5ec2e7)", "write a key as blake2b-256(key=HEX)"),
+        ("blake2b-256(5ec2e7=1,5ec2e7=1)", "blake2b-256(prefix=HEX,suffix=HEX)"),
+        ("blake2b-256(key=5ec2e7", "closing bracket"),
+        ("blake2b-256(key=5ec2e7,key=5ec2e7)", "more than one key"),
+        ("blake3(prefix=5ec2e7f)", "a prefix is an even number of hex digits"),
+        (&format!("blake3(suffix={})", "00".repeat(257)), "at most 256 bytes, not 257"),
+        ("bls12-381-reduce(prefix=00)", "takes no arguments"),
         ("luffa-128", "224, 256, 384 or 512"),
         ("sha256+bls12-381-reduce", "put a 384-bit stage such as blake2b-384 before it"),
         (&["sha256"; 17].join("+"), "at most 16 stages, not 17"),
@@ -29,6 +39,9 @@ fn case_and_spaces_do_not_matter_and_keys_do_not_print() {
     let chain: Chain = " SHA256 + Blake2b-256(key=5EC2E7) ".parse().unwrap();
     assert_eq!(chain, "sha256+blake2b-256(key=5ec2e7)".parse().unwrap());
     assert_eq!(format!("{chain:?}"), "sha256+blake2b-256(key=<3 bytes>)");
+    let chain: Chain =
+        "blake2b-8(Suffix=AB, key=5ec2e7, prefix=)+sha512(prefix=01)".parse().unwrap();
+    assert_eq!(chain.to_string(), "blake2b-8(key=<3 bytes>,suffix=ab)+sha512(prefix=01)");
 }
 
 #[test]
@@ -41,6 +54,7 @@ fn bad_layouts_name_their_key() {
         ("sha256", Layout { nonce_offset: usize::MAX, ..usual }, 32, "nonce_offset"),
         ("sha256", Layout { nonce_bytes: 2, ..usual }, 32, "nonce_bytes"),
         ("sha256", Layout { nonce_step: 0, ..usual }, 32, "nonce_step"),
+        ("blake3(suffix=00)", Layout { header_bytes: 1024, ..usual }, 32, "header_bytes"),
         ("sha256", usual, 0, "compare_bytes"),
         ("luffa-512", usual, 33, "compare_bytes"),
         ("bls12-381-reduce", usual, 32, "chain"),

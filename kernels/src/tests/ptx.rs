@@ -146,7 +146,6 @@ impl<'a> Thread<'a> {
             "setp.ge.u32" | "setp.ge.or.u32" => u64::from(a >= b) | c,
             "add.u32" | "add.u64" => a.wrapping_add(b),
             "sub.u32" => a.wrapping_sub(b),
-            "neg.s32" => a.wrapping_neg(),
             "sub.cc.u32" | "subc.cc.u32" | "subc.u32" => {
                 let borrow = if name.starts_with("subc") { self.borrow } else { 0 };
                 let difference = a.wrapping_sub(b + borrow);

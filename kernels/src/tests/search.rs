@@ -3,9 +3,9 @@
 use fastrand::Rng;
 
 use super::{bytes, launch};
-use crate::{Accept, ByteOrder, CpuPath, Layout, ProofOfWork, Rule, SearchKernel, Tuning};
+use crate::{Accept, ByteOrder, Chain, CpuPath, Layout, ProofOfWork, Rule, SearchKernel, Tuning};
 
-const CHAINS: [&str; 8] = [
+const CHAINS: [&str; 12] = [
     "sha256",
     "sha256+sha256+sha256",
     "blake2b-8",
@@ -14,6 +14,10 @@ const CHAINS: [&str; 8] = [
     "luffa-384+bls12-381-reduce+sha256",
     "luffa-224+blake2b-384+bls12-381-reduce",
     "sha256+luffa-256",
+    "blake3",
+    "sha3-256+keccak-224",
+    "sha512-256+sha512",
+    "sha256(prefix=01,suffix=02)+sha256(suffix=030405)",
 ];
 
 fn random_pow(random: &mut Rng, chain: &str) -> ProofOfWork {
@@ -86,6 +90,41 @@ fn printed_ptx_and_cpu_paths_rank_nonces_as_the_host_does() {
     }
 }
 
+#[test]
+fn every_kind_of_stage_searches_with_random_arguments() {
+    for seed in 0..12 {
+        let mut random = Rng::with_seed(seed);
+        for name in Chain::random_stage_names(&mut random) {
+            let chain = match name.parse::<Chain>().unwrap().check_input(0) {
+                Ok(()) => format!("{name}+{name}"),
+                Err(_) => format!("sha3-384+{name}"),
+            };
+            let pow = random_pow(&mut random, &chain);
+            assert_searches_agree(&mut random, &pow);
+        }
+    }
+}
+
+#[test]
+fn whole_blocks_of_prefix_cost_a_kernel_nothing() {
+    let instructions = |chain: &str| {
+        let ptx = SearchKernel::new(&pow(chain, Layout::BITCOIN), Tuning::PLAIN).ptx(90);
+        ptx.matches("lop3").count()
+    };
+    let prefixed = format!("sha256(prefix={})", "ab".repeat(256));
+    assert_eq!(instructions(&format!("{prefixed}+{prefixed}")), instructions("sha256+sha256"));
+}
+
+#[test]
+fn one_keccak_hands_its_words_to_the_next_without_converting_them() {
+    let conversions = |chain: &str| {
+        let ptx = SearchKernel::new(&pow(chain, Layout::BITCOIN), Tuning::PLAIN).ptx(90);
+        ptx.matches("0x22222222").count()
+    };
+    // The nonce on its way in, and the rank on its way out.
+    assert_eq!(conversions("sha3-256+keccak-512+sha3-256"), 2);
+}
+
 fn pow(chain: &str, layout: Layout) -> ProofOfWork {
     let rule = Rule { compare_bytes: 32, compare_order: ByteOrder::Little, accept: Accept::AtMost };
     ProofOfWork::new(chain.parse().unwrap(), layout, rule).unwrap()
@@ -122,9 +161,18 @@ fn ptx_is_old_enough_for_any_driver_and_chip() {
 
 #[test]
 fn the_usual_layout_agrees_on_its_unrolled_paths() {
-    for seed in 0..24 {
-        let chain =
-            ["sha256+sha256", "blake2b-256", "blake2b-512", "blake2b-256(key=01)"][seed % 4];
+    let chains = [
+        "sha256+sha256",
+        "blake2b-256",
+        "blake2b-512",
+        "blake2b-256(key=01)",
+        "sha512-256+sha512-256",
+        "sha3-256+sha3-256",
+        "keccak-256+keccak-256+keccak-256",
+        "sha3-256+keccak-256",
+        "sha256+sha256(suffix=00)",
+    ];
+    for (seed, chain) in chains.repeat(4).into_iter().enumerate() {
         assert_searches_agree(&mut Rng::with_seed(seed as u64), &pow(chain, Layout::BITCOIN));
     }
 }

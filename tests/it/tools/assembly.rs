@@ -6,15 +6,23 @@ use std::process::Command;
 use super::run;
 
 /// The most ALU instructions that each kernel may have on sm_90: about 1 % above today's.
-const ALU_BUDGETS: [(&str, usize); 8] = [
-    ("bsl", 6820),
-    ("sha256d", 1650),
-    ("sha256t", 2440),
-    ("sha256q", 3285),
+const ALU_BUDGETS: [(&str, usize); 16] = [
+    ("bsl", 6795),
+    ("sha256d", 1605),
+    ("sha256t", 2375),
+    ("sha256q", 3205),
     ("blake2b", 1245),
     ("luffa", 2585),
     ("sia", 1300),
     ("nano", 1278),
+    ("decred", 375),
+    ("sha3x", 10080),
+    ("sha3t", 10085),
+    ("sha3d", 6725),
+    ("sha512256d", 4415),
+    ("sha256dt", 1605),
+    ("sha256csm", 1605),
+    ("knots", 1305),
 ];
 const ALU_PIPE: [&str; 8] = ["LOP3", "SHF", "PRMT", "IADD3", "LEA", "ISETP", "SEL", "MOV"];
 
@@ -55,10 +63,10 @@ fn count(code: &[String], starts: &[&str]) -> usize {
 #[ignore = "needs ptxas, cuobjdump and nvdisasm"]
 fn every_kernel_assembles_for_every_chip_without_spilling() {
     for arch in ["sm_75", "sm_86", "sm_120"] {
-        for (algorithm, _) in ALU_BUDGETS {
+        for (algorithm, budget) in ALU_BUDGETS {
             let code = assemble(algorithm, arch);
             assert!(
-                code.len() > 1000 && count(&code, &["STL", "LDL"]) < 16,
+                code.len() > budget && count(&code, &["STL", "LDL"]) < 16,
                 "{algorithm} on {arch}"
             );
         }

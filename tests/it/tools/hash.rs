@@ -59,3 +59,16 @@ fn a_bad_line_is_named_and_ends_the_output() {
     run(&["hash", "--chain", "bls12-381-reduce", "--hex"], "00")
         .assert_refused(2, "line 1: bls12-381-reduce takes exactly 48 bytes");
 }
+
+/// Either side of one chunk, which is all that a kernel hashes, and of the longest batch message.
+#[test]
+fn blake3_takes_input_of_any_size() {
+    // The official test vectors' input, and the first bytes of their digests.
+    for (length, start) in
+        [(1024, "42214739f095a406"), (1025, "d00278ae47eb27b3"), (102_400, "bc3e3d41a1146b06")]
+    {
+        let input: Vec<u8> = (0..length).map(|i| (i % 251) as u8).collect();
+        let output = run(&["hash", "--chain", "blake3"], input).results();
+        assert!(output.starts_with(start), "{length}: {output}");
+    }
+}

@@ -62,7 +62,9 @@ fn bench_prints_a_json_line_for_each_algorithm() {
     let lines =
         run(&["bench", "-d", "cpu", "-t", "1", "--seconds", "0.05", "--json"], "").json_lines();
     let names: Vec<&str> = lines.iter().map(|line| line["algorithm"].as_str().unwrap()).collect();
-    assert_eq!(names, ["blake2b", "bsl", "luffa", "nano", "sha256d", "sha256q", "sha256t", "sia"]);
+    let expected = "blake2b bsl decred knots luffa nano sha256csm sha256d sha256dt sha256q sha256t \
+                    sha3d sha3t sha3x sha512256d sia";
+    assert_eq!(names, expected.split(' ').collect::<Vec<&str>>());
     assert!(
         lines.iter().all(
             |line| line["hashes_per_second"].as_f64().unwrap() > 0.0 && line["watts"].is_null()
@@ -74,7 +76,7 @@ fn bench_prints_a_json_line_for_each_algorithm() {
 fn the_cpu_is_listed_and_passes_its_self_test() {
     let devices = run(&["devices", "-d", "cpu", "-t", "3"], "").results();
     assert!(devices.lines().any(|line| line.starts_with("cpu       yes  3 threads")), "{devices}");
-    assert!(run(&["selftest", "-d", "cpu"], "").results().ends_with("13 passed, 0 failed\n"));
+    assert!(run(&["selftest", "-d", "cpu"], "").results().ends_with("21 passed, 0 failed\n"));
 }
 
 #[test]
@@ -87,7 +89,7 @@ fn a_missing_device_or_algorithm_is_named() {
 #[test]
 #[ignore = "needs an OpenCL runtime"]
 fn opencl_passes_its_self_test() {
-    assert!(run(&["selftest", "-d", "opencl:0"], "").results().ends_with("16 passed, 0 failed\n"));
+    assert!(run(&["selftest", "-d", "opencl:0"], "").results().ends_with("27 passed, 0 failed\n"));
 }
 
 #[test]

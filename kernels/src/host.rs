@@ -4,7 +4,7 @@ use std::io;
 use std::num::Wrapping;
 
 use crate::chain::{Chain, ChainError};
-use crate::stages::Stage;
+use crate::stages::{Function, Stage};
 use crate::word::{Scalar, bytes_of, constants, words_of};
 
 /// One stage part of the way through a message.
@@ -19,16 +19,22 @@ pub(crate) fn incremental<H: Send + 'static>(
     absorb: fn(&mut H, &[u8]),
     digest: fn(H) -> Vec<u8>,
 ) -> Box<dyn Incremental> {
-    Box::new((state, absorb, digest))
+    Box::new(Foreign { state, absorb, digest })
 }
 
-impl<H: Send> Incremental for (H, fn(&mut H, &[u8]), fn(H) -> Vec<u8>) {
+struct Foreign<H> {
+    state: H,
+    absorb: fn(&mut H, &[u8]),
+    digest: fn(H) -> Vec<u8>,
+}
+
+impl<H: Send> Incremental for Foreign<H> {
     fn absorb(&mut self, bytes: &[u8]) {
-        self.1(&mut self.0, bytes);
+        (self.absorb)(&mut self.state, bytes);
     }
 
     fn digest(self: Box<Self>) -> Vec<u8> {
-        self.2(self.0)
+        (self.digest)(self.state)
     }
 }
 
@@ -38,7 +44,7 @@ pub(crate) fn rust_crypto<H: sha2::Digest + Send + 'static>() -> Box<dyn Increme
 
 /// A stage's own definition, run on plain integers.
 pub(crate) struct ScalarStage {
-    stage: Stage,
+    function: Function,
     state: Vec<Scalar>,
     block: Vec<Scalar>,
     /// Input that is not yet compressed. A full block waits, since it may turn out to be the last.
@@ -47,20 +53,20 @@ pub(crate) struct ScalarStage {
 }
 
 impl ScalarStage {
-    pub(crate) fn new(stage: &Stage) -> Self {
-        let (state, pending) = (constants(Wrapping(0), &stage.init()), stage.key_block());
-        Self { stage: stage.clone(), state, block: Vec::new(), pending, compressed: 0 }
+    pub(crate) fn new(function: &Function) -> Self {
+        let (state, pending) = (constants(Wrapping(0), &function.init()), function.key_block());
+        Self { function: function.clone(), state, block: Vec::new(), pending, compressed: 0 }
     }
 
     /// Compresses the first `bytes` that are pending. The padding begins at `length`.
     fn compress(&mut self, bytes: usize, length: u64) {
         let end = self.compressed + self.pending.len() as u64;
-        for block in self.pending[..bytes].chunks(self.stage.block_bytes()) {
+        for block in self.pending[..bytes].chunks(self.function.block_bytes()) {
             let (start, next) = (self.compressed, self.compressed + block.len() as u64);
-            let tweak = self.stage.tweak(start.min(length)..next.min(length), next == end);
+            let tweak = self.function.tweak(start.min(length)..next.min(length), next == end);
             self.block.clear();
             self.block.extend(words_of(block).map(Wrapping));
-            self.stage.compress(&mut self.state, &self.block, &tweak.map(Wrapping));
+            self.function.compress(&mut self.state, &self.block, &tweak.map(Wrapping));
             self.compressed = next;
         }
         self.pending.drain(..bytes);
@@ -72,24 +78,32 @@ impl Incremental for ScalarStage {
         // In pieces, so that a long message is never copied whole.
         for piece in bytes.chunks(1 << 16) {
             self.pending.extend_from_slice(piece);
-            let held_back = (self.pending.len() - 1) % self.stage.block_bytes() + 1;
+            let held_back = (self.pending.len() - 1) % self.function.block_bytes() + 1;
             self.compress(self.pending.len() - held_back, u64::MAX);
         }
     }
 
     fn digest(mut self: Box<Self>) -> Vec<u8> {
         let length = self.compressed + self.pending.len() as u64;
-        self.pending.extend(self.stage.padding(length));
+        self.pending.extend(self.function.padding(length));
         self.compress(self.pending.len(), length);
-        let mut digest = vec![Wrapping(0); self.stage.digest_words()];
-        self.stage.finish(&mut self.state, &mut digest);
-        bytes_of(digest.iter().map(|word| word.0), self.stage.digest_bytes())
+        let mut digest = vec![Wrapping(0); self.function.digest_bytes().div_ceil(4)];
+        self.function.finish(&mut self.state, &mut digest);
+        bytes_of(digest.iter().map(|word| word.0), self.function.digest_bytes())
     }
 }
 
 /// Prefers an implementation that shares no code with the kernels, so that it can judge them.
 fn start(stage: &Stage) -> Box<dyn Incremental> {
-    stage.independent().unwrap_or_else(|| Box::new(ScalarStage::new(stage)))
+    let function = &stage.function;
+    let mut hasher = function.independent().unwrap_or_else(|| Box::new(ScalarStage::new(function)));
+    hasher.absorb(&stage.prefix);
+    hasher
+}
+
+fn finish(stage: &Stage, mut hasher: Box<dyn Incremental>) -> Vec<u8> {
+    hasher.absorb(&stage.suffix);
+    hasher.digest()
 }
 
 /// Runs `stages` over a message whose length they are known to take.
@@ -97,7 +111,7 @@ pub(crate) fn digest(stages: &[Stage], message: &[u8]) -> Vec<u8> {
     stages.iter().fold(message.to_vec(), |bytes, stage| {
         let mut hasher = start(stage);
         hasher.absorb(&bytes);
-        hasher.digest()
+        finish(stage, hasher)
     })
 }
 
@@ -117,7 +131,8 @@ impl<'a> Hasher<'a> {
     /// The digest, unless the chain refuses a message of this length.
     pub fn finish(self) -> Result<Vec<u8>, ChainError> {
         self.chain.check_input(self.length)?;
-        Ok(digest(&self.chain.stages()[1..], &self.first.digest()))
+        let stages = self.chain.stages();
+        Ok(digest(&stages[1..], &finish(&stages[0], self.first)))
     }
 }
 
