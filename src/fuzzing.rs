@@ -90,7 +90,7 @@ pub fn miner_requests(bytes: &[u8]) {
         let setup = Arc::new(pool::Setup { algorithm, dialect, fixed_difficulty, job_interval });
         let mut now = Instant::now();
         let (mut session, mut lines) =
-            (pool::Session::new(setup, 0, 0, now), Reassembler::new(LineLimit::FROM_MINER));
+            (pool::Session::new(setup, 0, 0, 0, now), Reassembler::new(LineLimit::FROM_MINER));
         for message in bytes.split(|&byte| byte == b'|') {
             lines.push(message, true);
             while let Ok(Some(line)) = lines.next_line() {

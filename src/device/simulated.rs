@@ -62,7 +62,7 @@ struct State {
     records: Vec<Record>,
     /// When each epoch began.
     interrupts: Vec<(u64, Instant)>,
-    finds: Vec<(Instant, Vec<u8>)>,
+    finds: Vec<([Instant; 2], Vec<u8>)>,
 }
 
 impl Simulated {
@@ -99,8 +99,8 @@ impl Simulated {
         self.state.lock().records.clone()
     }
 
-    /// The header of each true candidate in that work, with the time that its launch ended.
-    pub(crate) fn finds(&self) -> Vec<(Instant, Vec<u8>)> {
+    /// The header of each true candidate in that work, with when its launch ended and was read.
+    pub(crate) fn finds(&self) -> Vec<([Instant; 2], Vec<u8>)> {
         self.state.lock().finds.clone()
     }
 
@@ -193,7 +193,8 @@ impl SimulatedKernel {
                     state.records.push(Record { header, first_index, count });
                     let cut = state.interrupts.iter().find(|&&(epoch, _)| epoch > launch.epoch);
                     let ended = cut.map_or(Instant::now(), |&(_, at)| at);
-                    let find = |&offset: &u32| (ended, self.header(launch, offset));
+                    let find =
+                        |&offset: &u32| ([ended, Instant::now()], self.header(launch, offset));
                     state.finds.extend(found.iter().map(find));
                 }
                 found

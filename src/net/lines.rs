@@ -28,6 +28,9 @@ pub(crate) struct LineLimit(usize, &'static str);
 
 impl LineLimit {
     pub(crate) const FROM_POOL: Self = Self(1 << 20, "a message over the limit of 1 MiB");
+    /// Real jobs are shorter still, and a long list of pools has to fit in memory.
+    pub(crate) const FROM_LATER_POOL: Self =
+        Self(64 << 10, "a message over 64 KiB, the limit for all but 16 pools of a list");
     /// A miner's requests are short; other pools stop at 10 to 32 KiB.
     pub(crate) const FROM_MINER: Self = Self(16 << 10, "a line of over 16 KiB");
 
@@ -37,7 +40,7 @@ impl LineLimit {
 
     pub(crate) fn websocket_config(self) -> Option<WebSocketConfig> {
         let config = WebSocketConfig::default().read_buffer_size(READ_BYTES);
-        let config = config.max_write_buffer_size(1 << 20);
+        let config = config.write_buffer_size(READ_BYTES).max_write_buffer_size(1 << 20);
         Some(config.max_message_size(Some(self.0)).max_frame_size(Some(self.0)))
     }
 }
@@ -67,6 +70,13 @@ impl Reassembler {
 
     /// Where a WebSocket message ends, a complete JSON object needs no line feed.
     pub(crate) fn push(&mut self, piece: &[u8], ends_message: bool) {
+        let needed = self.buffer.len() + piece.len();
+        if needed > self.buffer.capacity() {
+            // Left to itself, it would double to twice the limit.
+            let roomier = BytesMut::with_capacity(needed.max(self.limit.0.min(2 * needed)));
+            let held = std::mem::replace(&mut self.buffer, roomier);
+            self.buffer.extend_from_slice(&held);
+        }
         self.buffer.extend_from_slice(piece);
         self.ends_message = ends_message;
     }
@@ -78,6 +88,9 @@ impl Reassembler {
             let line = line.map_err(|_| NetError::TooLong(self.limit.1))?;
             let Some(line) = line.or_else(|| self.take_whole_object()) else { return Ok(None) };
             self.guesses = 0;
+            if self.buffer.is_empty() {
+                self.buffer = BytesMut::new();
+            }
             if !line.trim_ascii().is_empty() {
                 return Ok(Some(String::from_utf8_lossy(line.trim_ascii()).into_owned()));
             }

@@ -2,6 +2,7 @@
 
 mod endpoint;
 pub(crate) mod http;
+pub(crate) mod json;
 pub(crate) mod lines;
 mod tls;
 mod url;

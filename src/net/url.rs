@@ -10,6 +10,19 @@ use percent_encoding::percent_decode_str;
 use crate::input::keys::as_text;
 use crate::secret::{Login, Password};
 
+/// Ours first, and then other miners' spellings.
+const TCP_SCHEMES: [&str; 4] = ["stratum+tcp", "stratum", "stratum1+tcp", "tcp"];
+const TLS_SCHEMES: [&str; 9] = [
+    "stratum+ssl",
+    "stratum+tls",
+    "stratum+tcps",
+    "stratum+tls12",
+    "stratum1+ssl",
+    "stratum1+tls",
+    "stratums",
+    "ssl",
+    "tls",
+];
 const SOCKS_PORT: u16 = 1080;
 pub(super) const BAD_PORT: &str = "the port must be a number from 1 to 65535";
 
@@ -77,8 +90,12 @@ impl FromStr for Url {
     fn from_str(text: &str) -> Result<Self, String> {
         let (scheme, rest) = split_scheme(text);
         let (scheme, usual_port) = match scheme.as_deref() {
-            None | Some("stratum+tcp") => (Scheme::Tcp, None),
-            Some("stratum+ssl" | "stratum+tls") => (Scheme::Tls, None),
+            None => (Scheme::Tcp, None),
+            Some(name) if TCP_SCHEMES.contains(&name) => (Scheme::Tcp, None),
+            Some(name) if TLS_SCHEMES.contains(&name) => (Scheme::Tls, None),
+            Some(name) if name.starts_with("stratum2") => {
+                return Err("Stratum V2 is not spoken; use the pool's V1 port, with stratum+tcp:// or stratum+ssl://".into());
+            }
             Some("ws") => (Scheme::WebSocket, Some(80)),
             Some("wss") => (Scheme::SecureWebSocket, Some(443)),
             Some("http") => (Scheme::Http, Some(80)),
@@ -200,6 +217,10 @@ mod tests {
             ("pool.example:3333", "stratum+tcp://pool.example:3333", "/"),
             (" STRATUM+TCP://Pool.Example:3333/#xnsub\r\n", "stratum+tcp://pool.example:3333", "/"),
             ("stratum+tls://[0:0::1]:443", "stratum+ssl://[::1]:443", "/"),
+            ("stratum://pool.example:1", "stratum+tcp://pool.example:1", "/"),
+            ("stratum1+tcp://pool.example:1", "stratum+tcp://pool.example:1", "/"),
+            ("stratum+tcps://pool.example:1", "stratum+ssl://pool.example:1", "/"),
+            ("ssl://pool.example:1", "stratum+ssl://pool.example:1", "/"),
             ("ws://[::1]?Pool=a:1", "ws://[::1]:80", "/?Pool=a:1"),
             ("wss://relay.example/A/b?c=d@e", "wss://relay.example:443", "/A/b?c=d@e"),
             ("http://me:secret@127.0.0.1:8332/wallet/x", "http://127.0.0.1:8332", "/wallet/x"),
@@ -226,6 +247,7 @@ mod tests {
             ("pool.example:65536", "1 to 65535"),
             ("http://me:secret/x@node:1", "%2F"),
             ("secret://pool.example:1", "unknown URL scheme"),
+            ("stratum2+tcp://pool.example:1/secret", "Stratum V2"),
             ("::1:3333", "brackets"),
             ("ws://pool.example/a secret", "%20"),
         ] {

@@ -1,7 +1,8 @@
 //! Finds the difficulty at which a miner of any speed sends a few shares a second.
 //!
 //! It starts hard and falls until the first share, because a start that is too easy would flood
-//! the pool. From then on it follows the measured rate.
+//! the pool. From then on it follows the measured rate. A miner that sends nothing even at the
+//! easiest is on standby. It would come back at full speed, so its difficulty goes up again.
 
 use std::time::Duration;
 
@@ -15,6 +16,12 @@ const LOWEST: f64 = 1.0 / (1 << 24) as f64;
 const HIGHEST: f64 = 1e12;
 /// The fall for each interval without a share: two seconds from a GPU down to one CPU thread.
 const FALL: f64 = 4.0;
+/// For a standby that has never mined: a CPU soon meets it, and a GPU does not drown in shares.
+const RESTING: f64 = 1.0 / 1024.0;
+/// How long a standby rests before the next fall, which finds a miner that is merely slow.
+const REST: Duration = Duration::from_secs(60);
+/// How long the lowest difficulty is tried.
+const LAST_CHANCE: Duration = Duration::from_secs(1);
 /// A measurement ends after this many shares, or the time that they should take.
 const WINDOW_SHARES: u32 = 10;
 /// Chance seldom takes a window's rate this far from the truth.
@@ -25,19 +32,22 @@ const MAX_RISE: f64 = 256.0;
 pub(super) struct Difficulty {
     value: f64,
     phase: Phase,
+    /// Where it rests: the last value that was measured to fit, or that the miner suggested.
+    fitting: f64,
 }
 
 enum Phase {
     Fixed,
     Falling { since: Instant },
+    Resting { since: Instant },
     Measuring { since: Instant, shares: u32, work: f64 },
 }
 
 impl Difficulty {
     pub(super) fn new(fixed: Option<f64>, now: Instant) -> Self {
         match fixed {
-            Some(value) => Self { value, phase: Phase::Fixed },
-            None => Self { value: FIRST, phase: Phase::Falling { since: now } },
+            Some(value) => Self { value, phase: Phase::Fixed, fitting: value },
+            None => Self { value: FIRST, phase: Phase::Falling { since: now }, fitting: RESTING },
         }
     }
 
@@ -49,7 +59,9 @@ impl Difficulty {
     pub(super) fn deadline(&self) -> Option<Instant> {
         match self.phase {
             Phase::Fixed => None,
-            Phase::Falling { since } => (self.value > LOWEST).then(|| since + SHARE_INTERVAL),
+            Phase::Falling { since } if self.value > LOWEST => Some(since + SHARE_INTERVAL),
+            Phase::Falling { since } => Some(since + LAST_CHANCE),
+            Phase::Resting { since } => Some(since + REST),
             Phase::Measuring { since, .. } => Some(since + SHARE_INTERVAL * WINDOW_SHARES),
         }
     }
@@ -58,6 +70,7 @@ impl Difficulty {
     pub(super) fn suggest(&mut self, value: f64, now: Instant) {
         if !matches!(self.phase, Phase::Fixed) {
             self.value = value.clamp(LOWEST, HIGHEST);
+            self.fitting = self.value;
             self.measure_from(now);
         }
     }
@@ -66,7 +79,7 @@ impl Difficulty {
     pub(super) fn count_share(&mut self, difficulty: f64, now: Instant) {
         match &mut self.phase {
             Phase::Fixed => {}
-            Phase::Falling { .. } => self.measure_from(now),
+            Phase::Falling { .. } | Phase::Resting { .. } => self.measure_from(now),
             Phase::Measuring { shares, work, .. } => {
                 *shares += 1;
                 *work += difficulty;
@@ -77,15 +90,21 @@ impl Difficulty {
     pub(super) fn review(&mut self, now: Instant) {
         let due = self.deadline().is_some_and(|deadline| now >= deadline);
         match self.phase {
-            Phase::Falling { .. } | Phase::Measuring { shares: 0, .. } if due => {
+            Phase::Falling { .. } if due && self.value == LOWEST => {
+                (self.value, self.phase) = (self.fitting, Phase::Resting { since: now });
+            }
+            Phase::Falling { .. } | Phase::Resting { .. } | Phase::Measuring { shares: 0, .. }
+                if due =>
+            {
                 self.value = (self.value / FALL).max(LOWEST);
                 self.phase = Phase::Falling { since: now };
             }
             Phase::Measuring { since, shares, work } if due || shares >= WINDOW_SHARES => {
-                let fitting = work * SHARE_INTERVAL.div_duration_f64(now - since);
-                if !(1.0 / TOLERANCE..=TOLERANCE).contains(&(fitting / self.value)) {
-                    self.value = fitting.min(self.value * MAX_RISE).clamp(LOWEST, HIGHEST);
+                let measured = work * SHARE_INTERVAL.div_duration_f64(now - since);
+                if !(1.0 / TOLERANCE..=TOLERANCE).contains(&(measured / self.value)) {
+                    self.value = measured.min(self.value * MAX_RISE).clamp(LOWEST, HIGHEST);
                 }
+                self.fitting = self.value;
                 self.measure_from(now);
             }
             _ => {}
@@ -143,6 +162,29 @@ mod tests {
             assert!(mine(&mut difficulty, &mut now, rate, 50, &mut random) < 25.0);
             let interval = mine(&mut difficulty, &mut now, rate, 500, &mut random) / 500.0;
             assert!((0.1..0.4).contains(&interval), "a share every {interval} s at {rate} H/s");
+        }
+    }
+
+    #[test]
+    fn an_idle_standby_is_nearly_always_ready_for_its_full_speed() {
+        for has_mined in [false, true] {
+            let mut now = Instant::now();
+            let mut difficulty = Difficulty::new(None, now);
+            if has_mined {
+                mine(&mut difficulty, &mut now, 1e10, 100, &mut fastrand::Rng::with_seed(1));
+            }
+            let (ready, mut too_easy) = (if has_mined { 0.1 } else { RESTING }, Duration::ZERO);
+            let end = now + Duration::from_secs(3600);
+            while now < end {
+                let next = difficulty.deadline().unwrap();
+                too_easy += (next - now) * u32::from(difficulty.value() < ready);
+                now = next;
+                difficulty.review(now);
+            }
+            assert!(too_easy < Duration::from_secs(200), "{too_easy:?} of an hour");
+            assert!(
+                mine(&mut difficulty, &mut now, 2e4, 20, &mut fastrand::Rng::with_seed(1)) < 80.0
+            );
         }
     }
 

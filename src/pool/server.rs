@@ -24,6 +24,8 @@ use crate::net::lines::{self, LineLimit, LineSink, LineSource};
 use crate::net::{self, ByteStream, NetError, Url};
 
 const MAX_MINERS: usize = 4096;
+/// A socket for each miner, and the process's own.
+const FILES_WANTED: u64 = MAX_MINERS as u64 + 64;
 /// A miner that reads nothing for this long is dropped. Nothing is queued for it meanwhile.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 const SUMMARY_INTERVAL: Duration = Duration::from_secs(10);
@@ -75,6 +77,12 @@ impl Server {
     }
 
     pub(crate) async fn serve(self) -> Infallible {
+        // The usual soft limit is 1,024.
+        if let Ok(files @ ..FILES_WANTED) = rlimit::increase_nofile_limit(FILES_WANTED) {
+            warn!(
+                "only {files} files may be open; for {MAX_MINERS} miners, raise `ulimit -n` to {FILES_WANTED}"
+            );
+        }
         let server = Arc::new(self);
         let mut miners = JoinSet::new();
         let mut seed = fastrand::u64(..);
@@ -93,7 +101,10 @@ impl Server {
                 }
                 (socket, peer) = net::accept(&server.listener) => if miners.len() < MAX_MINERS {
                     seed = seed.wrapping_add(1);
-                    miners.spawn(server.clone().attend(socket, peer, seed));
+                    let unix_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+                    let (setup, now) = (server.setup.clone(), Instant::now());
+                    let session = Session::new(setup, seed, miners.len(), unix_time as u32, now);
+                    miners.spawn(server.clone().attend(socket, peer, session));
                 } else {
                     warn!("refused {peer}: the pool takes at most {MAX_MINERS} miners");
                 },
@@ -101,7 +112,7 @@ impl Server {
         }
     }
 
-    async fn attend(self: Arc<Self>, socket: TcpStream, peer: SocketAddr, seed: u64) {
+    async fn attend(self: Arc<Self>, socket: TcpStream, peer: SocketAddr, session: Session) {
         debug!("miner {peer} connected");
         let mut tally = Tally::default();
         let count = |verdict: Verdict| {
@@ -116,7 +127,7 @@ impl Server {
                 Err(_) => {}
             }
         };
-        match self.converse(socket, seed, count).await {
+        match self.converse(socket, session, count).await {
             Ok(()) => info!("miner {peer} left with {tally}"),
             Err(error) => info!("miner {peer} left with {tally}: {:.200}", error.to_string()),
         }
@@ -125,12 +136,10 @@ impl Server {
     async fn converse(
         &self,
         socket: TcpStream,
-        seed: u64,
+        mut session: Session,
         mut count: impl FnMut(Verdict),
     ) -> io::Result<()> {
         let (mut sink, mut source) = timeout(LOGIN_TIMEOUT, self.shake_hands(socket)).await??;
-        let unix_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as u32;
-        let mut session = Session::new(self.setup.clone(), seed, unix_time, Instant::now());
         loop {
             let handled = match timeout_at(session.deadline(), source.next()).await {
                 Ok(Ok(line)) => session.handle_line(&line, Instant::now()),

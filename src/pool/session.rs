@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hashloom_kernels::Accept;
-use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -14,6 +13,7 @@ use super::Setup;
 use super::dialect::{EXTRANONCE2_BYTES, Share, Work, random_work};
 use super::difficulty::Difficulty;
 use super::refusal::Refusal;
+use crate::net::json::Json;
 use crate::work::Target;
 
 pub(super) const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -23,29 +23,21 @@ const VERSION_MASK: u32 = 0x1fff_e000;
 const KEPT_JOBS: usize = 128;
 /// Shares are remembered to catch duplicates. Past this many, the oldest jobs become stale.
 const KEPT_SHARES: usize = 16_384;
-/// A job with this many shares is replaced, long before it has to become stale.
-const SHARES_PER_JOB: usize = KEPT_SHARES / 4;
+/// The first 32 miners get that many, and each later one a part of this, so that all fit in memory.
+const KEPT_SHARES_IN_ALL: usize = 32 * KEPT_SHARES;
+/// Ids are sent back, so they have to be short.
+const MAX_ID_BYTES: usize = 256;
 /// A proxy logs several workers in on one connection.
 const MAX_WORKERS: usize = 256;
-
-#[derive(Deserialize)]
-struct Request {
-    #[serde(default)]
-    id: Value,
-    /// A reply has none.
-    method: Option<String>,
-    #[serde(default)]
-    params: Value,
-}
 
 /// How a share ended.
 pub(super) type Verdict = Result<(), Refusal>;
 
+/// Its bytes are made anew from its number whenever they are needed.
 struct OpenJob {
-    id: String,
+    number: u64,
     difficulty: f64,
-    target: Target,
-    work: Box<dyn Work>,
+    unix_time: u32,
     /// Fingerprints of the accepted headers.
     shares: HashSet<u64>,
 }
@@ -53,7 +45,8 @@ struct OpenJob {
 pub(crate) struct Session {
     setup: Arc<Setup>,
     extranonce1: [u8; 4],
-    random: fastrand::Rng,
+    job_seed: u64,
+    kept_shares: usize,
     fingerprints: RandomState,
     opened: Instant,
     unix_time_opened: u32,
@@ -78,12 +71,20 @@ struct Mining {
 }
 
 impl Session {
-    /// `seed` decides the jobs, and its low bytes are the extranonce1.
-    pub(crate) fn new(setup: Arc<Setup>, seed: u64, unix_time: u32, now: Instant) -> Self {
+    /// `seed` decides the jobs, and its low bytes are the extranonce1. `others` counts the
+    /// miners that are there already.
+    pub(crate) fn new(
+        setup: Arc<Setup>,
+        seed: u64,
+        others: usize,
+        unix_time: u32,
+        now: Instant,
+    ) -> Self {
         Self {
             setup,
             extranonce1: (seed as u32).to_be_bytes(),
-            random: fastrand::Rng::with_seed(seed),
+            job_seed: fastrand::Rng::with_seed(seed).u64(..),
+            kept_shares: KEPT_SHARES.min(KEPT_SHARES_IN_ALL / (others + 1)),
             fingerprints: RandomState::new(),
             opened: now,
             unix_time_opened: unix_time,
@@ -101,12 +102,16 @@ impl Session {
 
     /// Takes one line. An error is the reason to hang up.
     pub(crate) fn handle_line(&mut self, line: &str, now: Instant) -> Result<(), String> {
-        let Request { id, method, params } = serde_json::from_str(line).map_err(|error| {
-            // The error's own text may quote the line, and so a password.
-            format!("it sent no Stratum request (fault at column {})", error.column())
-        })?;
-        let Some(method) = method else { return Ok(()) };
-        let reply = match self.answer(&method, &params, now) {
+        let request = Json::parse(line).filter(|json| json.is_object());
+        let [id, method, params] =
+            request.ok_or("it sent no Stratum request")?.members(["id", "method", "params"]);
+        // A reply has no method.
+        let Some(method) = method.text() else { return Ok(()) };
+        let id = id.name(MAX_ID_BYTES).or(id.is_null().then_some(Value::Null));
+        let id = id.ok_or(format!(
+            "its id is neither a number nor a string of up to {MAX_ID_BYTES} bytes"
+        ))?;
+        let reply = match self.answer(&method, params, now) {
             Ok(result) => json!({"id": id, "result": result, "error": null}),
             Err(Refusal(code, why)) => {
                 json!({"id": id, "result": null, "error": [code, why, null]})
@@ -133,7 +138,9 @@ impl Session {
         mining.difficulty.review(now);
         let difficulty = mining.difficulty.value();
         let before = self.jobs.back().map(|open| open.difficulty);
-        let is_full = self.jobs.back().is_some_and(|open| open.shares.len() >= SHARES_PER_JOB);
+        // A busy job is replaced long before it has to become stale.
+        let is_full =
+            self.jobs.back().is_some_and(|open| open.shares.len() >= self.kept_shares / 4);
         let is_wanted = std::mem::take(&mut mining.job_wanted);
         let features = self.setup.dialect.features();
 
@@ -155,19 +162,27 @@ impl Session {
             self.notify(("mining.set_difficulty", json!([difficulty])));
         }
         self.jobs_issued += 1;
-        let id = format!("{:x}", self.jobs_issued);
         let unix_time = self.unix_time_opened.wrapping_add((now - self.opened).as_secs() as u32);
+        let job =
+            OpenJob { number: self.jobs_issued, difficulty, unix_time, shares: HashSet::new() };
+        let (id, (work, target)) = (format!("{:x}", job.number), self.work_of(&job));
+        self.notify(work.announcement(&id, target, clean, &self.setup.algorithm));
+        if self.jobs.len() == KEPT_JOBS.min(self.kept_shares / 4) {
+            self.jobs.pop_front();
+        }
+        self.jobs.push_back(job);
+        Ok(())
+    }
+
+    fn work_of(&self, job: &OpenJob) -> (Box<dyn Work>, Target) {
         let (algorithm, rule) = (&self.setup.algorithm, self.setup.algorithm.rule());
-        let low = Target::from_difficulty(difficulty).unwrap_or(Target::MAX).top_bytes(rule);
+        let low = Target::from_difficulty(job.difficulty).unwrap_or(Target::MAX).top_bytes(rule);
         let target = match rule.accept {
             Accept::AtMost => low,
             Accept::AtLeast => Target(Target::MAX.top_bytes(rule).0 - low.0),
         };
-        let work = random_work(self.setup.dialect, algorithm, unix_time, &mut self.random);
-        self.notify(work.announcement(&id, target, clean, algorithm));
-        self.jobs.push_back(OpenJob { id, difficulty, target, work, shares: HashSet::new() });
-        self.forget_old_jobs();
-        Ok(())
+        let random = &mut fastrand::Rng::with_seed(self.job_seed.wrapping_add(job.number));
+        (random_work(self.setup.dialect, algorithm, job.unix_time, random), target)
     }
 
     /// The messages to send, in order.
@@ -183,7 +198,8 @@ impl Session {
         self.messages.push(json!({"id": null, "method": method, "params": params}));
     }
 
-    fn answer(&mut self, method: &str, params: &Value, now: Instant) -> Result<Value, Refusal> {
+    fn answer(&mut self, method: &str, params: Json, now: Instant) -> Result<Value, Refusal> {
+        let [first] = params.items();
         match method {
             "mining.configure" => return Ok(self.configure(params)),
             "mining.subscribe" => {
@@ -193,7 +209,7 @@ impl Session {
                 return Ok(json!([[["mining.notify", id]], id, EXTRANONCE2_BYTES]));
             }
             "mining.authorize" => {
-                let name = params[0].as_str().ok_or(Refusal::UNAUTHORIZED)?;
+                let name = first.text().ok_or(Refusal::UNAUTHORIZED)?;
                 if self.workers.len() == MAX_WORKERS {
                     return Err(Refusal(24, "a connection has at most 256 workers"));
                 }
@@ -209,7 +225,7 @@ impl Session {
                 self.mining.as_mut().ok_or(Refusal::UNAUTHORIZED)?.job_wanted = true;
             }
             "mining.suggest_difficulty" => {
-                let value = params[0].as_f64().filter(|&value| value > 0.0);
+                let value = first.read::<f64>().filter(|&value| value > 0.0);
                 let value = value.ok_or(Refusal::other("a difficulty is a number above 0"))?;
                 match &mut self.mining {
                     Some(mining) => mining.difficulty.suggest(value, now),
@@ -224,14 +240,22 @@ impl Session {
     }
 
     /// BIP 310. Of its extensions, only version rolling is offered.
-    fn configure(&mut self, params: &Value) -> Value {
+    fn configure(&mut self, params: Json) -> Value {
         let mut result = json!({});
-        for name in params[0].as_array().into_iter().flatten().filter_map(Value::as_str) {
+        let [names, options] = params.items();
+        for name in names
+            .items::<8>()
+            .into_iter()
+            .filter_map(Json::text)
+            .filter(|name| name.len() <= MAX_ID_BYTES)
+        {
             let offered = name == "version-rolling" && self.setup.dialect.features().rolls_header;
             result[name] = json!(offered);
             if offered {
-                let theirs = params[1]["version-rolling.mask"].as_str().unwrap_or("ffffffff");
-                self.version_mask = VERSION_MASK & u32::from_str_radix(theirs, 16).unwrap_or(0);
+                let theirs = options.members(["version-rolling.mask"])[0]
+                    .text()
+                    .unwrap_or("ffffffff".into());
+                self.version_mask = VERSION_MASK & u32::from_str_radix(&theirs, 16).unwrap_or(0);
                 result["version-rolling.mask"] = json!(format!("{:08x}", self.version_mask));
             }
         }
@@ -248,39 +272,39 @@ impl Session {
         }
     }
 
-    fn judge(&mut self, params: &Value, now: Instant) -> Verdict {
+    fn judge(&mut self, params: Json, now: Instant) -> Verdict {
         if !self.subscribed {
             return Err(Refusal::NOT_SUBSCRIBED);
         }
-        let texts = Vec::<&str>::deserialize(params).unwrap_or_default();
+        let texts = params.read::<Vec<&str>>().unwrap_or_default();
         let [worker, job_id, fields @ ..] = texts.as_slice() else {
             return Err(Refusal::other("a share is a list of strings: the worker, the job, ..."));
         };
         let known = self.workers.contains(&self.fingerprints.hash_one(worker));
-        let mining = self.mining.as_mut().filter(|_| known).ok_or(Refusal::UNAUTHORIZED)?;
-        let open = self.jobs.iter_mut().rfind(|open| open.id == *job_id);
-        let job = open.ok_or(Refusal::STALE)?;
+        if !known {
+            return Err(Refusal::UNAUTHORIZED);
+        }
+        let number = u64::from_str_radix(job_id, 16).ok();
+        let index = self.jobs.iter().rposition(|open| Some(open.number) == number);
+        let index = index.ok_or(Refusal::STALE)?;
+        let ((work, target), job) = (self.work_of(&self.jobs[index]), &mut self.jobs[index]);
 
         let algorithm = &self.setup.algorithm;
         let share =
             Share { extranonce1: self.extranonce1, version_mask: self.version_mask, fields };
-        let header = job.work.header(&share, algorithm)?;
-        if !job.target.is_met_by(algorithm.rule(), &algorithm.digest(&header)) {
+        let header = work.header(&share, algorithm)?;
+        if !target.is_met_by(algorithm.rule(), &algorithm.digest(&header)) {
             return Err(Refusal::WEAK);
         }
         if !job.shares.insert(self.fingerprints.hash_one(header)) {
             return Err(Refusal::DUPLICATE);
         }
-        mining.difficulty.count_share(job.difficulty, now);
-        self.forget_old_jobs();
-        Ok(())
-    }
-
-    fn forget_old_jobs(&mut self) {
-        while self.jobs.len() > KEPT_JOBS
-            || self.jobs.iter().map(|open| open.shares.len()).sum::<usize>() > KEPT_SHARES
-        {
+        if let Some(mining) = &mut self.mining {
+            mining.difficulty.count_share(job.difficulty, now);
+        }
+        while self.jobs.iter().map(|open| open.shares.len()).sum::<usize>() > self.kept_shares {
             self.jobs.pop_front();
         }
+        Ok(())
     }
 }

@@ -28,7 +28,7 @@ impl Miner {
         let dialect = *dialect::ALL.iter().find(|known| known.name() == dialect).unwrap();
         let setup = Setup { algorithm, dialect, fixed_difficulty, job_interval: JOB_INTERVAL };
         let now = Instant::now();
-        let session = Session::new(Arc::new(setup), 7, UNIX_TIME, now);
+        let session = Session::new(Arc::new(setup), 7, 0, UNIX_TIME, now);
         Self { session, now, notifications: Vec::new() }
     }
 
@@ -132,7 +132,7 @@ fn an_at_least_target_is_as_hard_as_its_mirror() {
 #[test]
 fn a_job_keeps_its_difficulty_and_outlives_a_change() {
     let mut miner = Miner::log_in("sha256d", "bitcoin", None);
-    while miner.session.deadline() < miner.now + JOB_INTERVAL / 2 {
+    while miner.session.deadline() < miner.now + Duration::from_millis(500) {
         miner.wait().unwrap();
     }
     let easiest = miner.newest()[0].as_str().unwrap().to_owned();
@@ -160,5 +160,7 @@ fn silence_and_nonsense_end_the_session_without_quoting_it() {
     assert_eq!(miner.call("mining.unheard_of", json!(null)), 20);
     let reason = miner.session.handle_line(r#""secret""#, miner.now).unwrap_err();
     assert!(!reason.contains("secret"));
+    let long_id = json!({"id": "a".repeat(257), "method": "mining.ping"}).to_string();
+    assert!(miner.session.handle_line(&long_id, miner.now).unwrap_err().contains("256 bytes"));
     assert_eq!(miner.wait(), Err("no login in 30s".into()));
 }

@@ -12,11 +12,11 @@ use std::thread;
 use fastrand::Rng;
 use serde_json::json;
 use tokio::runtime::Builder;
-use tokio::time::Instant;
+use tokio::time::{Instant, advance};
 
-use super::losses::excusable_drops;
+use super::losses::{FUSE, excusable_drops};
 use super::mock_pool::{MockPool, one_in, reply};
-use super::rig::{Rig, list, pass, seconds, until};
+use super::rig::{Rig, list, pass, renamed, seconds, until};
 use crate::device::simulated::Behaviour;
 use crate::engine::{DeviceState, WatchdogSettings};
 use crate::source::failover::FailoverSettings;
@@ -48,18 +48,23 @@ fn random_pool(random: &mut Rng, name: &str) -> MockPool {
     state.version_mask = pick(random, [0, 0x1fff_e000]);
     state.range = pick(random, [40, 400, 1 << 40]);
     state.restores_sessions = random.bool();
+    state.has_one_extranonce = random.bool();
     drop(state);
     pool
 }
 
-/// Some of the pools, in any order. Most keep their settings, and so their connections.
+/// Some of the pools, in any order. Most keep their settings, and so their connections. The others
+/// get settings that leave the work the same.
 fn random_list(random: &mut Rng, pools: &[MockPool]) -> FailoverSettings {
     let settings = |pool: &MockPool| {
         pool.settings_with(|settings| {
             settings.endpoint.reply_timeout = seconds(1.0);
             settings.protocol.silence_timeout = seconds(3.0);
-            if random.u8(..4) == 0 {
-                settings.protocol.difficulty_policy = DifficultyPolicy::Stricter;
+            match random.u8(..9) {
+                0 => settings.protocol.difficulty_policy = DifficultyPolicy::Stricter,
+                1 => settings.protocol.time_rolling = seconds(0.0),
+                2 => settings.algorithm = renamed(&settings.algorithm),
+                _ => {}
             }
         })
     };
@@ -72,7 +77,7 @@ fn random_list(random: &mut Rng, pools: &[MockPool]) -> FailoverSettings {
 /// Returns whether the fault may cost the connection.
 fn upset_pool(random: &mut Rng, pool: &MockPool) -> bool {
     let has_job = pool.state().job.is_some();
-    let kind = random.u8(..16);
+    let kind = random.u8(..17);
     match kind {
         0 | 1 => pool.hang_up(),
         2 => pool.kill(),
@@ -95,9 +100,10 @@ fn upset_pool(random: &mut Rng, pool: &MockPool) -> bool {
                 _ => {}
             });
         }
+        14 => pool.run_dry(),
         _ => drop(pool.new_job(random.bool())),
     }
-    matches!(kind, 0..=2 | 4 | 5 | 10 | 12 | 13)
+    matches!(kind, 0..=2 | 4 | 5 | 10..=13)
 }
 
 fn calm(pool: &MockPool) {
@@ -142,15 +148,22 @@ async fn simulate(seed: u64) -> ShareCounts {
     let mut disruptions = Vec::new();
     for _ in 0..FAULTS_PER_SEED {
         pass(0.6 * random.f64().powi(2)).await;
-        let may_disconnect = match random.u8(..10) {
-            0 => {
+        let may_disconnect = match random.u8(..31) {
+            0..3 => {
                 rig.reload(random_list(random, &pools));
                 true
             }
             // Without shares, a connection meets its silence timeout.
-            1 | 2 => {
+            3..9 => {
                 upset_device(random, &rig);
                 true
+            }
+            // The process stands still for longer than any timeout. That excuses no loss, but it
+            // delays those of an earlier fault.
+            9 => {
+                let is_pending = disruptions.last().is_some_and(|at: &Instant| at.elapsed() < FUSE);
+                advance(seconds(4.0)).await;
+                is_pending
             }
             _ => {
                 let pool = pick(random, &pools);
@@ -163,6 +176,13 @@ async fn simulate(seed: u64) -> ShareCounts {
     if !seed.is_multiple_of(5) {
         pools.iter().for_each(calm);
         rig.devices.iter().for_each(|device| device.behave(Behaviour::Healthy));
+        // A first pool that has run dry must not keep the work from the others.
+        let first = rig.failover.status().remove(0).url;
+        let first = pools.iter().find(|pool| first.contains(&pool.host)).unwrap();
+        if rig.states().len() > 1 && first.runs_out_soon() {
+            first.run_dry();
+            until("a backup", || rig.states()[1..].contains(&UpstreamState::Mining)).await;
+        }
         until("mining to resume", || {
             let searching = rig.engine.status().devices[0].state == DeviceState::Searching;
             searching && rig.states().contains(&UpstreamState::Mining)

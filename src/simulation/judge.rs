@@ -28,12 +28,25 @@ impl Dialect {
     }
 }
 
+/// What a pool does with a share's version bits.
+#[derive(Clone, Copy)]
+pub(super) enum VersionBits {
+    /// BIP 310, p2pool and Miningcore.
+    Replace,
+    /// DATUM and ckpool.
+    Add,
+    /// public-pool.
+    Flip,
+}
+
 /// A job as one connection was given it.
 pub(super) struct SentJob {
     pub params: Value,
     pub extranonce1: Vec<u8>,
     pub extranonce2_size: usize,
+    /// Zero unless rolling is agreed.
     pub version_mask: u32,
+    pub version_bits: VersionBits,
     pub target: Target,
     pub algorithm: Arc<Algorithm>,
     pub is_void: bool,
@@ -90,9 +103,13 @@ impl SentJob {
         let leaf = sha256d(&self.coinbase(submit)?);
         let root = self.branch().fold(leaf, |root, entry| sha256d(&[root, entry].concat()));
         let mut version = u32::from_str_radix(job[5].as_str()?, 16).ok()?;
-        if let Some(bits) = submit.get(5) {
-            let bits = word(bits).filter(|bits| bits & !self.version_mask == 0)?;
-            version = version & !self.version_mask | bits;
+        if self.version_mask != 0 || submit.get(5).is_some() {
+            let bits = word(&submit[5]).filter(|bits| bits & !self.version_mask == 0)?;
+            version = match self.version_bits {
+                VersionBits::Replace => version & !self.version_mask | bits,
+                VersionBits::Add => version | bits,
+                VersionBits::Flip => version ^ bits,
+            };
         }
         let time = word(&submit[3])?;
         time.checked_sub(word(&job[7])?).filter(|&ahead| ahead <= TIME_WINDOW)?;

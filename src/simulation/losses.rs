@@ -10,7 +10,7 @@ use super::mock_pool::{MockPool, Share};
 use crate::device::simulated::Simulated;
 
 /// The longest that a fault takes to end a connection: a stall, and then a timeout.
-const FUSE: Duration = Duration::from_secs(5);
+pub(super) const FUSE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Fate {
@@ -23,51 +23,68 @@ enum Fate {
     },
 }
 
+#[derive(Clone, Copy)]
+struct Hit {
+    /// When its launch ended.
+    found: Instant,
+    /// When the host read that launch's result, which a busy worker may do much later.
+    collected: Instant,
+    fate: Fate,
+}
+
 pub(super) fn excusable_drops(
     devices: &[Arc<Simulated>],
     pools: &[MockPool],
     disruptions: &[Instant],
 ) -> u64 {
-    let finds: HashMap<Vec<u8>, Instant> =
+    let finds: HashMap<Vec<u8>, [Instant; 2]> =
         devices.iter().flat_map(|device| device.finds()).map(|(at, header)| (header, at)).collect();
     let mut sent = HashMap::new();
     for (pool, mock) in pools.iter().enumerate() {
         let mut up_since = HashMap::new();
-        for Share { at, connection, header, .. } in mock.state().shares.clone() {
-            let is_late = finds[&header] <= *up_since.entry(connection).or_insert(at);
+        for Share { at, connection, header, other_headers, .. } in mock.state().shares.clone() {
+            let header =
+                [header].into_iter().chain(other_headers).find(|it| finds.contains_key(it));
+            let header = header.expect("a device found each share that a pool received");
+            let is_late = finds[&header][0] <= *up_since.entry(connection).or_insert(at);
             sent.insert(
                 header,
                 if is_late { Fate::SentLate } else { Fate::SentOn { pool, connection } },
             );
         }
     }
-    let fate = |(header, &at)| (at, sent.get::<Vec<u8>>(header).copied().unwrap_or(Fate::Unsent));
-    let mut fates: Vec<(Instant, Fate)> = finds.iter().map(fate).collect();
-    fates.sort_by_key(|&(at, _)| at);
-    excusable(&fates, disruptions)
+    let hit = |(header, &[found, collected]): (&Vec<u8>, &[Instant; 2])| Hit {
+        found,
+        collected,
+        fate: sent.get(header).copied().unwrap_or(Fate::Unsent),
+    };
+    let mut hits: Vec<Hit> = finds.iter().map(hit).collect();
+    hits.sort_by_key(|hit| hit.found);
+    excusable(&hits, disruptions)
 }
 
-/// Counts the runs of unsent hits that a fault explains. Between two hits that one connection
-/// carried, the fault has to lie in that very gap. Otherwise it may lie a little before.
-fn excusable(fates: &[(Instant, Fate)], disruptions: &[Instant]) -> u64 {
+/// Counts the unsent hits that a fault explains. Between two hits that one connection carried, the
+/// fault has to lie in that very gap. Otherwise it may lie a little before. It may also come while
+/// the hit is still on its device.
+fn excusable(hits: &[Hit], disruptions: &[Instant]) -> u64 {
     let (mut total, mut next) = (0, 0);
-    for run in fates.chunk_by(|one, other| (one.1 == Fate::Unsent) == (other.1 == Fate::Unsent)) {
-        let before = fates[..next].last();
+    for run in hits.chunk_by(|a, b| (a.fate == Fate::Unsent) == (b.fate == Fate::Unsent)) {
+        let before = hits[..next].last();
         next += run.len();
-        let after = fates.get(next);
+        let after = hits.get(next);
         let fuse = match before.zip(after) {
-            Some(((_, one), (_, other))) if one == other && *one != Fate::SentLate => {
+            Some((one, other)) if one.fate == other.fate && one.fate != Fate::SentLate => {
                 Duration::ZERO
             }
             _ => FUSE,
         };
-        let explains = |&fault: &Instant| {
-            before.is_none_or(|&(at, _)| at <= fault + fuse)
-                && after.is_none_or(|&(at, _)| fault <= at)
+        let explains = |fault: Instant, hit: &Hit| {
+            before.is_none_or(|before| before.found <= fault + fuse)
+                && after.is_none_or(|after| fault <= after.found.max(hit.collected))
         };
-        if run[0].1 == Fate::Unsent && disruptions.iter().any(explains) {
-            total += run.len() as u64;
-        }
+        let is_excused = |hit: &&Hit| disruptions.iter().any(|&fault| explains(fault, hit));
+        total +=
+            run.iter().filter(|hit| hit.fate == Fate::Unsent).filter(is_excused).count() as u64;
     }
     total
 }
@@ -76,12 +93,12 @@ fn excusable(fates: &[(Instant, Fate)], disruptions: &[Instant]) -> u64 {
 fn a_gap_is_excused_only_by_a_fault_that_can_have_caused_it() {
     let start = Instant::now();
     let at = |seconds| start + Duration::from_secs(seconds);
-    let on = |connection| Fate::SentOn { pool: 0, connection };
-    let gap = |later| {
-        [(at(10), on(1)), (at(11), Fate::Unsent), (at(12), Fate::Unsent), (at(13), on(later))]
-    };
+    let hit = |found, collected, fate| Hit { found: at(found), collected: at(collected), fate };
+    let on = |found, connection| hit(found, found, Fate::SentOn { pool: 0, connection });
+    let gap =
+        |later| [on(10, 1), hit(11, 11, Fate::Unsent), hit(12, 14, Fate::Unsent), on(13, later)];
     for (later_connection, fault, excused) in
-        [(1, 11, 2), (1, 9, 0), (2, 9, 2), (2, 1, 0), (2, 14, 0)]
+        [(1, 11, 2), (1, 9, 0), (2, 9, 2), (2, 1, 0), (1, 14, 1), (2, 15, 0)]
     {
         assert_eq!(excusable(&gap(later_connection), &[at(fault)]), excused, "fault at {fault}");
     }

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::judge::{Dialect, SentJob};
+use super::judge::{Dialect, SentJob, VersionBits};
 use crate::net::{Endpoint, NetError};
 use crate::source::settings::UpstreamSettings;
 use crate::source::stratum::{PoolSettings, StratumSettings};
@@ -38,6 +38,8 @@ pub(super) enum Verdict {
     Accepted,
     Stale,
     Duplicate,
+    /// It met its job's difficulty, but not a newer one that the pool enforces.
+    Weak,
     Invalid,
 }
 
@@ -49,6 +51,8 @@ pub(super) struct Share {
     pub params: Value,
     /// Empty if it is invalid.
     pub header: Vec<u8>,
+    /// Those that it would stand for, and by luck solve, under earlier jobs of the same name.
+    pub other_headers: Vec<Vec<u8>>,
     pub verdict: Verdict,
 }
 
@@ -73,6 +77,11 @@ pub(super) struct State {
     pub difficulty: f64,
     pub extranonce2_size: usize,
     pub version_mask: u32,
+    pub version_bits: VersionBits,
+    /// Rather than by the difficulty that the share's job came with.
+    pub judges_by_latest: bool,
+    /// Every connection gets the same extranonce, and so the same work.
+    pub has_one_extranonce: bool,
     pub coinbase_bytes: usize,
     /// How many nonces a job of the `template` dialect has.
     pub range: u64,
@@ -82,6 +91,8 @@ pub(super) struct State {
     pub restores_sessions: bool,
     /// It neither reads nor writes before this.
     pub stalled_until: Instant,
+    /// It reads no more, but still writes.
+    pub is_deaf: bool,
     /// It writes this much in a millisecond.
     pub write_bytes: usize,
     pub quirk: Quirk,
@@ -112,12 +123,16 @@ impl MockPool {
             difficulty: one_in(100),
             extranonce2_size: 4,
             version_mask: 0,
+            version_bits: VersionBits::Replace,
+            judges_by_latest: false,
+            has_one_extranonce: false,
             coinbase_bytes: 60,
             range: 1 << 32,
             job: None,
             is_listening: true,
             restores_sessions: false,
             stalled_until: Instant::now(),
+            is_deaf: false,
             write_bytes: usize::MAX,
             dials: Vec::new(),
             received: Vec::new(),
@@ -160,6 +175,16 @@ impl MockPool {
         });
     }
 
+    pub(super) fn runs_out_soon(&self) -> bool {
+        let state = self.state();
+        state.dialect == Dialect::Template && state.range < 1000
+    }
+
+    /// In the `template` dialect, it has no more jobs to give.
+    pub(super) fn run_dry(&self) {
+        self.on("mining.get_template", |_, messages| messages.truncate(1));
+    }
+
     pub(super) fn behave(&self) {
         self.state().quirk = Box::new(|_, _| {});
     }
@@ -186,10 +211,11 @@ impl MockPool {
         }
         let (theirs, ours) = tokio::io::duplex(PIPE_BYTES);
         let (number, (outgoing, unwritten)) = (state.dials.len(), mpsc::unbounded_channel());
+        let extranonce1 = if state.has_one_extranonce { 7 } else { state.random.u32(..) };
         let connection = Connection {
             outgoing,
             task: tokio::spawn(self.clone().serve(number, ours, unwritten)).abort_handle(),
-            extranonce1: state.random.u32(..).to_be_bytes().to_vec(),
+            extranonce1: extranonce1.to_be_bytes().to_vec(),
             extranonce2_size: state.extranonce2_size,
             version_mask: 0,
             is_authorized: false,
@@ -217,6 +243,9 @@ impl MockPool {
             let mut lines = BufReader::new(reader).lines();
             while let Ok(Some(line)) = lines.next_line().await {
                 self.stall().await;
+                if self.state().is_deaf {
+                    std::future::pending::<()>().await;
+                }
                 // Only the client's hanging up can cut a line short.
                 self.state().answer(number, serde_json::from_str(&line).ok()?);
             }
@@ -361,6 +390,7 @@ impl State {
             extranonce1: connection.extranonce1.clone(),
             extranonce2_size: connection.extranonce2_size,
             version_mask: connection.version_mask,
+            version_bits: self.version_bits,
             target,
             algorithm: params[0]["algorithm"].as_str().map_or(self.algorithm.clone(), algorithm),
             is_void: false,
@@ -418,19 +448,26 @@ impl State {
             self.connections[&number].jobs.iter().rev().filter(|job| *job.name() == params[1]);
         let mut solved =
             named.filter_map(|job| Some((job.solved_header(self.dialect, params)?, job.is_void)));
+        let (latest, rule) = (self.target(), self.algorithm.rule());
+        let is_weak = |header: &[u8]| !latest.is_met_by(rule, &self.algorithm.digest(header));
         let (header, verdict) = match solved.next() {
             None => (Vec::new(), Verdict::Invalid),
+            Some((header, _)) if self.judges_by_latest && is_weak(&header) => {
+                (header, Verdict::Weak)
+            }
             Some((header, _)) if !self.solved.insert(header.clone()) => {
                 (header, Verdict::Duplicate)
             }
             Some((header, true)) => (header, Verdict::Stale),
             Some((header, false)) => (header, Verdict::Accepted),
         };
+        let other_headers = solved.map(|(header, _)| header).collect();
         self.shares.push(Share {
             at: Instant::now(),
             connection: number,
             params: params.clone(),
             header,
+            other_headers,
             verdict,
         });
         verdict

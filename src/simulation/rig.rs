@@ -23,6 +23,7 @@ use crate::net::{ByteStream, Dialler, Endpoint};
 use crate::source::failover::{Failover, FailoverSettings, Protocol};
 use crate::source::status::{ShareCounts, UpstreamState};
 use crate::source::stratum::PoolSettings;
+use crate::work::Algorithm;
 
 /// Ten shares a second at a mock pool's first difficulty, with every nonce really hashed.
 pub(super) const SLOW: f64 = 1000.0;
@@ -50,6 +51,11 @@ pub(super) async fn until(what: &str, mut holds: impl FnMut() -> bool) -> Durati
 pub(super) fn list(pools: impl IntoIterator<Item = PoolSettings>) -> FailoverSettings {
     let upstream = |pool: PoolSettings| pool.speaking(Protocol::Stratum(pool.protocol.clone()));
     FailoverSettings { upstreams: pools.into_iter().map(upstream).collect(), ..Default::default() }
+}
+
+/// The same proof of work, under another name.
+pub(super) fn renamed(algorithm: &Algorithm) -> Arc<Algorithm> {
+    Arc::new(Algorithm::new("renamed", &algorithm.into()).unwrap())
 }
 
 /// Collects what this thread logs.

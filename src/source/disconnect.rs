@@ -20,6 +20,16 @@ pub(crate) enum Disconnect {
     /// With the sign of it, and the way out.
     #[error("{0}")]
     WrongDialect(String),
+    #[error(
+        "{0} before it answered the subscription; check the port, whether it needs \
+         stratum+ssl://, and that it is a pool for this algorithm"
+    )]
+    HungUpOnSubscription(NetError),
+    #[error(
+        "{0} in answer to the login, as some pools do to a user that they cannot pay; check the \
+         user, which is often a wallet address, and the password"
+    )]
+    HungUpOnLogin(NetError),
     #[error("it refused the subscription: {0}")]
     SubscriptionRefused(String),
     #[error("it refused the login ({0}); check the user and password")]

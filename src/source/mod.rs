@@ -1,6 +1,7 @@
 //! Where work comes from. Each source turns its protocol into jobs and takes hits back.
 
 mod backoff;
+mod clock;
 mod disconnect;
 pub(crate) mod failover;
 mod link;

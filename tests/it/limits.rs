@@ -190,6 +190,83 @@ fn a_pools_line_or_websocket_message_has_1_mib() {
     }
 }
 
+/// Lines of `bytes` that each take all the memory, or all the time, that a line can.
+fn worst_lines(bytes: usize) -> String {
+    let filled = |start: &str, item: &str, end: &str| {
+        let items = item.repeat((bytes - start.len() - end.len()) / item.len());
+        format!("{start}{items}{end}\n")
+    };
+    let job = format!(r#"{{"method":"mining.notify","params":["j","{}",""#, "11".repeat(32));
+    let job = filled(&job, "00", r#"","",[],"20000000","1d00ffff","6b2e53ce",true]}"#);
+    [
+        job.repeat(2),
+        r#"{"id":1,"result":[[],"aa",4]}"#.to_owned() + "\n",
+        filled(r#"{"method":"mining.set_difficulty","params":["#, r#"{"":0},"#, "0]}"),
+        filled(r#"{"id":99,"result":["#, "[],", "0]}"),
+        r#"{"id":2,"result":true}"#.to_owned() + "\n",
+        job,
+        r#"{"method":"client.show_message","params":["that was all"]}"#.to_owned() + "\n",
+        filled("", " ", "").replace('\n', ""),
+    ]
+    .concat()
+}
+
+#[test]
+fn a_long_list_of_pools_that_send_the_worst_lines_fits_in_memory() {
+    const POOLS: usize = 100;
+    let listeners = [(); POOLS].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let table = |listener: &TcpListener| {
+        let url = listener.local_addr().unwrap();
+        format!(
+            "[[pool]]\nurl = '{url}'\nuser = 'u'\nversion_rolling = false\nreply_timeout = 600\n"
+        )
+    };
+    let folder = Folder::new();
+    let config = folder.write("many.toml", String::from_iter(listeners.iter().map(table)));
+    let miner = capped(&hashloom(&["-a", "sha256d", "-d", "cpu", "-t", "1", "-c", &config]));
+    let (long, short) = (worst_lines(MIB), worst_lines(64 * KIB));
+    let _open: Vec<TcpStream> = thread::scope(|scope| {
+        let serve = |(number, listener): (usize, &TcpListener)| {
+            let (mut stream, _) = listener.accept().unwrap();
+            let lines = if number < 16 { &long } else { &short };
+            scope.spawn(move || stream.write_all(lines.as_bytes()).map(|()| stream).unwrap())
+        };
+        let servers = Vec::from_iter(listeners.iter().enumerate().map(serve));
+        servers.into_iter().map(|server| server.join().unwrap()).collect()
+    });
+    miner.wait_until("every pool's last word", |lines| {
+        (lines.iter().filter(|line| line.ends_with("that was all")).count() == POOLS).then_some(())
+    });
+    assert!(!miner.stderr().contains("is down"));
+}
+
+#[test]
+#[ignore = "needs a limit of over 4,200 open files"]
+fn the_built_in_pool_holds_4096_greedy_miners_under_the_usual_soft_limit_of_files() {
+    const LIMIT: usize = 4096;
+    let pool = hashloom(&["pool", "-a", "nano", "--difficulty", "1", "--listen", "127.0.0.1:0"]);
+    let mut command = Command::new("sh");
+    command.args(["-c", r#"ulimit -Sn 1024 && exec "$@""#, "sh"]).arg(pool.get_program());
+    let mut pool = capped(command.args(pool.get_args()));
+    let address = pool.wait_for_line("listening on").split_once("://").unwrap().1.to_owned();
+    let requests = [
+        r#"{"id":1,"method":"mining.subscribe"}"#.to_owned(),
+        padded(r#"{"id":2,"method":"mining.authorize","params":["a"]}"#, 16 * KIB),
+        [r#"{"method":"mining.get_template"}"#; 32].join("\n"),
+        r#"{"id":3,"method":"mining.ping"}"#.to_owned(),
+        " ".repeat(16 * KIB),
+    ];
+    let is_served = || {
+        let mut stream = TcpStream::connect(&address).unwrap();
+        let _refused = stream.write_all(requests.join("\n").as_bytes());
+        let mut lines = BufReader::new(&stream).lines().map_while(Result::ok);
+        lines.any(|line| line.contains("pong")).then_some(stream)
+    };
+    let miners: Vec<TcpStream> = std::iter::from_fn(is_served).take(LIMIT + 1).collect();
+    assert_eq!(miners.len(), LIMIT);
+    pool.wait_for_line("at most 4096 miners");
+}
+
 #[test]
 fn shares_leave_at_1000_a_second() {
     for (hits, _) in around(1000) {

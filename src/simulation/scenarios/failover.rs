@@ -3,10 +3,11 @@
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
-use crate::simulation::mock_pool::{MockPool, Verdict, reply};
-use crate::simulation::rig::{Log, Rig, SLOW, list, pass, seconds, until};
+use crate::simulation::mock_pool::{MockPool, Verdict, one_in, reply};
+use crate::simulation::rig::{Log, Rig, SLOW, list, pass, renamed, seconds, until};
 use crate::source::failover::FailoverSettings;
 use crate::source::status::UpstreamState::{Down, Mining, Standby};
+use crate::work::algorithm;
 
 fn two_pools() -> (MockPool, MockPool) {
     (MockPool::new("first", "sha256d"), MockPool::new("backup", "blake2b"))
@@ -158,4 +159,80 @@ async fn a_reload_keeps_unchanged_connections_and_every_count() {
     let totals = rig.finish().await;
     assert_eq!(totals.accepted, first.count(Verdict::Accepted) + backup.count(Verdict::Accepted));
     assert_eq!((totals.unanswered, totals.dropped), (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_exhausted_pool_gives_way_within_seconds_and_returns_with_new_nonces() {
+    let (first, backup) = (MockPool::new("first", "nano"), MockPool::new("backup", "blake2b"));
+    first.state().range = 500;
+    first.run_dry();
+    let rig = Rig::start(&[&first, &backup]);
+    assert!(until("the backup", || rig.states() == [Standby, Mining]).await < seconds(3.0));
+    assert!(rig.error().await.contains("exhausted"));
+    rig.mine(200).await;
+    assert_eq!((rig.states(), first.state().dials.len()), (vec![Standby, Mining], 1));
+    first.behave();
+    let held = until("the return", || rig.states() == [Mining, Standby]).await;
+    assert!((10.0..11.5).contains(&held.as_secs_f64()), "{held:?}");
+    assert_eq!(rig.failover.status()[0].last_error, None);
+    rig.finish().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_that_hands_out_a_trickle_of_nonces_leaves_the_devices_busy() {
+    let (first, backup) = (MockPool::new("first", "nano"), MockPool::new("backup", "blake2b"));
+    first.state().range = 10;
+    first.run_dry();
+    let rig = Rig::start(&[&first, &backup]);
+    for _ in 0..60 {
+        pass(1.0).await;
+        first.new_job(false);
+    }
+    assert!(rig.hashes() as f64 > 0.75 * 60.0 * SLOW, "{}", rig.hashes());
+    rig.finish().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reload_that_leaves_the_work_the_same_repeats_none_of_it() {
+    let pool = MockPool::new("pool", "sha256d");
+    pool.state().has_one_extranonce = true;
+    pool.state().extranonce2_size = 1;
+    let mut rig = Rig::start(&[&pool]);
+    for number in 0..4 {
+        rig.mine(10).await;
+        rig.reload(list([pool.settings_with(|settings| match number {
+            0 => settings.algorithm = algorithm("sha256+sha256"),
+            1 => settings.algorithm = renamed(&settings.algorithm),
+            2 => settings.protocol.time_rolling = seconds(0.0),
+            _ => {}
+        })]));
+    }
+    rig.mine(10).await;
+    assert_eq!(pool.state().dials.len(), 5);
+    rig.finish().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_share_is_sent_again_after_a_reload_even_if_the_jobs_only_overlap() {
+    let pool = MockPool::new("pool", "nano");
+    pool.state().difficulty = one_in(10);
+    let mut rig = Rig::start(&[&pool]);
+    rig.mine(50).await;
+    pool.state().job.as_mut().unwrap()[0]["nonce_last"] = "ffffffffffffffff".into();
+    rig.reload(list([pool.settings_with(|settings| settings.login.user = "other".into())]));
+    rig.mine(50).await;
+    assert!(pool.count(Verdict::Duplicate) == 0 && rig.failover.totals().dropped >= 50);
+}
+
+#[tokio::test(start_paused = true)]
+async fn sixteen_pools_of_a_list_may_send_long_lines() {
+    let pools: Vec<MockPool> =
+        (0..17).map(|n| MockPool::new(&format!("p{n}"), "sha256d")).collect();
+    pools.iter().for_each(|pool| pool.state().coinbase_bytes = 33_000);
+    let mut rig = Rig::start(&Vec::from_iter(&pools));
+    pass(1.0).await;
+    assert!(!rig.states()[..16].contains(&Down));
+    assert!(rig.failover.status().remove(16).last_error.unwrap().contains("over 64 KiB"));
+    rig.reload(list(pools[1..].iter().map(MockPool::settings)));
+    until("its turn", || !rig.states().contains(&Down)).await;
 }

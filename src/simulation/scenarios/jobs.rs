@@ -225,19 +225,6 @@ async fn a_new_mask_or_a_later_time_carries_on_after_what_was_rolled() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_version_with_bits_inside_the_mask_is_left_alone() {
-    let pool = gpu_pool(0, 0x1fff_e000);
-    let mut job = pool.state().random_job(true);
-    job[5] = "402000".into();
-    pool.state().job = Some(job);
-    let rig = Rig::tuned(&pool, FAST, |_| {});
-    pass(1.0).await;
-    assert_eq!(sample(&pool, &rig).await.params.get(5), None);
-    assert!(rig.searched().iter().all(|header| header[..4] == [0, 0x20, 0x40, 0]));
-    rig.finish().await;
-}
-
-#[tokio::test(start_paused = true)]
 async fn extranonce2_has_exactly_the_announced_width() {
     for size in [2, 3, 8, 12] {
         let pool = gpu_pool(size, 0);
@@ -278,11 +265,26 @@ async fn sixteen_fast_gpus_are_kept_fed_on_large_coinbases() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_flood_of_huge_jobs_is_read_at_2_mib_a_second() {
+    let pool = gpu_pool(4, 0);
+    pool.state().coinbase_bytes = 1 << 17;
+    let rig = Rig::tuned(&pool, FAST, |_| {});
+    pass(2.0).await;
+    (0..24).for_each(|_| drop(pool.new_job(true)));
+    pool.set_difficulty(2.0);
+    pool.new_job(true);
+    // A quarter of a MiB each, and the first second's worth comes at once.
+    let took = until("the last job", || rig.failover.status()[0].difficulty == Some(2.0)).await;
+    assert!((1.9..2.2).contains(&took.as_secs_f64()), "{took:?}");
+    rig.finish().await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn malformed_input_ends_the_connection_with_its_cause() {
     let job = pool().state().random_job(true);
     let notify = |index: usize, value: Value| {
         let mut params = job.as_array().unwrap().clone();
-        params.splice(index..(index + 1).min(9), [value]);
+        params[index] = value;
         format!("{}\n", json!({"method": "mining.notify", "params": params}))
     };
     for (wire, cause) in [
@@ -291,7 +293,7 @@ async fn malformed_input_ends_the_connection_with_its_cause() {
         (notify(4, json!(["00"])), "merkle branch"),
         (notify(5, "120000000".into()), "version"),
         (notify(0, json!({})), "job id"),
-        (notify(9, true.into()), "10 parameters"),
+        ("{\"method\":\"mining.notify\",\"params\":[\"j\"]}\n".into(), "too few parameters"),
         (
             "{\"method\":\"mining.set_extranonce\",\"params\":[\"00\",-4]}\n".into(),
             "extranonce2 size",

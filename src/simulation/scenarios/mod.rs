@@ -4,5 +4,6 @@ mod accounting;
 mod dialects;
 mod failover;
 mod jobs;
+mod real_pools;
 mod sessions;
 mod transports;

@@ -1,6 +1,7 @@
 //! Logging in, staying in, and being sent elsewhere.
 
 use serde_json::{Value, json};
+use tokio::time::{Instant, advance};
 
 use crate::secret::Password;
 use crate::simulation::mock_pool::{HANG_UP, MockPool, PASSWORD, notification, one_in, reply};
@@ -23,6 +24,38 @@ async fn one_job_is_mined_for_twenty_minutes_unless_a_job_timeout_is_set() {
     let rig =
         Rig::tuned(&limited, SLOW, |settings| settings.protocol.job_timeout = Some(seconds(5.0)));
     assert!(rig.error().await.contains("no new job (job_timeout)"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn time_in_which_the_process_stood_still_counts_against_no_pool() {
+    let pool = pool();
+    pool.state().difficulty = one_in(10);
+    let rig = Rig::tuned(&pool, SLOW, |settings| {
+        settings.endpoint.reply_timeout = seconds(3.0);
+        settings.protocol.silence_timeout = seconds(3.0);
+    });
+    // First in the middle of the login, and then with shares awaiting replies.
+    for _ in 0..3 {
+        // The replies come only after the thaw, as to a machine that was paused.
+        pool.state().stalled_until = Instant::now() + seconds(5.0);
+        pass(0.5).await;
+        advance(seconds(4.0)).await;
+        rig.mine(200).await;
+    }
+    assert_eq!(pool.state().dials.len(), 1);
+    pool.state().stalled_until = Instant::now() + seconds(100.0);
+    assert!(until("a timeout", || rig.states() != [Mining]).await < seconds(3.1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_that_sends_requests_but_does_not_read_is_dropped() {
+    let pool = pool();
+    let rig = Rig::start(&[&pool]);
+    rig.mine(1).await;
+    pool.state().is_deaf = true;
+    let ping = format!("{}\n", json!({"id": "\u{1}".repeat(1024), "method": "mining.ping"}));
+    pool.send_bytes(ping.repeat(40).as_bytes());
+    assert!(rig.error().await.contains("stopped reading"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -89,14 +122,12 @@ async fn a_refused_subscription_is_tried_without_parameters() {
     let rig = Rig::tuned(&pool, SLOW, |settings| {
         (settings.protocol.version_rolling, settings.protocol.extranonce_subscribe) =
             (false, false);
-        settings.protocol.suggest_difficulty = Some(512.0);
     });
     rig.mine(1).await;
     let received = pool.state().received.clone();
     let methods: Vec<&str> = received.iter().filter_map(|line| line["method"].as_str()).collect();
-    let wanted = ["subscribe", "subscribe", "authorize", "suggest_difficulty", "submit"];
-    assert_eq!(methods[..5], wanted.map(|name| format!("mining.{name}")));
-    assert_eq!(received[3]["params"].to_string(), "[512]");
+    let wanted = ["subscribe", "subscribe", "authorize", "submit"];
+    assert_eq!(methods[..4], wanted.map(|name| format!("mining.{name}")));
 }
 
 #[tokio::test(start_paused = true)]

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::Protocol;
+use super::hunger::Hunger;
 use crate::source::disconnect::Disconnect;
 use crate::source::settings::UpstreamSettings;
 use crate::source::status::{Outcome, Scoreboard, UpstreamState};
@@ -31,6 +32,8 @@ enum Phase {
     New { awaited_until: Instant },
     /// Logged in and holding a job. After a failure it is steady once the hold time has passed.
     Alive { steady_at: Instant },
+    /// Logged in, but its jobs have no nonces left.
+    Exhausted,
     /// Without a connection, though its last job may still be worth mining.
     Lost { minable_until: Instant },
 }
@@ -45,6 +48,7 @@ pub(super) struct Entry {
     pub jobs: JobQueue,
     /// Attempts that have failed since it was last alive.
     pub failures: u32,
+    hunger: Hunger,
     avoided_until: Instant,
     avoidance: Duration,
 }
@@ -65,17 +69,22 @@ impl Entry {
             phase: Phase::New { awaited_until: now + HEAD_START },
             jobs: JobQueue::default(),
             failures: 0,
+            hunger: Hunger::new(now),
             avoided_until: now,
             avoidance: Duration::ZERO,
         }
     }
 
-    pub(super) fn is_alive(&self) -> bool {
+    pub(super) fn is_logged_in(&self) -> bool {
+        matches!(self.phase, Phase::Alive { .. } | Phase::Exhausted)
+    }
+
+    fn is_alive(&self) -> bool {
         matches!(self.phase, Phase::Alive { .. })
     }
 
     pub(super) fn take_job(&mut self, job: Arc<Job>, switch: Switch, hold: Duration, now: Instant) {
-        if !self.is_alive() {
+        if !self.is_logged_in() {
             let hold = if self.failures > 0 { hold } else { Duration::ZERO };
             self.phase = Phase::Alive { steady_at: now + hold };
             self.failures = 0;
@@ -87,10 +96,28 @@ impl Entry {
         self.jobs.push(job, switch);
     }
 
+    /// Notices that the nonces have run out, or that there are some again.
+    pub(super) fn review_supply(&mut self, hold: Duration, now: Instant) {
+        self.jobs.retire_spent();
+        let has_nonces = !self.is_logged_in() || self.jobs.iter().next().is_some();
+        let is_exhausted = self.hunger.update(has_nonces, now);
+        let (phase, error) = match self.phase {
+            Phase::Alive { .. } if is_exhausted => {
+                (Phase::Exhausted, Some("its nonce space is exhausted, and no new job has come"))
+            }
+            Phase::Exhausted if has_nonces => (Phase::Alive { steady_at: now + hold }, None),
+            _ => return,
+        };
+        self.phase = phase;
+        self.scoreboard.status.lock().last_error = error.map(String::from);
+    }
+
     /// `failure` is absent when the entry only moves to another address.
     pub(super) fn lose(&mut self, failure: Option<Disconnect>, now: Instant) {
+        // Only the engine, if this entry is being mined, has any more use for its jobs.
+        self.jobs = JobQueue::default();
         match self.phase {
-            Phase::New { .. } => self.phase = Phase::Lost { minable_until: now },
+            Phase::New { .. } | Phase::Exhausted => self.phase = Phase::Lost { minable_until: now },
             Phase::Alive { .. } => self.phase = Phase::Lost { minable_until: now + OUTAGE_GRACE },
             Phase::Lost { .. } => {}
         }
@@ -126,7 +153,7 @@ impl Entry {
     }
 
     pub(super) fn show_state(&self, is_mined: bool) {
-        self.scoreboard.status.lock().state = match (self.is_alive(), is_mined) {
+        self.scoreboard.status.lock().state = match (self.is_logged_in(), is_mined) {
             (true, true) => UpstreamState::Mining,
             (true, false) => UpstreamState::Standby,
             _ if self.failures > 0 => UpstreamState::Down,
@@ -136,9 +163,12 @@ impl Entry {
 
     /// The next moment at which [`choose`] may think otherwise of this entry.
     pub(super) fn next_change(&self, now: Instant) -> Option<Instant> {
-        let (Phase::New { awaited_until: moment }
-        | Phase::Alive { steady_at: moment }
-        | Phase::Lost { minable_until: moment }) = self.phase;
+        let moment = match self.phase {
+            Phase::New { awaited_until: moment }
+            | Phase::Alive { steady_at: moment }
+            | Phase::Lost { minable_until: moment } => moment,
+            Phase::Exhausted => now,
+        };
         [moment, self.avoided_until].into_iter().filter(|&moment| moment > now).min()
     }
 }
@@ -172,6 +202,9 @@ pub(super) fn choose(entries: &[Entry], mined: Option<UpstreamId>, now: Instant)
             _ => {}
         }
     }
-    let in_grace = |entry: &&Entry| matches!(entry.phase, Phase::Lost { minable_until } if now < minable_until);
-    entries.iter().find(|entry| entry.is_alive()).or(current.filter(in_grace))
+    let is_worth_staying = |entry: &&Entry| match entry.phase {
+        Phase::Lost { minable_until } => now < minable_until,
+        _ => entry.is_logged_in(),
+    };
+    entries.iter().find(|entry| entry.is_alive()).or(current.filter(is_worth_staying))
 }

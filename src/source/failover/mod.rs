@@ -1,6 +1,7 @@
 //! An ordered list of pools and nodes. All stay connected, and the best live one gets the engine.
 
 mod entry;
+mod hunger;
 mod settings;
 mod supervisor;
 

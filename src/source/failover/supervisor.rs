@@ -7,14 +7,15 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 use tracing::{debug, info, warn};
 
 use super::entry::{Entry, choose};
 use super::{FailoverSettings, Protocol, Shared};
 use crate::engine::Engine;
 use crate::net::Dialler;
-use crate::runtime::{join_within, until};
+use crate::runtime::join_within;
+use crate::source::clock::RunningClock;
 use crate::source::link::{Link, Update};
 use crate::source::settings::UpstreamSettings;
 use crate::source::status::{Outcome, Scoreboard, UpstreamStatus};
@@ -32,7 +33,9 @@ pub(super) struct Supervisor {
     shared: Arc<Shared>,
     settings: watch::Receiver<FailoverSettings>,
     engine: Engine,
-    dialler: Dialler,
+    network: stratum::Network,
+    /// The entries'.
+    clock: RunningClock,
     log_wire: watch::Sender<bool>,
     memory: stratum::WorkMemory,
     entries: Vec<Entry>,
@@ -54,7 +57,8 @@ impl Supervisor {
             settings: shared.settings.subscribe(),
             shared,
             engine,
-            dialler,
+            network: stratum::Network::new(dialler),
+            clock: RunningClock::new(),
             log_wire: watch::Sender::default(),
             memory: stratum::WorkMemory::default(),
             entries: Vec::new(),
@@ -82,18 +86,19 @@ impl Supervisor {
                 Some((id, update)) = self.updates.recv() => self.take_update(id, update),
                 report = reports.recv() => {
                     let Some(report) = report else { break };
-                    self.route(report);
-                    continue;
+                    if !self.route(report) {
+                        continue;
+                    }
                 }
-                () = until(next_review) => {}
+                () = sleep_until(next_review) => {}
                 Some(_) = self.tasks.join_next() => {}
             }
-            next_review = self.review();
             // Jobs go first, but a flood of them must not starve the hits.
             let waiting = reports.len();
-            iter::from_fn(|| reports.try_recv().ok())
-                .take(waiting)
-                .for_each(|report| self.route(report));
+            for report in iter::from_fn(|| reports.try_recv().ok()).take(waiting) {
+                self.route(report);
+            }
+            next_review = self.review();
         }
         self.updates.close();
         self.entries.clear();
@@ -116,7 +121,8 @@ impl Supervisor {
             };
             self.entries.push(entry);
         }
-        self.lingering.extend(earlier.into_iter().map(|entry| (entry, Instant::now() + LINGER)));
+        let closing = self.clock.now() + LINGER;
+        self.lingering.extend(earlier.into_iter().map(|entry| (entry, closing)));
         *self.shared.statuses.lock() =
             self.entries.iter().map(|entry| entry.scoreboard.status.clone()).collect();
     }
@@ -145,20 +151,20 @@ impl Supervisor {
                 self.tasks.spawn(solo::run(upstream.speaking(node), link, reports))
             }
             Protocol::Stratum(pool) => {
-                let (dialler, memory) = (self.dialler.clone(), self.memory.clone());
-                let task = stratum::run(upstream.speaking(pool), link, reports, dialler, memory);
+                let (network, memory) = (self.network.clone(), self.memory.clone());
+                let task = stratum::run(upstream.speaking(pool), link, reports, network, memory);
                 self.tasks.spawn(task)
             }
         };
-        Entry::new(id, upstream, scoreboard, sender, Instant::now())
+        Entry::new(id, upstream, scoreboard, sender, self.clock.now())
     }
 
     fn take_update(&mut self, id: UpstreamId, update: Update) {
         let Some(entry) = self.entries.iter_mut().find(|entry| entry.id == id) else { return };
-        let now = Instant::now();
+        let now = self.clock.now();
         match update {
             Update::Job(job, switch) => {
-                if entry.is_alive() {
+                if entry.is_logged_in() {
                     debug!("{} sent a job", entry.upstream);
                 } else {
                     info!("{} is up: logged in and holding a job", entry.upstream);
@@ -174,7 +180,9 @@ impl Supervisor {
         }
     }
 
-    fn route(&self, report: Report) {
+    /// Returns whether a job has been spent, which may change the choice of entry.
+    fn route(&self, report: Report) -> bool {
+        let is_spent = matches!(report, Report::Spent(_));
         let (Report::Hit(Hit { job, .. }) | Report::RunningLow(job) | Report::Spent(job)) = &report;
         let owner = job.origin.as_ref().map(|origin| origin.upstream);
         let mut entries = self.entries.iter().chain(self.lingering.iter().map(|(entry, _)| entry));
@@ -185,11 +193,13 @@ impl Supervisor {
             }
             None => {}
         }
+        is_spent
     }
 
     /// Moves the engine to the entry that should have it. Returns when to look again.
-    fn review(&mut self) -> Option<Instant> {
-        let now = Instant::now();
+    fn review(&mut self) -> Instant {
+        let (now, hold) = (self.clock.now(), self.settings.borrow().hold_time);
+        self.entries.iter_mut().for_each(|entry| entry.review_supply(hold, now));
         let choice = choose(&self.entries, self.mined, now);
         if choice.map(|entry| entry.id) != self.mined {
             self.mined = choice.map(|entry| entry.id);
@@ -212,7 +222,7 @@ impl Supervisor {
         self.lingering.retain(|&(_, until)| until > now);
         let changes = self.entries.iter().filter_map(|entry| entry.next_change(now));
         let closings = self.lingering.iter().map(|&(_, until)| until);
-        changes.chain(closings).min()
+        self.clock.alarm(changes.chain(closings).min())
     }
 
     fn check_retry_limit(&self) {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use hashloom_kernels::Rule;
 use serde_json::Value;
-use tokio::time::Instant;
 
 use super::dialect::{Call, Headers, PoolJob};
 use super::memory::{Fingerprint, Numbering, WorkMemory, fingerprint};
@@ -15,8 +14,12 @@ use super::settings::{DifficultyPolicy, PoolSettings};
 use crate::source::status::Outcome;
 use crate::work::{Hit, Job, Origin, Space, Switch, Target, UpstreamId};
 
+/// The bits that BIP 320 leaves to miners.
+pub(super) const VERSION_MASK: u32 = 0x1fff_e000;
 /// Jobs this far back count as void, even with no clean job since.
 const MAX_VALID_JOBS: usize = 1024;
+/// So do those whose ids, with the later ones', take more than this.
+const MAX_ID_BYTES: usize = 128 << 10;
 
 /// Equal for jobs with the same bytes, whatever their ids: their fingerprint and their time.
 type Identity = (Fingerprint, u32);
@@ -34,7 +37,6 @@ struct Terms {
     connection: u64,
     numbering: Numbering,
     extranonce2_bytes: usize,
-    version: u32,
 }
 
 /// A hit in the form that it waits in. It holds no job, and so no coinbase.
@@ -46,6 +48,13 @@ pub(super) struct Share {
     digest: Vec<u8>,
     fields: Vec<String>,
     version_bits: u32,
+}
+
+impl Share {
+    /// `target` is a session's, 256 bits wide.
+    pub(super) fn meets(&self, target: Target) -> bool {
+        target.top_bytes(&self.rule).is_met_by(&self.rule, &self.digest)
+    }
 }
 
 pub(super) struct Submission {
@@ -63,7 +72,7 @@ pub(super) struct Jobs {
     /// Newest last.
     valid: VecDeque<ValidJob>,
     newest: Option<Arc<Headers>>,
-    /// Absent unless the pool has agreed to version rolling.
+    /// As the pool sent it. Absent unless it has agreed to version rolling.
     version_mask: Option<u32>,
 }
 
@@ -83,7 +92,7 @@ impl Jobs {
     }
 
     /// `target` is the session's, 256 bits wide. It serves if the job has none of its own.
-    pub(super) fn add(&mut self, job: PoolJob, target: Target, now: Instant) -> (Arc<Job>, Switch) {
+    pub(super) fn add(&mut self, job: PoolJob, target: Target) -> (Arc<Job>, Switch) {
         let PoolJob { name, clean, headers, .. } = job;
         let target = job.target.unwrap_or_else(|| target.top_bytes(headers.algorithm.rule()));
         let identity = (fingerprint(&headers), headers.time);
@@ -96,57 +105,65 @@ impl Jobs {
         // A reused id replaces its job, except that one id may cover several nonce ranges.
         let stays = |job: &ValidJob| job.name != name || (appends && job.identity != identity);
         self.valid.retain(|job| !clean && stays(job));
-        if self.valid.len() == MAX_VALID_JOBS {
+        self.valid.push_back(ValidJob { name, identity, target });
+        let id_bytes = |job: &ValidJob| job.name.as_str().map_or(0, str::len);
+        while self.valid.len() > MAX_VALID_JOBS
+            || self.valid.iter().map(id_bytes).sum::<usize>() > MAX_ID_BYTES
+        {
             self.valid.pop_front();
         }
-        self.valid.push_back(ValidJob { name, identity, target });
         self.newest = Some(Arc::new(headers));
-        (self.issue_newest(now).expect("there is one now"), switch)
+        (self.issue_newest().expect("there is one now"), switch)
     }
 
     /// Applies a new target to the jobs already sent, as far as the policy says. Returns the
     /// newest job anew if that changes it.
-    pub(super) fn retarget(&mut self, target: Target, now: Instant) -> Option<Arc<Job>> {
+    pub(super) fn retarget(
+        &mut self,
+        policy: DifficultyPolicy,
+        target: Target,
+    ) -> Option<Arc<Job>> {
         let (target, before) =
             (target.top_bytes(self.pool.algorithm.rule()), self.valid.back()?.target);
         for job in &mut self.valid {
-            job.target = match self.pool.protocol.difficulty_policy {
-                DifficultyPolicy::NextJob => job.target,
-                DifficultyPolicy::Immediate => target,
-                DifficultyPolicy::Stricter => job.target.min(target),
-            };
+            job.target = policy.applied(job.target, target);
         }
-        if self.valid.back()?.target == before { None } else { self.issue_newest(now) }
+        if self.valid.back()?.target == before { None } else { self.issue_newest() }
     }
 
     /// Returns the newest job anew if the mask has changed.
-    pub(super) fn set_version_mask(&mut self, mask: u32, now: Instant) -> Option<Arc<Job>> {
-        if self.version_mask.replace(mask) == Some(mask) { None } else { self.issue_newest(now) }
+    pub(super) fn set_version_mask(&mut self, mask: u32) -> Option<Arc<Job>> {
+        if self.version_mask.replace(mask) == Some(mask) { None } else { self.issue_newest() }
     }
 
-    /// The bits that may be rolled in a job of this version, if rolling is agreed. Pools disagree
-    /// on how rolled bits combine with bits that the job has set, so such a job is left alone.
-    fn mask_for(&self, version: u32) -> Option<u32> {
-        self.version_mask.filter(|mask| mask & version == 0)
+    /// The bits that may be rolled, if rolling is agreed.
+    fn mask(&self) -> Option<u32> {
+        self.version_mask.map(|mask| mask & VERSION_MASK)
+    }
+
+    /// Whether the newest job's version has a bit inside the agreed mask. Pools replace such bits
+    /// with a share's, or add them, or flip them, so no share would suit them all.
+    pub(super) fn version_clashes(&self) -> bool {
+        self.version_mask
+            .zip(self.newest.as_ref())
+            .is_some_and(|(mask, job)| mask & job.version != 0)
     }
 
     /// The pool's newest job, as the engine takes it.
-    fn issue_newest(&self, arrived: Instant) -> Option<Arc<Job>> {
+    fn issue_newest(&self) -> Option<Arc<Job>> {
         let (headers, &ValidJob { identity, target, .. }) =
             (self.newest.clone()?, self.valid.back()?);
-        let Headers { extranonce2_bytes, version, time, .. } = *headers;
+        let Headers { extranonce2_bytes, time, .. } = *headers;
         let rolls_time = self.pool.protocol.dialect.features().rolls_header;
         let seconds = if rolls_time { self.pool.protocol.time_rolling.as_secs() as u32 } else { 0 };
-        let rolling =
-            Rolling::new(extranonce2_bytes, self.mask_for(version).unwrap_or(0), time, seconds);
+        let rolling = Rolling::new(extranonce2_bytes, self.mask().unwrap_or(0), time, seconds);
         let (ledger, numbering) = self.memory.ledger(self.upstream, identity.0, &headers, rolling);
-        let terms =
-            Terms { identity, connection: self.connection, numbering, extranonce2_bytes, version };
+        let terms = Terms { identity, connection: self.connection, numbering, extranonce2_bytes };
         let origin = Some(Origin { upstream: self.upstream, terms: Arc::new(terms) });
         let algorithm = headers.algorithm.clone();
         let space =
             Space::new(algorithm, ledger, move |number| (headers.build)(numbering.variant(number)));
-        Some(Arc::new(Job { arrived, origin, ..Job::new(space, target) }))
+        Some(Arc::new(Job { origin, ..Job::new(space, target) }))
     }
 
     /// `None` if the hit's job is not a pool's.
@@ -167,15 +184,15 @@ impl Jobs {
     /// The share as the pool would take it now, or how it ends if the pool would not. `token` is
     /// the login's.
     pub(super) fn submission(&self, share: &Share, token: &Value) -> Result<Submission, Outcome> {
-        let Terms { identity, connection, version, .. } = *share.terms;
+        let Terms { identity, connection, .. } = *share.terms;
         let void = if connection == self.connection { Outcome::Stale } else { Outcome::Dropped };
         let takes_it = |job: &&ValidJob| {
             job.identity == identity && job.target.is_met_by(&share.rule, &share.digest)
         };
-        let mask = self.mask_for(version);
+        let mask = self.mask();
         let bits_allowed = share.version_bits & !mask.unwrap_or(0) == 0;
         let job = self.valid.iter().rfind(takes_it).filter(|_| bits_allowed).ok_or(void)?;
-        // Without the version bits, every pool uses the job's version as it is.
+        // Once rolling is agreed, every share has to carry its bits.
         let version_bits = mask.map(|_| format!("{:08x}", share.version_bits));
         let fields = share.fields.iter().cloned().chain(version_bits).collect();
         let (dialect, user) = (self.pool.protocol.dialect, &self.pool.login.user);

@@ -1,12 +1,11 @@
 //! The memory that keeps a repeated job from repeating work.
 //!
-//! Jobs are known by their bytes, not by their ids or sessions, and all pools of a list share one
-//! memory. So it holds across a resent job, a restored session, a failover and a reload.
+//! Jobs are known by their bytes, not by their ids, sessions or settings, and all pools of a list
+//! share one memory. So it holds across a resent job, a restored session, a failover and a reload.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use hashloom_kernels::ProofOfWork;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
@@ -20,16 +19,22 @@ const REMEMBERED: usize = 1024;
 const LATEST: usize = 2 * JobQueue::CAPACITY;
 /// Bounds the latest jobs of all the pools that reloads have replaced.
 const MAX_RECORDS: usize = 8 * REMEMBERED;
+/// The latest shares are remembered too, in case jobs overlap in part.
+const REMEMBERED_SHARES: usize = 16 * 1024;
 
-/// Equal for jobs whose headers differ in their time at most.
+/// Equal for jobs that are hashed alike, and whose headers differ in their time at most.
 pub(super) type Fingerprint = [u8; 32];
 
 pub(super) fn fingerprint(headers: &Headers) -> Fingerprint {
-    // The second header shows where extranonce2 lies.
     let header = |extranonce2| (headers.build)(Variant { time: 0, version_bits: 0, extranonce2 });
+    // The digest stands for the chain, however that is spelled. The second header shows where
+    // extranonce2 and the nonce lie.
+    let (first, mut second, layout) = (header(0), header(1), headers.algorithm.layout());
+    layout.place_nonce(&mut second, layout.nonce_step.into());
+    let digest = headers.algorithm.digest(&first);
     let numbers =
         [headers.extranonce2_bytes as u128, headers.nonces.first.into(), headers.nonces.count];
-    Sha256::digest([numbers.map(u128::to_le_bytes).concat(), header(0), header(1)].concat()).into()
+    Sha256::digest([numbers.map(u128::to_le_bytes).concat(), first, second, digest].concat()).into()
 }
 
 /// Which variant each of a ledger's templates is.
@@ -48,8 +53,8 @@ impl Numbering {
 
 /// Stands for all the jobs whose headers can coincide.
 struct Record {
-    /// The time is part of it only where it is not rolled.
-    key: (Fingerprint, Option<u32>, ProofOfWork),
+    /// The time is part of it only where no setting can have it rolled.
+    key: (Fingerprint, Option<u32>),
     offered_by: UpstreamId,
     ledger: Arc<Ledger>,
     numbering: Numbering,
@@ -64,11 +69,34 @@ impl Record {
     }
 }
 
-/// Records, the latest first. They hold no coinbase, so they are small.
 #[derive(Clone, Default)]
-pub(in crate::source) struct WorkMemory(Arc<Mutex<VecDeque<Record>>>);
+pub(in crate::source) struct WorkMemory(Arc<Mutex<Remembered>>);
+
+#[derive(Default)]
+struct Remembered {
+    /// The latest first. They hold no coinbase, so they are small.
+    records: VecDeque<Record>,
+    /// The keys of the shares that were sent, and the same in order.
+    sent: HashSet<u64>,
+    sent_order: VecDeque<u64>,
+}
 
 impl WorkMemory {
+    pub(super) fn was_sent(&self, share_key: u64) -> bool {
+        self.0.lock().sent.contains(&share_key)
+    }
+
+    pub(super) fn note_sent(&self, share_key: u64) {
+        let Remembered { sent, sent_order, .. } = &mut *self.0.lock();
+        if sent_order.len() == REMEMBERED_SHARES
+            && let Some(oldest) = sent_order.pop_front()
+        {
+            sent.remove(&oldest);
+        }
+        sent.insert(share_key);
+        sent_order.push_back(share_key);
+    }
+
     /// A ledger of the job's templates, less whatever has been searched of them before.
     pub(super) fn ledger(
         &self,
@@ -77,8 +105,8 @@ impl WorkMemory {
         headers: &Headers,
         rolling: Rolling,
     ) -> (Arc<Ledger>, Numbering) {
-        let records = &mut *self.0.lock();
-        let key = (fingerprint, rolling.fixed_time(), headers.algorithm.pow.clone());
+        let records = &mut self.0.lock().records;
+        let key = (fingerprint, rolling.is_ample().then_some(headers.time));
         let known = records.iter().position(|record| record.key == key);
         let record = match known.and_then(|index| records.remove(index)) {
             Some(same) if same.numbering.rolling == rolling => Record { offered_by, ..same },

@@ -1,18 +1,34 @@
 //! The JSON-RPC envelope, in all the shapes that pools give it.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
+
+use crate::net::json::Json;
 
 /// Ids and job names are echoed and remembered, so they have to stay small.
 pub(super) const MAX_NAME_BYTES: usize = 1024;
+/// Far more than is ever shown, so that the cut splits no secret there.
+const MAX_REASON_CHARS: usize = 2000;
 /// "Unknown or stale job": the one code that pools agree on.
 const STALE_CODE: i64 = 21;
+/// How pools say that a job is gone, less case and all but letters.
+const STALE_WORDINGS: [&str; 9] = [
+    "stale",
+    "jobnotfound",
+    "nojobfound",
+    "invalidjob",
+    "unknownjob",
+    "unknownwork",
+    "jobexpired",
+    "blockexpired",
+    "oldjob",
+];
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Message {
+pub(super) enum Message<'a> {
     /// `id` is absent if the pool wants no answer.
-    Call { id: Option<Value>, method: String, params: Vec<Value> },
+    Call { id: Option<Value>, method: String, params: Json<'a> },
     /// `id` is absent unless it could be one of ours.
-    Reply { id: Option<u64>, result: Result<Value, Refusal> },
+    Reply { id: Option<u64>, result: Result<Json<'a>, Refusal> },
 }
 
 /// An error, or a result of `false`.
@@ -22,39 +38,33 @@ pub(crate) struct Refusal {
     text: Option<String>,
 }
 
-impl Message {
+impl<'a> Message<'a> {
     /// `None` unless the line is a JSON object.
-    pub(super) fn parse(line: &str) -> Option<Self> {
-        let mut members: Map<String, Value> = serde_json::from_str(line).ok()?;
-        let mut take = |name| members.remove(name).unwrap_or_default();
-        let id = take("id");
+    pub(super) fn parse(line: &'a str) -> Option<Self> {
+        let object = Json::parse(line).filter(|json| json.is_object())?;
+        let [id, method, params, result, error, reason] =
+            object.members(["id", "method", "params", "result", "error", "reject-reason"]);
         // The pool numbers its own requests, so an id alone does not make a reply.
-        if let Value::String(method) = take("method") {
-            let params = match take("params") {
-                Value::Array(params) => params,
-                Value::Null => Vec::new(),
-                other => vec![other],
-            };
-            return Some(Self::Call { id: is_name(&id).then_some(id), method, params });
+        if let Some(method) = method.text() {
+            return Some(Self::Call { id: id.name(MAX_NAME_BYTES), method, params });
         }
-        let result = match (take("result"), take("error"), take("reject-reason")) {
-            (Value::Bool(false), Value::Null, reason) => Err(Refusal::from_error(&reason)),
-            (result, Value::Null, _) => Ok(result),
-            (_, error, _) => Err(Refusal::from_error(&error)),
+        let result = match (result.raw(), error.raw()) {
+            ("false", "null" | "false" | "\"\"" | "[]" | "{}" | "0") => Err(Refusal::read(reason)),
+            (_, "null" | "false" | "\"\"" | "[]" | "{}" | "0") => Ok(result),
+            _ => Err(Refusal::read(error)),
         };
-        Some(Self::Reply { id: whole_number(&id), result })
+        Some(Self::Reply { id: whole_number(id), result })
     }
 }
 
 impl Refusal {
-    fn from_error(error: &Value) -> Self {
-        let (code, text) = match error {
-            Value::Array(_) => (&error[0], &error[1]),
-            Value::Object(_) => (&error["code"], &error["message"]),
-            _ => (error, error),
-        };
-        let text = text.as_str().or(code.as_str()).filter(|text| !text.trim().is_empty());
-        Self { code: code.as_i64(), text: text.map(str::to_owned) }
+    /// From a code and a text, in an array or an object, or from either alone.
+    pub(super) fn read(error: Json) -> Self {
+        let [code, text] =
+            if error.is_object() { error.members(["code", "message"]) } else { error.items() };
+        let text = text.text().or_else(|| code.text()).filter(|text| !text.trim().is_empty());
+        let text = text.map(|text| text.chars().take(MAX_REASON_CHARS).collect());
+        Self { code: code.read(), text }
     }
 
     pub(super) fn reason(&self) -> String {
@@ -66,35 +76,33 @@ impl Refusal {
     }
 
     pub(super) fn means_stale(&self) -> bool {
-        let text = self.reason().to_lowercase();
-        self.code == Some(STALE_CODE)
-            || ["stale", "job not found", "invalid jobid"].iter().any(|words| text.contains(words))
+        let letters = self.reason().to_lowercase().replace(|c: char| !c.is_alphabetic(), "");
+        self.code == Some(STALE_CODE) || STALE_WORDINGS.iter().any(|words| letters.contains(words))
     }
 }
 
-/// Only a plain `true` is a yes.
-pub(super) fn approval(result: Value) -> Result<(), Refusal> {
-    if result == Value::Bool(true) { Ok(()) } else { Err(Refusal::default()) }
-}
-
-/// A number, or a string of a size that can be kept.
-pub(super) fn is_name(value: &Value) -> bool {
-    value.is_number() || value.as_str().is_some_and(|text| text.len() <= MAX_NAME_BYTES)
+/// Only a plain `true` accepts a share.
+pub(super) fn approval(result: Json) -> Result<(), Refusal> {
+    if result.raw() == "true" { Ok(()) } else { Err(Refusal::default()) }
 }
 
 /// Pools send ports, waits and ids both as numbers and as strings.
-pub(super) fn whole_number(value: &Value) -> Option<u64> {
-    value.as_u64().or_else(|| value.as_str()?.trim().parse().ok())
+pub(super) fn whole_number(value: Json) -> Option<u64> {
+    value.text().map_or_else(|| value.read(), |text| text.trim().parse().ok())
 }
 
 /// One to sixteen hex digits, with or without zero padding.
-pub(super) fn hex_number<T: TryFrom<u64>>(value: &Value) -> Option<T> {
-    let plain = |text: &&str| text.len() <= 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-    u64::from_str_radix(value.as_str().filter(plain)?, 16).ok()?.try_into().ok()
+pub(super) fn hex_number<T: TryFrom<u64>>(value: Json) -> Option<T> {
+    let plain = |text: &String| text.len() <= 16 && text.bytes().all(|b| b.is_ascii_hexdigit());
+    u64::from_str_radix(&value.text().filter(plain)?, 16).ok()?.try_into().ok()
 }
 
-pub(super) fn hex_bytes(value: &Value) -> Option<Vec<u8>> {
-    hex::decode(value.as_str()?).ok()
+pub(super) fn hex_bytes(value: Json) -> Option<Vec<u8>> {
+    hex::decode(value.text()?).ok()
+}
+
+pub(super) fn hex_array<const N: usize>(value: Json) -> Option<[u8; N]> {
+    hex_bytes(value)?.try_into().ok()
 }
 
 pub(super) fn request(id: u64, (method, params): (&str, Value)) -> String {

@@ -1,6 +1,6 @@
 //! Shares on their way: waiting to be sent, then awaiting a reply. Each leaves exactly once.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -10,6 +10,8 @@ use super::jobs::Share;
 pub(super) const MAX_SENT_PER_SECOND: usize = 1000;
 pub(super) const MAX_AWAITED: usize = 4096;
 const MAX_WAITING: usize = 4096;
+/// The room that a backlog took is given back, down to this.
+const USUAL_WAITING: usize = 64;
 /// node-stratum-pool hangs up on a client once it finds 10 KiB unread.
 const MAX_UNREAD_BYTES: usize = 8 * 1024;
 /// A share counts as unread until it is answered, or until it is this old.
@@ -18,13 +20,13 @@ const PRESUMED_READ: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(2);
 /// How long it waits for a lost session to come back.
 pub(super) const OUTAGE_PATIENCE: Duration = Duration::from_secs(60);
-/// The latest shares are remembered, in case a pool hands out overlapping work.
-const REMEMBERED: usize = 16 * 1024;
 
 pub(super) struct Sent {
     pub at: Instant,
     pub bytes: usize,
     pub hashes: f64,
+    /// It met its job's difficulty, but not a newer one.
+    pub needs_leniency: bool,
 }
 
 #[derive(Default)]
@@ -34,8 +36,6 @@ pub(super) struct Outbox {
     /// By request id, which rises with time.
     awaited: BTreeMap<u64, Sent>,
     latest_sends: VecDeque<Instant>,
-    sent_keys: HashSet<u64>,
-    key_order: VecDeque<u64>,
 }
 
 impl Outbox {
@@ -61,10 +61,13 @@ impl Outbox {
 
     pub(super) fn discard_first(&mut self) {
         self.waiting.pop_front();
+        if self.waiting.is_empty() {
+            self.waiting.shrink_to(USUAL_WAITING);
+        }
     }
 
-    pub(super) fn was_sent(&self, share: &Share) -> bool {
-        self.sent_keys.contains(&share.key)
+    pub(super) fn awaits_leniency(&self) -> bool {
+        self.awaited.values().any(|sent| sent.needs_leniency)
     }
 
     /// Whether the limits let a line of `bytes` go now.
@@ -79,19 +82,12 @@ impl Outbox {
     }
 
     pub(super) fn mark_first_sent(&mut self, id: u64, sent: Sent) {
-        let Some((share, _)) = self.waiting.pop_front() else { return };
+        self.discard_first();
         if self.latest_sends.len() == MAX_SENT_PER_SECOND {
             self.latest_sends.pop_front();
         }
         self.latest_sends.push_back(sent.at);
         self.awaited.insert(id, sent);
-        self.sent_keys.insert(share.key);
-        self.key_order.push_back(share.key);
-        if self.key_order.len() > REMEMBERED
-            && let Some(oldest) = self.key_order.pop_front()
-        {
-            self.sent_keys.remove(&oldest);
-        }
     }
 
     pub(super) fn oldest_awaited(&self) -> Option<(u64, Instant)> {

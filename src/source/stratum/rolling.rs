@@ -44,9 +44,9 @@ impl Rolling {
         }
     }
 
-    /// The time of every variant, if they all have the same.
-    pub(super) fn fixed_time(&self) -> Option<u32> {
-        (self.seconds == 0).then_some(self.first_time)
+    /// Whether extranonce2 alone is enough.
+    pub(super) fn is_ample(&self) -> bool {
+        self.extranonces == 1 << (8 * AMPLE_EXTRANONCE_BYTES)
     }
 
     fn versions(&self) -> u64 {

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
-
 use super::message::whole_number;
 use super::settings::PoolSettings;
+use crate::net::json::Json;
 use crate::net::{Endpoint, Url, host_name};
 use crate::source::backoff::Backoff;
 use crate::source::disconnect::Disconnect;
@@ -14,7 +13,8 @@ const LONGEST_REDIRECT_WAIT: Duration = Duration::from_secs(30);
 /// More redirects in a row than this are a loop.
 const MAX_HOPS: u32 = 5;
 
-#[derive(Debug, Clone, PartialEq)]
+/// The default is to connect anew, at once.
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Redirect {
     /// Absent parts stay as they are.
     host: Option<String>,
@@ -25,22 +25,22 @@ pub(super) struct Redirect {
 impl Redirect {
     /// From `[host, port, wait]`. Anyone on the path of a plain connection can send one, so it
     /// may only name a host that the operator has named.
-    pub(super) fn parse(params: &[Value], pool: &PoolSettings) -> Result<Self, &'static str> {
-        let given =
-            |index: usize| params.get(index).filter(|value| !value.is_null() && *value != "");
+    pub(super) fn parse(params: Json, pool: &PoolSettings) -> Result<Self, &'static str> {
+        let is_given = |value: &Json| !value.is_null() && value.raw() != "\"\"";
+        let [host, port, wait] = params.items().map(|value| Some(value).filter(is_given));
         let is_allowed = |host: &String| {
             let mut listed =
                 pool.protocol.redirect_hosts.iter().filter_map(|other| host_name(other));
             *host == pool.endpoint.url.host || listed.any(|other| other == *host)
         };
-        let host = given(0).map(|host| {
-            let allowed = host.as_str().and_then(host_name).filter(is_allowed);
+        let host = host.map(|host| {
+            let allowed = host.text().as_deref().and_then(host_name).filter(is_allowed);
             allowed.ok_or("it names another host; to allow that, list it in redirect_hosts")
         });
-        let port = given(1).map(|port| {
+        let port = port.map(|port| {
             whole_number(port).and_then(|port| port.try_into().ok()).ok_or("its port is not valid")
         });
-        let wait = Duration::from_secs(given(2).and_then(whole_number).unwrap_or(0));
+        let wait = Duration::from_secs(wait.and_then(whole_number).unwrap_or(0));
         Ok(Self {
             host: host.transpose()?,
             port: port.transpose()?.filter(|&port| port != 0),

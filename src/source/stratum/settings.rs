@@ -9,7 +9,7 @@ use crate::input::keys::{interval, seconds};
 use crate::net::host_name;
 use crate::net::lines::WebSocketFrames;
 use crate::source::settings::UpstreamSettings;
-use crate::work::{Algorithm, CoinbaseHash};
+use crate::work::{Algorithm, CoinbaseHash, Target};
 
 /// The most that a header's time may run ahead on a Bitcoin-like chain.
 const MAX_TIME_ROLLING: Duration = Duration::from_secs(7200);
@@ -20,10 +20,23 @@ pub(crate) type PoolSettings = UpstreamSettings<StratumSettings>;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum DifficultyPolicy {
+    /// As `NextJob`, until the pool refuses a share for that, and then as `Stricter`.
+    Auto,
     NextJob,
     Immediate,
     /// The running job takes the harder of the two, which satisfies both kinds of pool.
     Stricter,
+}
+
+impl DifficultyPolicy {
+    /// The target of a job that had `old`, once the session's is `new`.
+    pub(super) fn applied(self, old: Target, new: Target) -> Target {
+        match self {
+            Self::Auto | Self::NextJob => old,
+            Self::Immediate => new,
+            Self::Stricter => old.min(new),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
@@ -64,7 +77,7 @@ impl Default for StratumSettings {
             extranonce_subscribe: true,
             suggest_difficulty: None,
             difficulty_multiplier: 1.0,
-            difficulty_policy: DifficultyPolicy::NextJob,
+            difficulty_policy: DifficultyPolicy::Auto,
             redirect_hosts: Vec::new(),
         }
     }

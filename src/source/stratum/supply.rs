@@ -22,7 +22,8 @@ pub(super) struct Supply {
 impl Supply {
     pub(super) fn offered(&mut self, job: &Arc<Job>, switch: Switch) {
         self.queued.push(job.clone(), switch);
-        self.is_low = false;
+        // The engine says nothing of a standby's job, which may be one that is spent already.
+        self.is_low = self.queued.open_job().is_none();
         self.asked_in_vain.take_if(|_| job.space.ledger.available() > 0);
     }
 

@@ -2,11 +2,11 @@
 //! with little-endian numbers that the messages spell big-endian.
 
 use hashloom_kernels::{Accept, Layout};
-use serde_json::Value;
 
 use super::job::unusable;
 use super::notify::{self, Notify};
 use super::{Dialect, Features, Headers, JobContext, PoolJob};
+use crate::net::json::Json;
 use crate::source::disconnect::Disconnect;
 use crate::source::stratum::message::{hex_bytes, hex_number};
 use crate::work::{Algorithm, Hit};
@@ -28,7 +28,7 @@ impl Dialect for Bitcoin {
         Features { rolls_header: true, ..notify::FEATURES }
     }
 
-    fn read_job(&self, params: &[Value], context: &JobContext) -> Result<PoolJob, Disconnect> {
+    fn read_job(&self, params: Json, context: &JobContext) -> Result<PoolJob, Disconnect> {
         let notify = Notify::read(params, context.extranonce)?;
         if hex_bytes(notify.time).is_some_and(|time| time.len() == 8) {
             return Err(Disconnect::WrongDialect(

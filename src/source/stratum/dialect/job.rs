@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::net::json::Json;
 use crate::source::disconnect::Disconnect;
-use crate::source::stratum::message::{hex_bytes, whole_number};
+use crate::source::stratum::message::{MAX_NAME_BYTES, hex_bytes, whole_number};
 use crate::source::stratum::rolling::Variant;
 use crate::work::{Algorithm, Catalog, CoinbaseHash, IndexRange, Target};
 
@@ -21,11 +22,10 @@ pub(crate) struct Extranonce {
 }
 
 impl Extranonce {
-    /// From `[extranonce1, extranonce2_size]`.
-    pub(crate) fn parse(values: &[Value]) -> Result<Self, String> {
+    pub(crate) fn parse([first, size]: [Json; 2]) -> Result<Self, String> {
         let most = MAX_EXTRANONCE_BYTES;
-        let first = values.first().and_then(hex_bytes).filter(|bytes| bytes.len() <= most);
-        let size = values.get(1).and_then(whole_number).filter(|&size| size <= most as u64);
+        let first = hex_bytes(first).filter(|bytes| bytes.len() <= most);
+        let size = whole_number(size).filter(|&size| size <= most as u64);
         Ok(Self {
             first: first.ok_or(format!("extranonce1 is not hex of up to {most} bytes"))?,
             second_bytes: size.ok_or(format!("the extranonce2 size is not 0 to {most}"))? as usize,
@@ -84,6 +84,12 @@ impl JobContext<'_> {
             build: Box::new(build),
         }
     }
+}
+
+pub(super) fn job_name(id: Json) -> Result<Value, Disconnect> {
+    let problem =
+        || unusable(format!("its job id is not a string of up to {MAX_NAME_BYTES} bytes"));
+    id.name(MAX_NAME_BYTES).ok_or_else(problem)
 }
 
 pub(super) fn unusable(problem: impl std::fmt::Display) -> Disconnect {

@@ -14,7 +14,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::{Value, json};
 
 pub(crate) use self::job::{Extranonce, Headers, JobContext, PoolJob};
-use super::message::{Refusal, approval};
+use super::message::Refusal;
+use crate::net::json::Json;
 use crate::source::disconnect::Disconnect;
 use crate::work::{Algorithm, Hit};
 
@@ -51,7 +52,7 @@ pub(crate) trait Dialect: Sync {
         notify::FEATURES
     }
 
-    fn read_subscription(&self, result: &Value) -> Result<Extranonce, Disconnect> {
+    fn read_subscription(&self, result: Json) -> Result<Extranonce, Disconnect> {
         notify::read_subscription(result)
     }
 
@@ -59,11 +60,12 @@ pub(crate) trait Dialect: Sync {
         ("mining.authorize", json!([user, password]))
     }
 
-    fn read_login(&self, result: Value) -> Result<Welcome, Refusal> {
-        approval(result).map(|()| Welcome::default())
+    /// Takes any result but `false`, since p2pool and others say yes with `null`.
+    fn read_login<'a>(&self, _result: Json<'a>) -> Result<Welcome<'a>, Refusal> {
+        Ok(Welcome::default())
     }
 
-    fn read_job(&self, params: &[Value], context: &JobContext) -> Result<PoolJob, Disconnect>;
+    fn read_job(&self, params: Json, context: &JobContext) -> Result<PoolJob, Disconnect>;
 
     /// How a share spells the hit. `extranonce2` is in hex.
     fn share_fields(&self, hit: &Hit, extranonce2: String) -> Vec<String>;
@@ -77,11 +79,11 @@ pub(crate) trait Dialect: Sync {
 
 /// What the reply to a login may bring.
 #[derive(Default)]
-pub(crate) struct Welcome {
+pub(crate) struct Welcome<'a> {
     /// The pool's name for this login, if shares have to repeat it.
     pub token: Value,
     /// As the parameters of a job's notification.
-    pub first_job: Option<Vec<Value>>,
+    pub first_job: Option<Json<'a>>,
 }
 
 pub(crate) fn fitting(algorithm: &Algorithm) -> DialectRef {

@@ -4,10 +4,10 @@
 use std::sync::LazyLock;
 
 use hashloom_kernels::{Accept, Chain};
-use serde_json::Value;
 
 use super::notify::Notify;
 use super::{Dialect, JobContext, PoolJob};
+use crate::net::json::Json;
 use crate::source::disconnect::Disconnect;
 use crate::source::stratum::message::hex_bytes;
 use crate::work::{Algorithm, Hit};
@@ -26,7 +26,7 @@ impl Dialect for Sia {
         (!fits).then_some("an 80-byte header with an 8-byte nonce at 32")
     }
 
-    fn read_job(&self, params: &[Value], context: &JobContext) -> Result<PoolJob, Disconnect> {
+    fn read_job(&self, params: Json, context: &JobContext) -> Result<PoolJob, Disconnect> {
         let notify = Notify::read(params, context.extranonce)?;
         let Some(time) = hex_bytes(notify.time).filter(|time| time.len() == 8) else {
             return Err(Disconnect::WrongDialect(

@@ -7,54 +7,50 @@ use serde_json::Value;
 use tokio::time::Instant;
 use tracing::info;
 
-use super::login::{AGENT, LoginStep, VERSION_MASK};
+use super::login::{AGENT, LoginStep};
 use super::{Action, Session};
+use crate::net::json::Json;
 use crate::source::disconnect::Disconnect;
 use crate::source::stratum::dialect::{self, Extranonce, JobContext};
-use crate::source::stratum::message::{self, MAX_NAME_BYTES, hex_number, is_name};
+use crate::source::stratum::message::{self, hex_number};
 use crate::source::stratum::route::Redirect;
 use crate::work::{Job, Switch, Target};
 
-/// Of the jobs that come before the login is through, the latest this many are kept.
+/// Of the jobs that come before the extranonce, the latest are kept, within both of these.
 const MAX_EARLY_JOBS: usize = 4;
+const MAX_EARLY_BYTES: usize = 64 << 10;
 /// How long a redirect waits for the replies to shares.
 const LEAVING_PATIENCE: Duration = Duration::from_secs(1);
-
-fn keep_latest<T>(early: &mut Vec<T>, job: T) {
-    if early.len() == MAX_EARLY_JOBS {
-        early.remove(0);
-    }
-    early.push(job);
-}
 
 impl Session {
     pub(super) fn take_call(
         &mut self,
         id: Option<Value>,
         method: &str,
-        params: Vec<Value>,
+        params: Json,
         now: Instant,
     ) -> Result<(), Disconnect> {
-        let first = params.first().unwrap_or(&Value::Null);
+        if method == self.features.job_method {
+            return self.take_job(params, self.connection.target, now);
+        }
+        let [first, second] = params.items();
         match method {
-            _ if method == self.features.job_method => {
-                self.take_job(params, self.connection.target, now)?;
-            }
             "mining.set_difficulty" | "mining.set_target" | "mining.set_extranonce"
                 if !self.features.session_terms => {}
             "mining.set_difficulty" => {
-                let difficulty = first.as_f64().or_else(|| first.as_str()?.parse().ok());
+                let difficulty = first.read::<f64>().or_else(|| first.text()?.parse().ok());
                 let scaled = difficulty
                     .map(|difficulty| difficulty / self.pool.protocol.difficulty_multiplier);
                 self.set_target(scaled.and_then(Target::from_difficulty), first, now);
             }
             "mining.set_target" => {
-                self.set_target(first.as_str().and_then(Target::from_hex), first, now)
+                self.set_target(first.text().as_deref().and_then(Target::from_hex), first, now)
             }
             "mining.set_extranonce" => {
                 let malformed = |why| format!("its mining.set_extranonce is malformed: {why}");
-                let new =
-                    Extranonce::parse(&params).map_err(malformed).map_err(Disconnect::Unusable)?;
+                let new = Extranonce::parse([first, second])
+                    .map_err(malformed)
+                    .map_err(Disconnect::Unusable)?;
                 if let Some(present) = &mut self.connection.extranonce {
                     self.connection.extranonce_changed |= *present != new;
                     *present = new;
@@ -64,18 +60,16 @@ impl Session {
                 self.set_version_mask(hex_number(first).unwrap_or(0), now);
             }
             "mining.set_version_mask" => {}
-            "client.reconnect" => match Redirect::parse(&params, &self.pool) {
-                Ok(redirect) => {
-                    self.connection.leaving.get_or_insert((redirect, now + LEAVING_PATIENCE));
-                }
+            "client.reconnect" => match Redirect::parse(params, &self.pool) {
+                Ok(redirect) => self.leave(redirect, "redirects us", now),
                 Err(problem) => {
                     let what = format!("sent a redirect that is refused, as {problem}");
-                    self.remark(&what, &Value::from(params).to_string(), now);
+                    self.remark(&what, params.raw(), now);
                 }
             },
             "client.show_message" => {
                 if self.throttles.remarks.allows(now) {
-                    let text = self.pool.quote(first.as_str().unwrap_or_default());
+                    let text = self.pool.quote(&first.text().unwrap_or_default());
                     info!("{} says: {text}", self.pool);
                 }
                 self.answer(id, true.into());
@@ -96,36 +90,44 @@ impl Session {
 
     pub(super) fn take_job(
         &mut self,
-        params: Vec<Value>,
+        params: Json,
         target: Target,
         now: Instant,
     ) -> Result<(), Disconnect> {
         let connection = &mut self.connection;
         connection.last_job = now;
         let Some(extranonce) = &connection.extranonce else {
-            keep_latest(&mut connection.unparsed, (params, target));
+            let early = &mut connection.unparsed;
+            while early.len() >= MAX_EARLY_JOBS
+                || early.iter().map(|(text, _)| text.len()).sum::<usize>() > MAX_EARLY_BYTES
+            {
+                early.pop_front();
+            }
+            early.push_back((params.raw().to_owned(), target));
             return Ok(());
         };
         let (algorithm, coinbase_hash) = (&self.pool.algorithm, self.pool.protocol.coinbase_hash);
         let catalog = self.catalog.borrow();
         let context = JobContext { algorithm, coinbase_hash, extranonce, catalog: &catalog };
         // A bad job ends the connection, as the one before may be void by now.
-        let mut job = self.pool.protocol.dialect.read_job(&params, &context)?;
+        let mut job = self.pool.protocol.dialect.read_job(params, &context)?;
         drop(catalog);
-        if !is_name(&job.name) {
-            let problem = format!("its job id is not a string of up to {MAX_NAME_BYTES} bytes");
-            return Err(Disconnect::Unusable(problem));
-        }
         job.clean |= std::mem::take(&mut connection.extranonce_changed);
-        let (job, switch) = self.jobs.add(job, target, now);
+        let (job, switch) = self.jobs.add(job, target);
         self.offer(job, switch, now);
         Ok(())
     }
 
     pub(super) fn offer(&mut self, job: Arc<Job>, switch: Switch, now: Instant) {
+        if self.jobs.version_clashes() {
+            self.history.skip_version_rolling = true;
+            let why =
+                "sent a job whose version has bits inside its mask, so version rolling is off";
+            return self.leave(Redirect::default(), why, now);
+        }
         let connection = &mut self.connection;
         if !matches!(connection.login, LoginStep::Done { .. }) {
-            return keep_latest(&mut connection.unoffered, (job, switch));
+            return connection.unoffered.push(job, switch);
         }
         // The engine may still be on the last connection's job.
         let switch = if connection.alive_since.is_none() { Switch::Interrupt } else { switch };
@@ -134,18 +136,16 @@ impl Session {
         self.actions.push(Action::Offer(job, switch));
     }
 
-    fn set_target(&mut self, target: Option<Target>, as_sent: &Value, now: Instant) {
-        let Some(target) = target else {
-            return self.remark("set a difficulty that is ignored", &as_sent.to_string(), now);
-        };
-        self.connection.target = target;
-        if let Some(job) = self.jobs.retarget(target, now) {
-            self.offer(job, Switch::Replace, now);
+    /// Ends the connection, with no failure, once its shares have been answered.
+    fn leave(&mut self, redirect: Redirect, why: &str, now: Instant) {
+        if self.connection.leaving.is_none() {
+            info!("{} {why}", self.pool);
+            self.connection.leaving = Some((redirect, now + LEAVING_PATIENCE));
         }
     }
 
     pub(super) fn set_version_mask(&mut self, mask: u32, now: Instant) {
-        if let Some(job) = self.jobs.set_version_mask(mask & VERSION_MASK, now) {
+        if let Some(job) = self.jobs.set_version_mask(mask) {
             self.offer(job, Switch::Replace, now);
         }
     }

@@ -6,15 +6,17 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{Action, Session};
+use crate::net::NetError;
+use crate::net::json::Json;
 use crate::secret::HIDDEN;
 use crate::source::disconnect::Disconnect;
 use crate::source::stratum::dialect::{Extranonce, Welcome};
-use crate::source::stratum::message::{self, Refusal, hex_number, is_name};
+use crate::source::stratum::jobs::VERSION_MASK;
+use crate::source::stratum::message::{self, MAX_NAME_BYTES, Refusal, hex_number};
 use crate::source::stratum::outbox::OUTAGE_PATIENCE;
+use crate::work::Switch;
 
 pub(super) const AGENT: &str = concat!("hashloom/", env!("CARGO_PKG_VERSION"));
-/// The bits that BIP 320 leaves to miners.
-pub(super) const VERSION_MASK: u32 = 0x1fff_e000;
 /// A pool that hangs up this soon after the login may have choked on an extension.
 const SUSPICIOUSLY_SOON: Duration = Duration::from_secs(1);
 
@@ -40,14 +42,22 @@ pub(super) struct LoginHistory {
     lost_at: Option<Instant>,
     /// Leave out the optional requests, since some pools hang up on them.
     skip_extensions: bool,
+    /// Without it, every pool takes a job's version as it is.
+    pub skip_version_rolling: bool,
     configure_id: Option<u64>,
+    /// Of the difficulty suggested before the login.
+    suggestion_id: Option<u64>,
     /// Until it is answered.
     extranonce_subscribe_id: Option<u64>,
+    suggestion_was_taken: bool,
 }
 
 impl Session {
     pub(super) fn begin_login(&mut self, now: Instant) {
-        let wanted = self.pool.protocol.version_rolling && self.features.rolls_header;
+        let wanted = self.pool.protocol.version_rolling
+            && self.features.rolls_header
+            && !self.history.skip_version_rolling;
+        (self.history.suggestion_id, self.history.suggestion_was_taken) = (None, false);
         // Some pools never answer this, so nothing waits for it.
         self.history.configure_id = (wanted && !self.history.skip_extensions).then(|| {
             let options = json!({
@@ -74,19 +84,22 @@ impl Session {
     pub(super) fn take_login_reply(
         &mut self,
         reply_id: u64,
-        result: Result<Value, Refusal>,
+        result: Result<Json, Refusal>,
         now: Instant,
     ) -> Result<(), Disconnect> {
         self.history.extranonce_subscribe_id.take_if(|id| *id == reply_id);
         match (self.connection.login, result) {
             (_, Ok(result)) if self.history.configure_id == Some(reply_id) => {
-                let mask = hex_number(&result["version-rolling.mask"]);
-                if let Some(mask) = mask.filter(|_| result["version-rolling"] == true) {
+                let [agreed, mask] = result.members(["version-rolling", "version-rolling.mask"]);
+                if let Some(mask) = hex_number(mask).filter(|_| agreed.raw() == "true") {
                     self.set_version_mask(mask, now);
                 }
             }
+            (_, Ok(_)) if self.history.suggestion_id == Some(reply_id) => {
+                self.history.suggestion_was_taken = true;
+            }
             (LoginStep::Subscribing { id, params, .. }, result) if id == reply_id => match result {
-                Ok(result) => self.subscribed(&result, now)?,
+                Ok(result) => self.subscribed(result, now)?,
                 Err(_) if params > 0 => self.subscribe(params - 1, now),
                 Err(refusal) => return Err(Disconnect::SubscriptionRefused(refusal.reason())),
             },
@@ -102,12 +115,18 @@ impl Session {
         Ok(())
     }
 
-    fn subscribed(&mut self, result: &Value, now: Instant) -> Result<(), Disconnect> {
+    fn subscribed(&mut self, result: Json, now: Instant) -> Result<(), Disconnect> {
         self.connection.extranonce = Some(self.pool.protocol.dialect.read_subscription(result)?);
-        self.history.session_id = session_id(&result[0]);
+        self.history.session_id = session_id(result);
+        // yiimp needs it now, as it announces its difficulty only at the login, and with a
+        // decimal point, or it reads the number as next to nothing.
+        let suggestion =
+            self.pool.protocol.suggest_difficulty.filter(|_| !self.history.skip_extensions);
+        self.history.suggestion_id = suggestion
+            .map(|difficulty| self.request(("mining.suggest_difficulty", json!([difficulty]))));
         self.authorize(now);
         for (params, target) in std::mem::take(&mut self.connection.unparsed) {
-            self.take_job(params, target, now)?;
+            self.take_job(Json::parse(&params).expect("it was JSON when it came"), target, now)?;
         }
         Ok(())
     }
@@ -126,14 +145,16 @@ impl Session {
         self.connection.login = LoginStep::Done { since: now };
         self.connection.token = welcome.token;
         self.connection.extranonce.get_or_insert_with(Extranonce::default);
-        for (job, switch) in std::mem::take(&mut self.connection.unoffered) {
-            self.offer(job, switch, now);
+        for job in std::mem::take(&mut self.connection.unoffered).iter() {
+            self.offer(job.clone(), Switch::Append, now);
         }
         let wanted = self.pool.protocol.extranonce_subscribe && self.features.session_terms;
         self.history.extranonce_subscribe_id = (wanted && !self.history.skip_extensions)
             .then(|| self.request(("mining.extranonce.subscribe", json!([]))));
-        if let Some(difficulty) = self.pool.protocol.suggest_difficulty {
-            // ckpool takes only integers, and `512.0` is not one to it.
+        let went_unheard =
+            self.history.suggestion_id.is_some() && !self.history.suggestion_was_taken;
+        if let Some(difficulty) = self.pool.protocol.suggest_difficulty.filter(|_| went_unheard) {
+            // ckpool hears it only now, and only as an integer, which `512.0` is not.
             let whole = difficulty as u64;
             let params =
                 if whole as f64 == difficulty { json!([whole]) } else { json!([difficulty]) };
@@ -143,6 +164,16 @@ impl Session {
         welcome.first_job.map_or(Ok(()), |params| self.take_job(params, target, now))
     }
 
+    /// Names the step of the login, if any, at which the connection was cut.
+    pub(in crate::source::stratum) fn explain(&self, error: NetError) -> Disconnect {
+        match self.connection.login {
+            _ if !matches!(error, NetError::Closed | NetError::Lost(_)) => error.into(),
+            LoginStep::Subscribing { .. } => Disconnect::HungUpOnSubscription(error),
+            LoginStep::Authorizing { .. } => Disconnect::HungUpOnLogin(error),
+            LoginStep::Offline | LoginStep::Done { .. } => error.into(),
+        }
+    }
+
     /// Remembers, as a connection ends, what the next login should do differently.
     pub(super) fn note_ending(&mut self, now: Instant) {
         let history = &mut self.history;
@@ -150,7 +181,9 @@ impl Session {
             LoginStep::Offline => return,
             _ if self.connection.leaving.is_some() => history.skip_extensions,
             LoginStep::Subscribing { .. } => history.configure_id.is_some(),
-            LoginStep::Authorizing { .. } => false,
+            LoginStep::Authorizing { .. } => {
+                history.suggestion_id.is_some() && !history.suggestion_was_taken
+            }
             LoginStep::Done { since } => {
                 history.extranonce_subscribe_id.is_some() && now - since < SUSPICIOUSLY_SOON
             }
@@ -162,7 +195,8 @@ impl Session {
 }
 
 /// The id paired with `mining.notify`, in a list of pairs or in a lone one.
-fn session_id(subscriptions: &Value) -> Option<Value> {
-    let mut pairs = subscriptions.as_array()?.iter().chain([subscriptions]);
-    pairs.find(|pair| pair[0] == "mining.notify").map(|pair| pair[1].clone()).filter(is_name)
+fn session_id(subscription: Json) -> Option<Value> {
+    let [list] = subscription.items();
+    let mut pairs = list.items::<4>().into_iter().chain([list]).map(Json::items);
+    pairs.find(|[method, _]| method.raw() == "\"mining.notify\"")?[1].name(MAX_NAME_BYTES)
 }

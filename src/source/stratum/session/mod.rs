@@ -2,9 +2,11 @@
 //! It outlives its connections, so that hits can wait out an outage.
 
 mod calls;
+mod difficulty;
 mod login;
 mod shares;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +15,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::warn;
 
+use self::difficulty::Leniency;
 use self::login::{LoginHistory, LoginStep};
 use self::shares::Verdicts;
 use super::dialect::{Call, Extranonce, Features};
@@ -25,7 +28,7 @@ use super::settings::{PoolSettings, StratumSettings};
 use super::supply::Supply;
 use crate::source::disconnect::Disconnect;
 use crate::source::status::Outcome;
-use crate::work::{Catalog, Job, Report, Switch, Target, UpstreamId};
+use crate::work::{Catalog, Job, JobQueue, Report, Switch, Target, UpstreamId};
 
 /// A connection that holds a job for this long has worked, even if no share was found.
 const PROVEN_AFTER: Duration = Duration::from_secs(2);
@@ -89,10 +92,11 @@ struct Connection {
     extranonce_changed: bool,
     /// For jobs yet to come.
     target: Target,
-    /// Jobs that came before the extranonce, each with its target.
-    unparsed: Vec<(Vec<Value>, Target)>,
+    target_was_set: bool,
+    /// The parameters of jobs that came before the extranonce, each with its target.
+    unparsed: VecDeque<(String, Target)>,
     /// Jobs that came before the login's reply.
-    unoffered: Vec<(Arc<Job>, Switch)>,
+    unoffered: JobQueue,
     supply: Supply,
     verdicts: Verdicts,
     /// A redirect that waits, until this time at most, for the replies to shares.
@@ -112,8 +116,9 @@ impl Connection {
             extranonce_changed: false,
             target: Target::from_difficulty(1.0 / pool.protocol.difficulty_multiplier)
                 .unwrap_or(Target::MAX),
-            unparsed: Vec::new(),
-            unoffered: Vec::new(),
+            target_was_set: false,
+            unparsed: VecDeque::new(),
+            unoffered: JobQueue::default(),
             supply: Supply::default(),
             verdicts: Verdicts::default(),
             leaving: None,
@@ -127,6 +132,8 @@ pub(super) struct Session {
     catalog: watch::Receiver<Catalog>,
     connection: Connection,
     history: LoginHistory,
+    leniency: Leniency,
+    memory: WorkMemory,
     jobs: Jobs,
     outbox: Outbox,
     throttles: Throttles,
@@ -145,7 +152,9 @@ impl Session {
             features: pool.protocol.dialect.features(),
             connection: Connection::new(&pool, now),
             history: LoginHistory::default(),
-            jobs: Jobs::new(pool.clone(), upstream, memory),
+            leniency: Leniency::default(),
+            jobs: Jobs::new(pool.clone(), upstream, memory.clone()),
+            memory,
             outbox: Outbox::default(),
             throttles: Throttles::default(),
             actions: Vec::new(),
@@ -203,7 +212,9 @@ impl Session {
             Report::Spent(_) => {
                 if self.connection.supply.retire_spent() && self.throttles.exhaustion.allows(now) {
                     let what = format!("the nonce space of the job from {}", self.pool);
-                    warn!("{what} is exhausted; idle until a new job comes");
+                    warn!(
+                        "{what} is exhausted; idle until a new job comes, or a backup takes over"
+                    );
                 }
             }
         }

@@ -59,10 +59,16 @@ impl Session {
     pub(super) fn send_shares(&mut self, now: Instant) {
         let open_since = self.open_since();
         while let Some(share) = self.outbox.first() {
+            let (key, needs_leniency) = (share.key, self.needs_leniency(share));
             match open_since.map(|_| self.jobs.submission(share, &self.connection.token)) {
                 Some(Err(outcome)) => self.discard_first(outcome),
-                Some(Ok(_)) if self.outbox.was_sent(share) => self.discard_first(Outcome::Dropped),
-                Some(Ok(submission)) if self.try_to_send(&submission, now) => {}
+                Some(Ok(_)) if self.memory.was_sent(key) => self.discard_first(Outcome::Dropped),
+                Some(Ok(_)) if needs_leniency && self.is_trying_leniency() => {
+                    self.discard_first(Outcome::Stale)
+                }
+                Some(Ok(submission)) if self.try_to_send(&submission, needs_leniency, now) => {
+                    self.memory.note_sent(key)
+                }
                 _ if self.outbox.first_expires(open_since) > Some(now) => return,
                 _ => {
                     self.discard_first(Outcome::Dropped);
@@ -73,10 +79,11 @@ impl Session {
     }
 
     /// Sends the first share, unless a limit holds it back.
-    fn try_to_send(&mut self, submission: &Submission, now: Instant) -> bool {
+    fn try_to_send(&mut self, submission: &Submission, needs_leniency: bool, now: Instant) -> bool {
         let id = self.connection.last_id + 1;
         let line = message::request(id, submission.call.clone());
-        let sent = Sent { at: now, bytes: line.len() + 1, hashes: submission.hashes };
+        let sent =
+            Sent { at: now, bytes: line.len() + 1, hashes: submission.hashes, needs_leniency };
         let may_send = self.outbox.may_send(sent.bytes, now);
         if may_send {
             self.connection.last_id = id;
@@ -124,17 +131,8 @@ impl Session {
                 Outcome::Rejected(without_figures(&reason))
             }
         };
+        self.learn_leniency(sent, &outcome, now);
         self.count(outcome, sent.hashes, Some(round_trip));
-    }
-
-    fn difficulty_hint(&self, sent: &Sent) -> &'static str {
-        let rule = self.pool.algorithm.rule();
-        let has_risen = self.connection.target.top_bytes(rule).expected_hashes(rule) > sent.hashes;
-        if has_risen && self.features.session_terms {
-            "; if it enforces a new difficulty at once, set difficulty_policy = \"stricter\""
-        } else {
-            ""
-        }
     }
 
     /// Some pools pass over a share now and then. One that has answered none since is gone.

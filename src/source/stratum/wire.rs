@@ -1,0 +1,118 @@
+//! One connection's lines, with bounds on the memory and the time that a pool can make them take.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::task::coop::consume_budget;
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_tungstenite::client_async_with_config;
+
+use crate::net::lines::{self, LineLimit, LineSink, LineSource, WebSocketFrames};
+use crate::net::{Dialler, Endpoint, NetError};
+
+/// How many pools of a list may send lines of the full length. Each can hold several MiB.
+const POOLS_WITH_LONG_LINES: usize = 16;
+/// Beyond what the system buffers, so only a pool that has stopped reading leaves this much.
+const MAX_UNWRITTEN_BYTES: usize = 64 << 10;
+/// A longer line takes a noticeable time to read, and its coinbase to hash.
+const COSTLY_LINE_BYTES: usize = 16 << 10;
+/// Costly lines are read no faster, which leaves the runtime's thread to the devices.
+const COSTLY_BYTES_PER_SECOND: f64 = (2 << 20) as f64;
+/// This much of that may come at once.
+const COSTLY_BURST: Duration = Duration::from_secs(1);
+
+/// How the pools of a list are reached.
+#[derive(Clone)]
+pub(in crate::source) struct Network {
+    dialler: Dialler,
+    long_lines: Arc<Semaphore>,
+}
+
+impl Network {
+    pub(in crate::source) fn new(dialler: Dialler) -> Self {
+        Self { dialler, long_lines: Arc::new(Semaphore::new(POOLS_WITH_LONG_LINES)) }
+    }
+
+    /// Connects within the connect timeout. `long_lines` is the pool's, from one try to the next.
+    pub(super) async fn open(
+        &self,
+        endpoint: &Endpoint,
+        frames: WebSocketFrames,
+        long_lines: &mut Option<OwnedSemaphorePermit>,
+    ) -> Result<(LineSink, LineSource), NetError> {
+        *long_lines =
+            long_lines.take().or_else(|| self.long_lines.clone().try_acquire_owned().ok());
+        let limit =
+            if long_lines.is_some() { LineLimit::FROM_POOL } else { LineLimit::FROM_LATER_POOL };
+        let Endpoint { url, connect_timeout, .. } = endpoint;
+        let connect = async {
+            let stream = (self.dialler)(endpoint.clone()).await?;
+            if !url.scheme.is_websocket() {
+                return Ok(lines::over_bytes(stream, limit));
+            }
+            let address = format!("{url}{}", url.path);
+            let handshake = client_async_with_config(address, stream, limit.websocket_config());
+            let (socket, _) =
+                handshake.await.map_err(|error| NetError::WebSocketHandshake(error.to_string()))?;
+            Ok(lines::over_websocket(socket, limit, Some(frames)))
+        };
+        timeout(*connect_timeout, connect).await.map_err(|_| NetError::TooSlow(*connect_timeout))?
+    }
+}
+
+pub(super) struct Outgoing {
+    lines: mpsc::UnboundedSender<String>,
+    unwritten_bytes: Arc<AtomicUsize>,
+}
+
+impl Outgoing {
+    /// The writing runs beside the rest, so that a pool that stops reading holds nothing up.
+    pub(super) fn new(
+        sink: LineSink,
+    ) -> (Self, impl Future<Output = Result<(), NetError>> + Unpin) {
+        let (lines, mut unwritten) = mpsc::unbounded_channel::<String>();
+        let unwritten_bytes = Arc::<AtomicUsize>::default();
+        let count = unwritten_bytes.clone();
+        let taken = stream::poll_fn(move |context| unwritten.poll_recv(context)).map(move |line| {
+            count.fetch_sub(line.len(), Ordering::Relaxed);
+            Ok(line)
+        });
+        (Self { lines, unwritten_bytes }, taken.forward(sink))
+    }
+
+    /// Returns whether there was room.
+    pub(super) fn send(&self, line: String) -> bool {
+        self.unwritten_bytes.fetch_add(line.len(), Ordering::Relaxed) < MAX_UNWRITTEN_BYTES
+            && self.lines.send(line).is_ok()
+    }
+}
+
+pub(super) struct Incoming {
+    source: LineSource,
+    /// When the costly lines so far would have been read, at the steady rate.
+    paid_at: Instant,
+}
+
+impl Incoming {
+    pub(super) fn new(source: LineSource) -> Self {
+        Self { source, paid_at: Instant::now() }
+    }
+
+    /// The next line, or why there will be no more. Cancelling it loses nothing.
+    pub(super) async fn next(&mut self) -> Result<String, NetError> {
+        if self.paid_at > Instant::now() + COSTLY_BURST {
+            sleep_until(self.paid_at - COSTLY_BURST).await;
+        }
+        // One read can bring thousands of short lines.
+        consume_budget().await;
+        let line = self.source.next().await?;
+        if line.len() > COSTLY_LINE_BYTES {
+            let cost = Duration::from_secs_f64(line.len() as f64 / COSTLY_BYTES_PER_SECOND);
+            self.paid_at = self.paid_at.max(Instant::now()) + cost;
+        }
+        Ok(line)
+    }
+}
