@@ -74,7 +74,7 @@ pub fn nano_requests(bytes: &[u8]) {
     nano::fuzz(bytes);
 }
 
-/// A node's reply to `getblocktemplate` or `submitblock`.
+/// A node's reply to `getblocktemplate`, `submitblock` or `getwork`.
 pub fn block_templates(bytes: &[u8]) {
     solo::fuzz(bytes);
 }

@@ -22,6 +22,7 @@ mod secret;
 mod simulation;
 mod source;
 mod standalone;
+mod state;
 mod tools;
 mod work;
 

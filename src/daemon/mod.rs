@@ -84,8 +84,14 @@ pub(crate) fn run(
             never = systemd::keep_alive(&service.monitor) => match never {},
         };
         systemd::stopping();
+        let failover = service.failover().cloned();
         let status = service.stop().await;
-        outcome.map(|()| Some(status))
+        match outcome.map(|()| failover.map_or(0, |failover| failover.lost_blocks()))? {
+            0 => Ok(Some(status)),
+            lost => {
+                Err(Failure::Unmet(format!("found blocks neither delivered nor saved: {lost}")))
+            }
+        }
     })
 }
 

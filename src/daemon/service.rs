@@ -80,7 +80,6 @@ impl Service {
         Ok(Self { role, monitor, engine, source, temperature, _demo_pool: demo_pool, tasks })
     }
 
-    #[cfg(test)]
     pub(crate) fn failover(&self) -> Option<&Failover> {
         if let Source::Pools(pools) = &self.source { Some(pools) } else { None }
     }

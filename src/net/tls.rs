@@ -1,8 +1,11 @@
 //! TLS, checked against the system's authorities, the operator's own, or a pin.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, OnceLock};
+use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{
     verify_server_cert_signed_by_trust_anchor as verify_chain, verify_server_name,
@@ -16,10 +19,15 @@ use rustls::{
 };
 use sha2::{Digest, Sha256};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use super::ByteStream;
 use crate::input::read_file;
+use crate::state::in_turn;
+
+/// After this long, a file of authorities is taken to hold what it held before.
+const REREAD_PATIENCE: Duration = Duration::from_millis(100);
 
 static SYSTEM: LazyLock<Arc<Authorities>> =
     LazyLock::new(|| Authorities::new(rustls_native_certs::load_native_certs().certs));
@@ -38,6 +46,19 @@ impl Authorities {
         Arc::new(Self { roots, certificates })
     }
 
+    /// Reads the file anew, as it may have been replaced, but a stalled disk holds up only the
+    /// first connection.
+    async fn current(path: &Path) -> Result<Arc<Self>, String> {
+        static LATEST: Mutex<BTreeMap<PathBuf, Arc<Authorities>>> = Mutex::new(BTreeMap::new());
+        let read = in_turn(path, |path| {
+            Self::from_file(path)
+                .inspect(|new| drop(LATEST.lock().insert(path.into(), new.clone())))
+        });
+        let Some(earlier) = LATEST.lock().get(path).cloned() else { return read.await };
+        timeout(REREAD_PATIENCE, read).await.unwrap_or(Ok(earlier))
+    }
+
+    /// Blocks.
     pub(super) fn from_file(path: &Path) -> Result<Arc<Self>, String> {
         let problem = "it holds no PEM certificate (BEGIN CERTIFICATE)";
         let found = Some(Self::new(certificates_in(path)?)).filter(|found| !found.roots.is_empty());
@@ -126,8 +147,8 @@ pub(super) async fn handshake(
 ) -> Result<ByteStream, String> {
     let trust = match (pin, authorities) {
         (Some(pin), _) => Trust::Pin(pin),
-        (None, Some(path)) => Trust::Authorities(Authorities::from_file(path)?),
-        (None, None) => Trust::Authorities(SYSTEM.clone()),
+        (None, Some(path)) => Trust::Authorities(Authorities::current(path).await?),
+        (None, None) => Trust::Authorities(in_turn(Path::new(""), |_| SYSTEM.clone()).await),
     };
     #[expect(deprecated, reason = "only for want of post-quantum key exchange, which needs aws-lc")]
     let provider = Arc::new(crypto::ring::default_provider());
@@ -165,5 +186,24 @@ fn explain(fault: &CertificateError) -> String {
         }
         CertificateError::Other(cause) => format!("it is self-signed or malformed ({cause})"),
         other => other.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_file_of_authorities_is_read_anew_unless_its_disk_has_stalled() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut seen = Vec::new();
+        for is_stalled in [false, false, true] {
+            let certificate = rcgen::generate_simple_self_signed([]).unwrap().cert;
+            std::fs::write(&file, certificate.pem()).unwrap();
+            let _stall =
+                if is_stalled { Some(crate::state::turn_at(file.path()).await) } else { None };
+            seen.push(Authorities::current(file.path()).await.unwrap().certificates.clone());
+        }
+        assert!(seen[0] != seen[1] && seen[1] == seen[2]);
     }
 }

@@ -5,5 +5,5 @@ mod faults;
 mod judge;
 mod losses;
 mod mock_pool;
-mod rig;
+pub(crate) mod rig;
 mod scenarios;

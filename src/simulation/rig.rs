@@ -34,12 +34,12 @@ pub(super) fn seconds(count: f64) -> Duration {
     Duration::from_secs_f64(count)
 }
 
-pub(super) async fn pass(count: f64) {
+pub(crate) async fn pass(count: f64) {
     sleep(seconds(count)).await;
 }
 
 /// Returns the time that it took.
-pub(super) async fn until(what: &str, mut holds: impl FnMut() -> bool) -> Duration {
+pub(crate) async fn until(what: &str, mut holds: impl FnMut() -> bool) -> Duration {
     let began = Instant::now();
     while !holds() {
         assert!(began.elapsed() < seconds(120.0), "gave up waiting for {what}");
@@ -59,13 +59,13 @@ pub(super) fn renamed(algorithm: &Algorithm) -> Arc<Algorithm> {
 }
 
 /// Collects what this thread logs.
-pub(super) struct Log {
+pub(crate) struct Log {
     file: NamedTempFile,
     _guard: DefaultGuard,
 }
 
 impl Log {
-    pub(super) fn capture() -> Self {
+    pub(crate) fn capture() -> Self {
         // With one subscriber in all, tracing lets another test's thread turn its lines off.
         static SECOND: LazyLock<Dispatch> = LazyLock::new(|| Dispatch::new(NoSubscriber::new()));
         LazyLock::force(&SECOND);
@@ -75,12 +75,12 @@ impl Log {
         Self { file, _guard: tracing::subscriber::set_default(subscriber.finish()) }
     }
 
-    pub(super) fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         std::fs::read_to_string(&self.file).unwrap()
     }
 
     #[track_caller]
-    pub(super) fn assert_has(&self, words: &str) {
+    pub(crate) fn assert_has(&self, words: &str) {
         let text = self.text();
         assert!(text.contains(words), "no {words:?} in:\n{text}");
     }

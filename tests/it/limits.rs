@@ -28,11 +28,12 @@ fn capped_at(memory_mib: usize, command: &Command) -> Process {
     let script = format!(r#"ulimit -d {} && ulimit -t 60 && exec "$@""#, memory_mib * KIB);
     let mut shell = Command::new("sh");
     shell.args(["-c", &script, "sh"]).arg(command.get_program()).args(command.get_args());
+    shell.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
     // Stacks count, so their number must not depend on the machine.
     Process::spawn(shell.env("TOKIO_WORKER_THREADS", "2"))
 }
 
-fn capped(command: &Command) -> Process {
+pub(crate) fn capped(command: &Command) -> Process {
     capped_at(MEMORY_MIB, command)
 }
 

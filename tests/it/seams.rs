@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::support::repository;
 
 /// Each module of `src` may use only those before it.
-const LAYERS: &str = "runtime secret input net work device engine standalone source pool monitor \
+const LAYERS: &str = "runtime state secret input net work device engine standalone source pool monitor \
                       config failure library daemon tools cli";
 
 /// Each file under `path` with its text, less its tests.
@@ -15,7 +15,9 @@ fn product_code(path: &Path) -> Vec<(PathBuf, String)> {
         return entries.flat_map(|entry| product_code(&entry.unwrap().path())).collect();
     }
     let name = path.to_str().unwrap();
-    let is_test = ["tests.rs", "simulated.rs", "simulation"].iter().any(|mark| name.contains(mark));
+    let is_test = ["tests.rs", "solo/tests", "simulated.rs", "simulation"]
+        .iter()
+        .any(|mark| name.contains(mark));
     let text = fs::read_to_string(path).ok().filter(|_| name.ends_with(".rs") && !is_test);
     let code = text.map(|text| text.split("mod tests {").next().unwrap().to_owned());
     code.map(|code| (path.to_owned(), code)).into_iter().collect()

@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 
 pub(crate) use self::settings::{FailoverSettings, Protocol};
 use self::supervisor::Supervisor;
+use super::solo::Custody;
 use super::status::{ShareCounts, UpstreamStatus};
 use crate::engine::Engine;
 use crate::net::Dialler;
@@ -26,6 +27,7 @@ struct Shared {
     totals: watch::Sender<ShareCounts>,
     gave_up: watch::Sender<Option<String>>,
     finishing: Notify,
+    custody: Custody,
 }
 
 /// A handle to the list. Its connections end when the last clone is dropped.
@@ -51,6 +53,7 @@ impl Failover {
             totals: watch::Sender::default(),
             gave_up: watch::Sender::default(),
             finishing: Notify::new(),
+            custody: Custody::default(),
         });
         let task =
             JoinSet::from_iter([Supervisor::new(shared.clone(), engine, dialler).run(reports)]);
@@ -85,10 +88,17 @@ impl Failover {
         let _ = self.shared.totals.subscribe().wait_for(|totals| totals.accepted >= shares).await;
     }
 
-    /// To follow [`Engine::stop`]: sends and counts the hits in hand, in at most a second.
+    /// To follow [`Engine::stop`]: sends and counts the hits in hand, in at most a second. A found
+    /// block that is not on disk by then gets a little longer.
     pub(crate) async fn finish(&self) {
         self.shared.finishing.notify_one();
         let mut task = std::mem::take(&mut *self.task.lock());
         task.join_next().await;
+        self.shared.custody.close().await;
+    }
+
+    /// How many found blocks are neither delivered nor saved.
+    pub(crate) fn lost_blocks(&self) -> usize {
+        self.shared.custody.lost_blocks()
     }
 }

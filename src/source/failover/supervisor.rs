@@ -148,7 +148,10 @@ impl Supervisor {
         };
         match upstream.protocol.clone() {
             Protocol::Solo(node) => {
-                self.tasks.spawn(solo::run(upstream.speaking(node), link, reports))
+                let (dialler, custody) =
+                    (self.network.dialler.clone(), self.shared.custody.clone());
+                let task = solo::run(upstream.speaking(node), link, reports, dialler, custody);
+                self.tasks.spawn(task)
             }
             Protocol::Stratum(pool) => {
                 let (network, memory) = (self.network.clone(), self.memory.clone());
@@ -188,7 +191,7 @@ impl Supervisor {
         let mut entries = self.entries.iter().chain(self.lingering.iter().map(|(entry, _)| entry));
         match entries.find(|entry| Some(entry.id) == owner) {
             Some(entry) => entry.forward(report),
-            None if matches!(report, Report::Hit(_)) => {
+            None if matches!(&report, Report::Hit(hit) if !self.shared.custody.rescue(hit)) => {
                 self.shared.totals.send_modify(|totals| totals.add(&Outcome::Dropped, 0.0));
             }
             None => {}

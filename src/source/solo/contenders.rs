@@ -1,15 +1,11 @@
-//! Which found blocks are worth submitting.
+//! Which hits are worth a block.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use bitcoin::BlockHash;
-
-use super::delivery::FoundBlock;
-use super::template::BlockTemplate;
-use crate::work::{
-    Algorithm, Hit, IndexRange, Job, JobId, Ledger, Origin, Space, Switch, UpstreamId,
-};
+use super::block::{Hash256, Template};
+use super::custody::{Finder, Terms};
+use crate::work::{Algorithm, Hit, IndexRange, Job, JobId, Ledger, Origin, Space, Switch};
 
 /// Hits on a parent end with its launches, which is long before this many more blocks are won.
 const WINS_REMEMBERED: usize = 16;
@@ -19,77 +15,86 @@ const MAX_SPARES: usize = 4;
 
 /// What to do about a hit.
 pub(super) enum Step {
-    Submit(FoundBlock),
+    Submit(Hit),
     /// A rival block of ours has won, or is ahead of it.
-    CountStale(Hit),
+    CountStale,
 }
 
 #[derive(Default)]
 pub(super) struct Contenders {
     /// The newest job, and the block that it builds on.
-    newest: Option<(JobId, BlockHash)>,
+    newest: Option<(JobId, Hash256)>,
     /// Parents that have their block, each with the newest job at that moment. Later jobs are not
     /// affected, as a node may lose that block and ask for another.
-    won: VecDeque<(JobId, BlockHash)>,
-    /// An entry for each parent on which a block is being submitted.
-    spares: HashMap<BlockHash, VecDeque<FoundBlock>>,
+    won: VecDeque<(JobId, Hash256)>,
+    /// Parents on which a block awaits its verdict.
+    submitted: Vec<Hash256>,
+    /// All are of one job, since each keeps its whole template in memory.
+    spares: VecDeque<Hit>,
+}
+
+fn parent_of(hit: &Hit) -> Option<Hash256> {
+    hit.job.terms::<Terms>().map(|terms| terms.template.parent)
 }
 
 impl Contenders {
     pub(super) fn issue(
         &mut self,
-        template: BlockTemplate,
+        template: Template,
         algorithm: &Arc<Algorithm>,
-        upstream: UpstreamId,
+        finder: &Arc<Finder>,
     ) -> (Arc<Job>, Switch) {
         let (parent, target) = (template.parent, template.target.top_bytes(algorithm.rule()));
-        let template = Arc::new(template);
-        let origin = Some(Origin { upstream, terms: template.clone() });
+        let terms = Arc::new(Terms { template, finder: finder.clone() });
+        let origin = Some(Origin { upstream: finder.upstream, terms: terms.clone() });
         let ledger = Ledger::new(u64::MAX, IndexRange::full(algorithm.layout()));
-        let space = Space::new(algorithm.clone(), ledger, move |number| template.header(number));
-        let job = Job { origin, ..Job::new(space, target) };
+        let header = move |number| terms.template.blocks.header(number);
+        let job = Job { origin, ..Job::new(Space::new(algorithm.clone(), ledger, header), target) };
         let same_tip = self.newest.replace((job.id, parent)).is_some_and(|(_, tip)| tip == parent);
         (Arc::new(job), if same_tip { Switch::Replace } else { Switch::Interrupt })
     }
 
     /// A block on an older tip is submitted too, since it may yet win the race.
-    pub(super) fn found(&mut self, hit: Hit) -> Option<Step> {
-        let is_open = |template: &Arc<BlockTemplate>| {
-            !self.won.iter().any(|&(job, parent)| parent == template.parent && hit.job.id <= job)
-        };
-        let Some(template) = hit.job.terms().filter(is_open) else {
-            return Some(Step::CountStale(hit));
-        };
-        match self.spares.get_mut(&template.parent) {
-            None => {
-                self.spares.insert(template.parent, VecDeque::new());
-                Some(Step::Submit(FoundBlock::new(hit, template)))
-            }
-            Some(spares) if spares.len() < MAX_SPARES => {
-                spares.push_back(FoundBlock::new(hit, template));
-                None
-            }
-            Some(_) => Some(Step::CountStale(hit)),
+    pub(super) fn found(&mut self, hit: Hit) -> Vec<Step> {
+        let job = hit.job.id;
+        let is_open =
+            |parent: &Hash256| !self.won.iter().any(|(last, won)| won == parent && job <= *last);
+        let Some(parent) = parent_of(&hit).filter(is_open) else { return vec![Step::CountStale] };
+        if !self.submitted.contains(&parent) {
+            self.submitted.push(parent);
+            return vec![Step::Submit(hit)];
         }
+        let outdated = self.drop_spares(|spare| spare.job.id < job);
+        if self.spares.len() == MAX_SPARES || self.spares.iter().any(|spare| spare.job.id > job) {
+            return vec![Step::CountStale];
+        }
+        self.spares.push_back(hit);
+        outdated
     }
 
     /// The node now has a block on `parent`.
-    pub(super) fn close(&mut self, parent: BlockHash) -> Vec<Step> {
+    pub(super) fn close(&mut self, parent: Hash256) -> Vec<Step> {
         self.won.drain(..self.won.len().saturating_sub(WINS_REMEMBERED));
         self.won.extend(self.newest.map(|(job, _)| (job, parent)));
-        let stale = |mut spare: FoundBlock| {
-            spare.waive_log();
-            Step::CountStale(spare.hit.clone())
-        };
-        self.spares.remove(&parent).into_iter().flatten().map(stale).collect()
+        self.submitted.retain(|open| *open != parent);
+        self.drop_spares(|spare| parent_of(spare) == Some(parent))
     }
 
     /// The block submitted on `parent` came to nothing.
-    pub(super) fn next_spare(&mut self, parent: BlockHash) -> Option<Step> {
-        let spare = self.spares.get_mut(&parent)?.pop_front();
+    pub(super) fn next_spare(&mut self, parent: Hash256) -> Option<Step> {
+        let spare = self.spares.pop_front_if(|spare| parent_of(spare) == Some(parent));
         if spare.is_none() {
-            self.spares.remove(&parent);
+            self.submitted.retain(|open| *open != parent);
         }
         spare.map(Step::Submit)
+    }
+
+    pub(super) fn spare_count(&self) -> usize {
+        self.spares.len()
+    }
+
+    fn drop_spares(&mut self, is_stale: impl Fn(&Hit) -> bool) -> Vec<Step> {
+        let count = if self.spares.front().is_some_and(is_stale) { self.spares.len() } else { 0 };
+        self.spares.drain(..count).map(|_| Step::CountStale).collect()
     }
 }

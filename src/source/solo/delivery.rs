@@ -1,131 +1,197 @@
-//! Gets a found block to the node, or else into the log.
+//! Offers one node the blocks in custody that it can take.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
-use tokio::time::{Instant, sleep};
-use tokio_util::sync::CancellationToken;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tokio::sync::Mutex as AsyncMutex;
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::{debug, error, info, warn};
 
-use super::rpc::Node;
-use super::template::BlockTemplate;
+use super::custody::{Custody, Waiting};
+use super::rpc::{Node, failed};
+use super::store::Label;
+use crate::source::backoff::Backoff;
 use crate::source::disconnect::Disconnect;
 use crate::source::status::Outcome;
-use crate::work::Hit;
 
-/// No backoff: every second late is a chance for a rival block.
+/// The longest that a slow disk may hold up a block.
+const SAVE_PATIENCE: Duration = Duration::from_millis(250);
+/// How long a block's own node has it to itself, and an earlier rival goes before it.
+const HEAD_START: Duration = Duration::from_secs(1);
+/// For a block that may still win, since every second late is a chance for a rival. It is also the
+/// pause after a rejection, of which a test chain could bring hundreds a second.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
-/// Longer than any restart, and than a block stays of use.
-const RETRY_PERIOD: Duration = Duration::from_secs(3600);
-/// The RPC errors that judge the block itself: it cannot be decoded, or fails verification.
-const BAD_BLOCK_CODES: [i64; 3] = [-22, -25, -26];
+/// Longer than any restart. After it, tries slow down, and end for the blocks of other nodes.
+const URGENT_PERIOD: Duration = Duration::from_secs(3600);
 
-/// Its hex is logged, at the latest when it is dropped, unless it is known to be of no more use.
-pub(super) struct FoundBlock {
-    pub hit: Hit,
-    pub template: Arc<BlockTemplate>,
-    owes_log: bool,
+pub(super) struct Courier<'a> {
+    node: &'a Node,
+    custody: &'a Custody,
+    /// Blocks that are old, or have to be read from disk, take turns.
+    backlog: AsyncMutex<()>,
+    paused_until: parking_lot::Mutex<Instant>,
 }
 
-impl FoundBlock {
-    pub(super) fn new(hit: Hit, template: Arc<BlockTemplate>) -> Self {
-        Self { hit, template, owes_log: true }
+impl<'a> Courier<'a> {
+    pub(super) fn new(node: &'a Node, custody: &'a Custody) -> Self {
+        Self { node, custody, backlog: AsyncMutex::new(()), paused_until: Instant::now().into() }
     }
 
-    /// Says that nobody will need the block's hex.
-    pub(super) fn waive_log(&mut self) {
-        self.owes_log = false;
-    }
-
-    fn hex(&self) -> String {
-        hex::encode(self.template.block(self.hit.template, &self.hit.header))
-    }
-
-    fn log_hex(&mut self) {
-        if std::mem::take(&mut self.owes_log) {
-            error!(target: "block", "block {} for submitblock: {}", self.template.height, self.hex());
-        }
-    }
-
-    /// Submits until the node gives a verdict, the time is up, or `abandon` is cancelled. Returns
-    /// the last round trip too.
-    pub(super) async fn deliver(
-        mut self,
-        node: Node<'_>,
-        abandon: &CancellationToken,
-    ) -> (Self, Outcome, Option<Duration>) {
-        let verdict = abandon.run_until_cancelled(self.submit(node)).await.flatten();
-        let (outcome, round_trip) = verdict.unzip();
-        let outcome = outcome.unwrap_or(Outcome::Unanswered);
-        let (url, height) = (node.settings, self.template.height);
-        match &outcome {
-            Outcome::Accepted => info!("{url} accepted block {height}"),
-            Outcome::Stale => info!("{url} already had a block {height}"),
-            Outcome::Rejected(reason) if reason == "high-hash" => {
-                let algorithm = &node.settings.algorithm.name;
-                let hint = format!("is {algorithm} the chain's algorithm? -a sets it");
-                error!("{url} rejected block {height}: {reason}; {hint}");
-            }
-            Outcome::Rejected(reason) => error!("{url} rejected block {height}: {reason}"),
-            Outcome::Unanswered | Outcome::Dropped => {
-                error!("block {height} could not be delivered to {url}; its hex is in the log");
-            }
-        }
-        if matches!(outcome, Outcome::Accepted | Outcome::Stale) {
-            self.waive_log();
-        }
-        (self, outcome, round_trip)
-    }
-
-    async fn submit(&mut self, node: Node<'_>) -> Option<(Outcome, Duration)> {
-        let (hex, began, mut is_retry) = (Value::from(self.hex()), Instant::now(), false);
-        while began.elapsed() < RETRY_PERIOD {
-            let sent = Instant::now();
-            let reply = node.call("submitblock", hex.clone(), node.settings.endpoint.reply_timeout);
-            let (url, height) = (node.settings, self.template.height);
-            match verdict(reply.await).map_err(|reason| node.settings.quote(&reason.to_string())) {
-                Ok(Outcome::Rejected(reason)) => {
-                    return Some((Outcome::Rejected(node.settings.quote(&reason)), sent.elapsed()));
+    pub(super) async fn run(&self) -> Infallible {
+        let (mut held, mut deliveries, mut unseen) =
+            (self.custody.subscribe(), FuturesUnordered::new(), 0);
+        loop {
+            let seen = unseen;
+            // The newest has the best chance, so it is first in the backlog.
+            for waiting in held.borrow_and_update().open().rev().filter(|one| one.number >= seen) {
+                unseen = unseen.max(waiting.number + 1);
+                if self.can_take(&waiting.label) {
+                    deliveries.push(self.deliver(waiting.clone()));
                 }
-                Ok(outcome) => return Some((outcome, sent.elapsed())),
-                Err(reason) if is_retry => debug!("{url} has not taken block {height}: {reason}"),
+            }
+            tokio::select! {
+                _ = held.changed() => {}
+                Some(()) = deliveries.next() => {}
+            }
+        }
+    }
+
+    fn is_own(&self, label: &Label) -> bool {
+        label.node == self.node.settings.to_string()
+    }
+
+    fn can_take(&self, label: &Label) -> bool {
+        let interface = self.node.interface;
+        label.method == interface.submit_method()
+            && (interface.sends_whole_blocks() || self.is_own(label))
+    }
+
+    async fn deliver(&self, waiting: Arc<Waiting>) {
+        tokio::select! {
+            biased;
+            _ = waiting.outcome.wait() => {}
+            () = self.keep_trying(&waiting) => {}
+        }
+    }
+
+    async fn keep_trying(&self, waiting: &Waiting) {
+        let (url, Label { height, parent, .. }) = (&self.node.settings, &waiting.label);
+        let is_own = self.is_own(&waiting.label);
+        self.wait_for_turn(waiting).await;
+        let (mut backoff, mut is_retry) = (Backoff::default(), false);
+        while is_own || waiting.since.elapsed() < URGENT_PERIOD {
+            let is_quick = waiting.in_memory().is_some() && (!is_retry || self.is_urgent(waiting));
+            let turn = if is_quick { None } else { Some(self.backlog.lock().await) };
+            match self.try_once(waiting).await {
+                Ok(()) => return,
+                Err(reason) if is_retry || !is_own => {
+                    debug!("{url} has not taken block {height}: {reason}")
+                }
                 Err(reason) => warn!("{url} has not taken block {height}, trying again: {reason}"),
             }
-            // Now, so that not even a killed process loses it.
-            self.log_hex();
+            drop(turn);
             is_retry = true;
-            sleep(RETRY_INTERVAL).await;
+            if is_own {
+                waiting.troubled.cancel();
+            }
+            let mut tip = self.node.tip.subscribe();
+            let was_tip = *tip.borrow() == Some(*parent);
+            if self.is_urgent(waiting) {
+                sleep(RETRY_INTERVAL).await;
+            } else {
+                let becomes_tip = tip.wait_for(|tip| !was_tip && *tip == Some(*parent));
+                drop(timeout(backoff.next_delay(), becomes_tip).await);
+            }
         }
-        None
     }
-}
 
-impl Drop for FoundBlock {
-    fn drop(&mut self) {
-        self.log_hex();
+    async fn wait_for_turn(&self, waiting: &Waiting) {
+        drop(timeout_at(waiting.since + SAVE_PATIENCE, waiting.saved.wait()).await);
+        if !self.is_own(&waiting.label) {
+            drop(timeout(HEAD_START, waiting.troubled.cancelled()).await);
+        }
+        // It is from before a restart or reload, and was found first.
+        let is_rival = |other: &&Arc<Waiting>| {
+            other.number < waiting.number && other.label.parent == waiting.label.parent
+        };
+        let rival = self.custody.subscribe().borrow().open().find(is_rival).cloned();
+        if let Some(rival) = rival {
+            drop(timeout_at(waiting.since + HEAD_START, rival.outcome.wait()).await);
+        }
+        let paused_until = *self.paused_until.lock();
+        sleep_until(paused_until).await;
     }
-}
 
-/// What a reply to `submitblock` means, or why another try may help.
-pub(super) fn verdict(reply: Result<Option<Value>, Disconnect>) -> Result<Outcome, Disconnect> {
-    let reason = match reply {
-        Ok(None | Some(Value::Bool(true))) => return Ok(Outcome::Accepted),
-        Ok(Some(Value::String(reason))) => reason,
-        Ok(Some(other)) => other.to_string(),
-        Err(Disconnect::CallRefused { code, message }) if BAD_BLOCK_CODES.contains(&code) => {
-            message
+    /// Whether the block may still win. If the node's tip is unknown, its highest block may.
+    fn is_urgent(&self, waiting: &Waiting) -> bool {
+        let (label, tip) = (&waiting.label, *self.node.tip.borrow());
+        let is_higher = |other: &Arc<Waiting>| {
+            other.label.node == label.node && other.label.height > label.height
+        };
+        let may_win = match tip {
+            Some(tip) => tip == label.parent,
+            None => self.is_own(label) && !self.custody.subscribe().borrow().open().any(is_higher),
+        };
+        may_win && waiting.since.elapsed() < URGENT_PERIOD
+    }
+
+    /// An error says why another try may help.
+    async fn try_once(&self, waiting: &Waiting) -> Result<(), Disconnect> {
+        let (node, label) = (self.node, &waiting.label);
+        // Even the same address may lead to another chain by now.
+        let is_same_chain =
+            waiting.was_found_for(node.link.id) || *node.tip.borrow() == Some(label.parent);
+        if !is_same_chain {
+            match node.ask::<IgnoredAny>("getblockheader", json!([label.parent])).await {
+                Err(Disconnect::CallRefused { .. }) => {
+                    return Err(failed("it lacks the block before, so it may be on another chain"));
+                }
+                known => drop(known?),
+            }
         }
-        Err(error) => return Err(error),
-    };
-    match reason.strip_prefix("rejected: ").unwrap_or(&reason) {
-        // An earlier try arrived, and only its reply was lost.
-        "duplicate" => Ok(Outcome::Accepted),
-        "inconclusive" | "duplicate-inconclusive" | "stale-prevblk" | "stale-work" => {
-            Ok(Outcome::Stale)
+        let block = waiting.block().await.unwrap_or_else(|problem| {
+            warn!("{problem}");
+            None
+        });
+        let Some(block) = block else {
+            waiting.end(&Outcome::Unanswered, None);
+            return Ok(());
+        };
+        let sent = Instant::now();
+        let outcome = match node.interface.submit(node, label, &block).await? {
+            Outcome::Rejected(reason) => Outcome::Rejected(node.quote(&reason)),
+            other => other,
+        };
+        self.record(waiting, &outcome, sent.elapsed());
+        Ok(())
+    }
+
+    fn record(&self, waiting: &Waiting, outcome: &Outcome, round_trip: Duration) {
+        let (url, height) = (&self.node.settings, waiting.label.height);
+        if let Outcome::Rejected(reason) = outcome {
+            let hint = match reason.as_str() {
+                "high-hash" => {
+                    format!("; is {} the chain's algorithm? -a sets it", url.algorithm.name)
+                }
+                _ => String::new(),
+            };
+            error!("{url} rejected block {height}: {reason}{hint}");
+            *self.paused_until.lock() = Instant::now() + RETRY_INTERVAL;
+            // Another node may follow other rules, so its no is not the last word.
+            if self.is_own(&waiting.label) {
+                waiting.end(outcome, Some(round_trip));
+            }
+        } else if waiting.end(outcome, Some(round_trip)) {
+            match outcome {
+                Outcome::Accepted => info!("{url} accepted block {height}"),
+                _ => info!("{url} already had a block {height}"),
+            }
+            self.node.tip_moved.notify_one();
         }
-        // A node that has crashed must first fetch its latest blocks again.
-        "prev-blk-not-found" => Err(Disconnect::Unusable("it lacks the block before".into())),
-        reason => Ok(Outcome::Rejected(reason.to_owned())),
     }
 }

@@ -1,55 +1,73 @@
-//! Solo mining on a node, by `getblocktemplate` and `submitblock`.
+//! Solo mining on a node.
+//!
+//! `feed` fetches templates, and `contenders` picks the hits that are worth a block. Each such
+//! block goes into `custody`, which has `store` save it, and `delivery` offers it to the nodes.
 
+mod block;
 mod contenders;
+mod custody;
 mod delivery;
 mod feed;
+mod interface;
+mod json;
 mod rpc;
 mod settings;
-mod template;
+mod store;
 #[cfg(test)]
 mod tests;
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::future::FusedFuture;
 use futures_util::stream::FuturesUnordered;
-use tokio::sync::{Notify, mpsc};
-use tokio::time::{Instant, sleep};
-use tokio_util::sync::CancellationToken;
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout};
 
 use self::contenders::{Contenders, Step};
+pub(super) use self::custody::Custody;
+use self::custody::{Finder, Waiting};
+use self::delivery::Courier;
+use self::feed::Feed;
 use self::rpc::Node;
 use self::settings::NodeSettings;
 pub(crate) use self::settings::SoloSettings;
-use super::disconnect::Disconnect;
 use super::link::{Link, Update};
 use super::status::Outcome;
-use crate::work::{Hit, Report};
+use crate::net::Dialler;
+use crate::work::Report;
 
 /// For the blocks in hand once the reports have ended; the link allows a second in all.
 const FINISH_GRACE: Duration = Duration::from_millis(600);
+/// Saved blocks go before new ones, unless the disk takes longer than this to list them.
+const LISTING_PATIENCE: Duration = Duration::from_millis(750);
+/// So many rejected blocks in a row are no accident, so a backup should have the work.
+const MAX_REJECTIONS: u32 = 3;
 
 /// Serves `link` until the reports end.
-pub(super) async fn run(settings: NodeSettings, link: Link, mut reports: mpsc::Receiver<Report>) {
-    let payout = match settings.protocol.payout_script() {
-        Ok(script) => script,
-        Err(problem) => return link.update(Update::Down(Disconnect::Unusable(problem))).await,
-    };
-    let count = |hit: &Hit, outcome: Outcome, round_trip| {
-        let hashes = hit.job.target.expected_hashes(settings.algorithm.rule());
-        link.scoreboard.count(&outcome, hashes, round_trip);
-    };
-    let node = Node { settings: &settings, link: &link };
-    let (tip_moved, abandon) = (Notify::new(), CancellationToken::new());
-    let mut templates = pin!(feed::follow(node, &payout, &tip_moved));
-    let (mut contenders, mut deliveries) = (Contenders::default(), FuturesUnordered::new());
-    let (mut mining, mut grace) = (true, pin!(sleep(Duration::ZERO)));
-    while mining || !deliveries.is_empty() {
+pub(super) async fn run(
+    settings: NodeSettings,
+    link: Link,
+    mut reports: mpsc::Receiver<Report>,
+    dialler: Dialler,
+    custody: Custody,
+) {
+    let node = &Node::new(settings, link, dialler);
+    let (link, finder) = (&node.link, Arc::new(Finder::new(node)));
+    let mut listing = pin!(custody.adopt_saved(&finder).fuse());
+    let _ = timeout(LISTING_PATIENCE, &mut listing).await;
+
+    let (feed, courier) = (Feed::new(node, &custody), Courier::new(node, &custody));
+    let (mut templates, mut delivering) = (pin!(feed.templates()), pin!(courier.run()));
+    let (mut contenders, mut submitted) = (Contenders::default(), FuturesUnordered::new());
+    let (mut mining, mut grace, mut rejections) = (true, pin!(sleep(Duration::ZERO)), 0);
+    while mining || !submitted.is_empty() {
         let mut steps = Vec::new();
         tokio::select! {
             report = reports.recv(), if mining => match report {
-                Some(Report::Hit(hit)) => steps.extend(contenders.found(hit)),
+                Some(Report::Hit(hit)) => steps = contenders.found(hit),
                 // A template has 2^96 nonces.
                 Some(Report::RunningLow(_) | Report::Spent(_)) => {}
                 None => {
@@ -59,42 +77,51 @@ pub(super) async fn run(settings: NodeSettings, link: Link, mut reports: mpsc::R
             },
             Some(fetched) = templates.next(), if mining => match fetched {
                 Ok(template) => {
-                    let (job, switch) = contenders.issue(template, &settings.algorithm, link.id);
+                    let (job, switch) = contenders.issue(template, &node.settings.algorithm, &finder);
                     link.update(Update::Job(job, switch)).await;
                 }
                 Err(reason) => link.update(Update::Down(reason)).await,
             },
-            Some(delivered) = deliveries.next() => {
-                let (found, outcome, round_trip): (delivery::FoundBlock, _, _) = delivered;
+            Some((parent, outcome)) = submitted.next() => {
                 if matches!(outcome, Outcome::Accepted | Outcome::Stale) {
-                    steps.extend(contenders.close(found.template.parent));
-                    tip_moved.notify_one();
+                    (steps, rejections) = (contenders.close(parent), 0);
                 } else {
-                    steps.extend(contenders.next_spare(found.template.parent));
+                    steps.extend(contenders.next_spare(parent));
                 }
-                count(&found.hit, outcome, round_trip);
+                rejections += u32::from(matches!(outcome, Outcome::Rejected(_)));
+                if rejections == MAX_REJECTIONS {
+                    rejections = 0;
+                    link.update(Update::Rejecting).await;
+                }
             }
-            () = &mut grace, if !mining && !abandon.is_cancelled() => abandon.cancel(),
+            () = &mut listing, if !listing.is_terminated() => {}
+            never = &mut delivering => match never {},
+            () = &mut grace, if !mining => break,
         }
         for step in steps {
             match step {
-                Step::Submit(found) => deliveries.push(found.deliver(node, &abandon)),
-                Step::CountStale(hit) => count(&hit, Outcome::Stale, None),
+                Step::Submit(hit) => submitted.extend(custody.take(&hit).map(Waiting::ending)),
+                Step::CountStale => link.scoreboard.count(&Outcome::Stale, 0.0, None),
             }
         }
+    }
+    for _ in 0..contenders.spare_count() {
+        link.scoreboard.count(&Outcome::Stale, 0.0, None);
     }
 }
 
 /// Reads `bytes` as each kind of reply from a node, and builds a block if they hold a template.
 #[cfg(any(fuzzing, test))]
 pub(crate) fn fuzz(bytes: &[u8]) {
-    let status = hyper::StatusCode::OK;
-    drop(delivery::verdict(rpc::read_reply(status, bytes)));
-    let Ok(Some(offer)) = rpc::read_reply(status, bytes) else { return };
-    let settings = SoloSettings::default();
-    if let Ok(template) = template::BlockTemplate::new(offer, &settings, &[0x51]) {
-        let header = template.header(0);
-        assert_eq!(header.len(), 80);
-        assert!(template.block(0, &header).starts_with(&header));
+    let settings = SoloSettings { coinbase_script: Some(vec![0x51]), ..SoloSettings::default() };
+    let Ok(result) = rpc::read_reply(hyper::StatusCode::OK, bytes) else { return };
+    for interface in interface::ALL {
+        drop(interface.read_verdict(Ok(result.to_owned())));
+        if let Ok(template) = interface.read_template(&settings, result) {
+            let header = template.blocks.header(0);
+            assert_eq!(header.len(), interface.layout().header_bytes);
+            assert_ne!(header, template.blocks.header(1));
+            assert!(template.blocks.block(0, &header).own.starts_with(&header));
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! JSON-RPC calls to a node, each on a connection of its own.
+//! JSON-RPC calls to a node. Each has a connection of its own, since older nodes give one of their
+//! few threads to every connection that is kept open.
 
 use std::error::Error;
 use std::pin::pin;
@@ -6,139 +7,298 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper::body::Body;
-use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, USER_AGENT};
+use futures_util::{StreamExt, stream};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Body, Frame, Incoming};
+use hyper::header::{AUTHORIZATION, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HOST, USER_AGENT};
 use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
+use tokio::time::{timeout, timeout_at};
 
+use super::block::{Block, Hash256, Template, to_hex};
+use super::interface::{self, Interface};
+use super::json::{self, Fields, MAX_VALUE_BYTES};
 use super::settings::NodeSettings;
 use crate::input::read_text;
+use crate::net::Dialler;
+use crate::secret::Password;
+use crate::source::clock::RunningClock;
 use crate::source::disconnect::Disconnect;
 use crate::source::link::Link;
+use crate::state::in_turn;
 
-const MAX_REPLY_BYTES: usize = 32 << 20;
+const MAX_TEMPLATE_BYTES: usize = 32 << 20;
+/// A node that is this slow to name its tip is asked for a template, which settles if it is down.
+const TIP_PATIENCE: Duration = Duration::from_secs(5);
+const COOKIE_PATIENCE: Duration = Duration::from_secs(5);
+/// Room for our own words around the node's.
+const MAX_QUOTED_CHARS: usize = 300;
+/// As much of a block as `-P` has room for.
+const SHOWN_BLOCK_BYTES: usize = 2048;
 
-fn failed(error: impl ToString) -> Disconnect {
+pub(super) fn failed(error: impl ToString) -> Disconnect {
     Disconnect::Unusable(error.to_string())
 }
 
 /// hyper's own text leaves out the cause.
-fn broken(error: &dyn Error) -> Disconnect {
-    failed(format_args!("the connection failed: {}", error.source().unwrap_or(error)))
+fn broken(error: hyper::Error) -> Disconnect {
+    failed(format_args!("the connection failed: {}", error.source().unwrap_or(&error)))
 }
 
-#[derive(Deserialize)]
-#[serde(bound = "T: Deserialize<'de>")]
-struct Envelope<T> {
-    /// Absent is not null, or any JSON object would pass for the null that accepts a block.
-    #[serde(default = "Option::default", deserialize_with = "present")]
-    result: Option<Option<T>>,
-    error: Option<Complaint>,
+struct Call<'a> {
+    method: &'a str,
+    /// The request, in which a block's hex goes between the two texts.
+    body: (String, Option<&'a Block>, &'static str),
+    patience: Duration,
+    max_reply_bytes: usize,
 }
 
-fn present<'de, T: Deserialize<'de>, D: serde::Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Option<T>, D::Error> {
-    T::deserialize(deserializer).map(Some)
+/// A node, and what its feed and its courier both know of it.
+pub(super) struct Node {
+    pub settings: NodeSettings,
+    pub link: Link,
+    pub interface: &'static dyn Interface,
+    /// The parent in its latest template. `None` while it gives none.
+    pub tip: watch::Sender<Option<Hash256>>,
+    /// Told when it has taken a block.
+    pub tip_moved: Notify,
+    dialler: Dialler,
+    /// Kept until it is refused, so that a stalled disk cannot hold up a call.
+    cookie: Mutex<Option<Password>>,
 }
 
-#[derive(Deserialize)]
-struct Complaint {
-    code: i64,
-    message: String,
-}
+impl Node {
+    pub(super) fn new(settings: NodeSettings, link: Link, dialler: Dialler) -> Self {
+        let interface = interface::fitting(&settings.algorithm).expect("the settings are checked");
+        let (tip, tip_moved, cookie) = Default::default();
+        Self { settings, link, interface, tip, tip_moved, dialler, cookie }
+    }
 
-/// A node, and the link that logs what passes to and from it.
-#[derive(Clone, Copy)]
-pub(super) struct Node<'a> {
-    pub settings: &'a NodeSettings,
-    pub link: &'a Link,
-}
+    pub(super) async fn template(&self) -> Result<Template, Disconnect> {
+        let (interface, settings) = (self.interface, self.settings.protocol.clone());
+        let (method, parameters) = interface.template_call(&settings, None);
+        let call = Call { max_reply_bytes: MAX_TEMPLATE_BYTES, ..self.plain(method, parameters) };
+        let (status, reply) = self.exchange(&call).await?;
+        let read = move || {
+            let template = interface.read_template(&settings, read_reply(status, &reply)?);
+            template.map_err(|why| failed(format!("the node's template cannot be used: {why}")))
+        };
+        spawn_blocking(read).await.map_err(failed)?.map_err(|error| self.quoted(error))
+    }
 
-impl Node<'_> {
-    /// Returns `None` for a null result.
-    pub(super) async fn call<T: DeserializeOwned + Send + 'static>(
-        self,
+    /// Returns when the node has news, or the call has failed. The template that it answers with
+    /// is left unread, so that there are never two on their way.
+    pub(super) async fn long_poll(&self, id: String) {
+        let (method, parameters) = self.interface.template_call(&self.settings.protocol, Some(&id));
+        drop(
+            self.exchange(&Call { patience: Duration::MAX, ..self.plain(method, parameters) })
+                .await,
+        );
+    }
+
+    pub(super) async fn best_block(&self) -> Result<Hash256, Disconnect> {
+        let call = self.plain("getbestblockhash", json!([]));
+        self.typed(&Call { patience: call.patience.min(TIP_PATIENCE), ..call }).await
+    }
+
+    /// For a call whose answer is short.
+    pub(super) async fn ask<T: DeserializeOwned>(
+        &self,
         method: &str,
-        parameter: Value,
-        patience: Duration,
-    ) -> Result<Option<T>, Disconnect> {
-        let body = json!({ "id": 0, "method": method, "params": [parameter] }).to_string();
-        self.link.log_wire(self.settings, '>', &body);
-        let (status, reply) = timeout(patience, post(self.settings, body))
-            .await
-            .map_err(|_| failed(format_args!("no reply to {method} in {patience:?}")))??;
-        self.link.log_wire(self.settings, '<', String::from_utf8_lossy(&reply).trim_end());
-        // A full template takes long enough to read that it would hold up the devices' tasks.
-        spawn_blocking(move || read_reply(status, &reply)).await.map_err(failed)?
+        parameters: Value,
+    ) -> Result<T, Disconnect> {
+        self.typed(&self.plain(method, parameters)).await
+    }
+
+    /// Returns the call's result.
+    pub(super) async fn send(&self, block: &Block) -> Result<Box<RawValue>, Disconnect> {
+        let method = self.interface.submit_method();
+        let body = (format!(r#"{{"id":0,"method":"{method}","params":[""#), Some(block), r#""]}"#);
+        self.raw(&Call { body, ..self.plain(method, Value::Null) }).await
+    }
+
+    /// The node's words, fit to be shown.
+    pub(super) fn quote(&self, text: &str) -> String {
+        self.settings.secrets().quote(text, MAX_QUOTED_CHARS)
+    }
+
+    fn quoted(&self, error: Disconnect) -> Disconnect {
+        match error {
+            Disconnect::Unusable(text) => Disconnect::Unusable(self.quote(&text)),
+            Disconnect::CallRefused { code, message } => {
+                Disconnect::CallRefused { code, message: self.quote(&message) }
+            }
+            ours => ours,
+        }
+    }
+
+    fn plain<'a>(&self, method: &'a str, parameters: Value) -> Call<'a> {
+        let request = json!({ "id": 0, "method": method, "params": parameters }).to_string();
+        let patience = self.settings.endpoint.reply_timeout;
+        Call { method, body: (request, None, ""), patience, max_reply_bytes: MAX_VALUE_BYTES }
+    }
+
+    async fn typed<T: DeserializeOwned>(&self, call: &Call<'_>) -> Result<T, Disconnect> {
+        let unreadable = || failed(format!("the node's answer to {} cannot be read", call.method));
+        json::parse(&self.raw(call).await?).ok_or_else(unreadable)
+    }
+
+    async fn raw(&self, call: &Call<'_>) -> Result<Box<RawValue>, Disconnect> {
+        let (status, reply) = self.exchange(call).await?;
+        read_reply(status, &reply).map(RawValue::to_owned).map_err(|error| self.quoted(error))
+    }
+
+    async fn exchange(&self, call: &Call<'_>) -> Result<(StatusCode, Vec<u8>), Disconnect> {
+        let login = self.login().await?;
+        let reply = self.post_in_time(call, &login).await?;
+        // A node writes a new cookie at each start.
+        if reply.0 == StatusCode::UNAUTHORIZED && self.cookie.lock().take().is_some() {
+            let renewed = self.login().await?;
+            if renewed != login {
+                return self.post_in_time(call, &renewed).await;
+            }
+        }
+        Ok(reply)
+    }
+
+    /// `user:password`
+    async fn login(&self) -> Result<Password, Disconnect> {
+        let Some(path) = self.settings.protocol.cookie_file.clone() else {
+            let login = &self.settings.login;
+            return Ok(Password::new(&format!("{}:{}", login.user, login.password.expose())));
+        };
+        if let Some(cookie) = self.cookie.lock().clone() {
+            return Ok(cookie);
+        }
+        let stalled = format!("reading {} takes over {COOKIE_PATIENCE:?}", path.display());
+        let text =
+            timeout(COOKIE_PATIENCE, in_turn(&path, read_text)).await.unwrap_or(Err(stalled));
+        let cookie =
+            Password::new(text.map_err(|why| failed(format!("the cookie file: {why}")))?.trim());
+        self.settings.hide_cookie(cookie.expose());
+        Ok(self.cookie.lock().insert(cookie).clone())
+    }
+
+    async fn post_in_time(
+        &self,
+        call: &Call<'_>,
+        login: &Password,
+    ) -> Result<(StatusCode, Vec<u8>), Disconnect> {
+        let Call { method, body: (before, block, after), patience, .. } = call;
+        let shown = block.iter().flat_map(|block| block.own.iter().chain(&block.shared));
+        let shown = hex::encode(shown.copied().take(SHOWN_BLOCK_BYTES).collect::<Vec<u8>>());
+        self.link.log_wire(&self.settings, '>', &format!("{before}{shown}{after}"));
+        let late = || failed(format_args!("no reply to {method} in {patience:?}"));
+        let (status, reply) =
+            within(*patience, self.post(call, login)).await.ok_or_else(late)??;
+        self.link.log_wire(&self.settings, '<', &start_of(&reply));
+        Ok((status, reply))
+    }
+
+    async fn post(
+        &self,
+        call: &Call<'_>,
+        login: &Password,
+    ) -> Result<(StatusCode, Vec<u8>), Disconnect> {
+        let (endpoint, (before, block, after)) = (&self.settings.endpoint, call.body.clone());
+        let length = before.len() + 2 * block.map_or(0, Block::len) + after.len();
+        // A large block's hex is never in memory whole, nor made on this thread.
+        let hex = stream::iter(block.map(Block::pieces).unwrap_or_default())
+            .then(|piece| spawn_blocking(move || Bytes::from(to_hex(&piece))));
+        let body =
+            stream::iter([Ok(before.into())]).chain(hex).chain(stream::iter([Ok(after.into())]));
+        let request = Request::post(&endpoint.url.path)
+            .header(HOST, endpoint.url.authority())
+            .header(AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(login.expose())))
+            .header(CONNECTION, "close")
+            .header(CONTENT_LENGTH, length)
+            .header(CONTENT_TYPE, "application/json")
+            .header(USER_AGENT, concat!("hashloom/", env!("CARGO_PKG_VERSION")))
+            .body(StreamBody::new(body.map(|piece| piece.map(Frame::data)).boxed()))
+            .map_err(failed)?;
+        let stream = TokioIo::new((self.dialler)(endpoint.clone()).await?);
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(stream).await.map_err(failed)?;
+        let mut exchange = pin!(async {
+            let (head, body) = sender.send_request(request).await.map_err(broken)?.into_parts();
+            Ok((head.status, read_body(body, call.max_reply_bytes).await?))
+        });
+        tokio::select! {
+            reply = &mut exchange => reply,
+            // The reply, or the error, is waiting in the exchange.
+            _ = connection => exchange.await,
+        }
     }
 }
 
-/// Nodes send errors with status 200, 404 or 500, so the body comes first.
-pub(super) fn read_reply<T: DeserializeOwned>(
-    status: StatusCode,
-    body: &[u8],
-) -> Result<Option<T>, Disconnect> {
+/// `None` if `work` takes longer. Time in which this process did not run is not the node's fault.
+async fn within<T>(patience: Duration, work: impl Future<Output = T>) -> Option<T> {
+    let (mut clock, mut work) = (RunningClock::new(), pin!(work));
+    let deadline = clock.now().checked_add(patience);
+    while deadline.is_none_or(|deadline| clock.now() < deadline) {
+        if let Ok(done) = timeout_at(clock.alarm(deadline), &mut work).await {
+            return Some(done);
+        }
+        clock.now();
+    }
+    None
+}
+
+async fn read_body(mut body: Incoming, limit: usize) -> Result<Vec<u8>, Disconnect> {
+    let too_long = || {
+        let (size, unit) =
+            if limit < 1 << 20 { (limit >> 10, "KiB") } else { (limit >> 20, "MiB") };
+        failed(format!("the node's reply is over the limit of {size} {unit}"))
+    };
+    let announced = Some(body.size_hint().lower()).filter(|&bytes| bytes <= limit as u64);
+    let mut whole = Vec::with_capacity(announced.ok_or_else(too_long)? as usize);
+    while let Some(frame) = body.frame().await {
+        let piece = frame.map_err(broken)?.into_data().unwrap_or_default();
+        let length = Some(whole.len() + piece.len()).filter(|&length| length <= limit);
+        let length = length.ok_or_else(too_long)?;
+        if length > whole.capacity() {
+            // Left to itself, it could double to nearly twice the limit.
+            whole.reserve_exact((2 * length).min(limit) - whole.len());
+        }
+        whole.extend_from_slice(&piece);
+    }
+    Ok(whole)
+}
+
+/// Far more than is ever shown, so that the cut cannot leave half of a secret in sight.
+fn start_of(reply: &[u8]) -> String {
+    String::from_utf8_lossy(&reply[..reply.len().min(MAX_VALUE_BYTES)]).trim().to_owned()
+}
+
+/// The call's result. Nodes send errors with status 200, 404 or 500, so the body comes first.
+pub(super) fn read_reply(status: StatusCode, body: &[u8]) -> Result<&RawValue, Disconnect> {
+    #[derive(Deserialize)]
+    struct Complaint {
+        code: i64,
+        message: String,
+    }
+
     if status == StatusCode::UNAUTHORIZED {
         return Err(Disconnect::NodeLoginRefused);
     }
-    match serde_json::from_slice(body) {
-        Ok(Envelope { error: Some(Complaint { code, message }), .. }) => {
+    let text = str::from_utf8(body).map_err(|_| "it is not UTF-8".to_owned());
+    let envelope = text.and_then(Fields::read);
+    match envelope.and_then(|fields| Ok((fields.optional("error")?, fields.raw("result")))) {
+        Ok((Some(Complaint { code, message }), _)) => {
             Err(Disconnect::CallRefused { code, message })
         }
         _ if !status.is_success() => {
-            let text = String::from_utf8_lossy(body);
-            Err(failed(format_args!("HTTP status {status} {}", text.trim())))
+            Err(failed(format!("HTTP status {status} {}", start_of(body))))
         }
-        Ok(Envelope { result, .. }) => result.ok_or_else(|| failed("the reply has no result")),
-        Err(error) => Err(failed(format_args!("the node's reply cannot be read: {error}"))),
+        // Absent is not null, or any JSON object would pass for the null that accepts a block.
+        Ok((None, result)) => result.ok_or_else(|| failed("the reply has no result")),
+        Err(why) => Err(failed(format!("the node's reply cannot be read: {why}"))),
     }
-}
-
-async fn post(settings: &NodeSettings, body: String) -> Result<(StatusCode, Bytes), Disconnect> {
-    let stream = settings.endpoint.dial().await?;
-    let request = Request::post(&settings.endpoint.url.path)
-        .header(HOST, settings.endpoint.url.authority())
-        .header(AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(login(settings)?)))
-        .header(CONTENT_TYPE, "application/json")
-        .header(USER_AGENT, concat!("hashloom/", env!("CARGO_PKG_VERSION")))
-        .body(Full::new(Bytes::from(body)))
-        .map_err(failed)?;
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(failed)?;
-    let mut exchange = pin!(async {
-        let response = sender.send_request(request).await.map_err(|error| broken(&error))?;
-        let (head, body) = response.into_parts();
-        let limit = MAX_REPLY_BYTES >> 20;
-        let too_long = || failed(format!("the node's reply is over the limit of {limit} MiB"));
-        if body.size_hint().lower() > MAX_REPLY_BYTES as u64 {
-            return Err(too_long());
-        }
-        match Limited::new(body, MAX_REPLY_BYTES).collect().await {
-            Ok(whole) => Ok((head.status, whole.to_bytes())),
-            Err(error) if error.is::<LengthLimitError>() => Err(too_long()),
-            Err(error) => Err(broken(&*error)),
-        }
-    });
-    tokio::select! {
-        reply = &mut exchange => reply,
-        // The reply, or the error, is waiting in the exchange.
-        _ = connection => exchange.await,
-    }
-}
-
-/// `user:password`. The cookie is read for every call, since the node writes a new one each start.
-fn login(settings: &NodeSettings) -> Result<String, Disconnect> {
-    let Some(path) = &settings.protocol.cookie_file else {
-        return Ok(format!("{}:{}", settings.login.user, settings.login.password.expose()));
-    };
-    let cookie = read_text(path).map_err(|why| failed(format!("the cookie file: {why}")))?;
-    settings.hide_cookie(cookie.trim());
-    Ok(cookie.trim().into())
 }

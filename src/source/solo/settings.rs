@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use bitcoin::address::{Address, NetworkUnchecked};
-use hashloom_kernels::{Accept, Layout};
 use serde::{Deserialize, Serialize};
 
+use super::interface;
 use crate::input::keys::{self, hex_digits};
 use crate::source::settings::UpstreamSettings;
 use crate::work::{Algorithm, CoinbaseHash};
@@ -30,13 +30,24 @@ pub(crate) struct SoloSettings {
     pub cookie_file: Option<PathBuf>,
     /// Rules to ask `getblocktemplate` for.
     pub template_rules: Vec<String>,
+    /// Each long poll takes one of the node's few threads, so it is off unless it is asked for.
+    pub long_poll: bool,
+    /// In place of the usual state folder.
+    #[serde(deserialize_with = "keys::path")]
+    pub state_dir: Option<PathBuf>,
 }
 
 impl Default for SoloSettings {
     fn default() -> Self {
-        let (coinbase_hash, coinbase_script, coinbase_address, cookie_file) = Default::default();
-        let template_rules = vec!["segwit".into()];
-        Self { coinbase_hash, coinbase_script, coinbase_address, cookie_file, template_rules }
+        Self {
+            coinbase_hash: CoinbaseHash::default(),
+            coinbase_script: None,
+            coinbase_address: None,
+            cookie_file: None,
+            template_rules: vec!["segwit".into()],
+            long_poll: false,
+            state_dir: None,
+        }
     }
 }
 
@@ -45,15 +56,16 @@ impl SoloSettings {
     pub(crate) fn check(&self, algorithm: &Algorithm) -> Result<(), (&'static str, String)> {
         let key =
             if self.coinbase_script.is_some() { "coinbase_script" } else { "coinbase_address" };
-        if *algorithm.layout() != Layout::BITCOIN || algorithm.rule().accept != Accept::AtMost {
-            let problem = format!(
+        let interface = interface::fitting(algorithm).ok_or_else(|| {
+            format!(
                 "{} cannot be mined on a node, whose blocks need an 80-byte header that ends in a \
-                 4-byte nonce, and a digest at most the target",
+                 4-byte nonce, or Decred's header, and a digest at most the target",
                 algorithm.name
-            );
-            return Err((key, problem));
-        }
-        self.payout_script().map(drop).map_err(|problem| (key, problem))
+            )
+        });
+        interface
+            .and_then(|interface| interface.check_payout(self))
+            .map_err(|problem| (key, problem))
     }
 
     /// The output script that a block's reward goes to.

@@ -27,7 +27,7 @@ const COSTLY_BURST: Duration = Duration::from_secs(1);
 /// How the pools of a list are reached.
 #[derive(Clone)]
 pub(in crate::source) struct Network {
-    dialler: Dialler,
+    pub dialler: Dialler,
     long_lines: Arc<Semaphore>,
 }
 

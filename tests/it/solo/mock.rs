@@ -1,17 +1,18 @@
 //! A node that checks blocks with rust-bitcoin, and can restart, stall or talk nonsense.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use bitcoin::Block;
 use bitcoin::consensus::encode::deserialize_hex;
+use bitcoin::constants::genesis_block;
+use bitcoin::{Block, Network};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::http::Call;
 use crate::support::{PATIENCE, eventually, free_port};
 
 /// One hash in 65,536.
@@ -35,12 +36,14 @@ pub(super) struct State {
     pub mishap: Mishap,
     /// Fields that replace the template's own.
     pub overrides: Value,
+    /// The same, worked out anew for each template.
+    pub live_overrides: Option<fn(&State) -> Value>,
     /// Sent in place of any template.
     pub complaint: Option<&'static str>,
     /// Template replies are padded to this length.
     pub reply_bytes: usize,
-    /// Hangs up on a request for a template unless it is a long poll.
-    pub polls_only: bool,
+    /// Answers no call for its tip.
+    pub hides_tip: bool,
     pub open_polls: usize,
     pub running: bool,
     login: String,
@@ -91,7 +94,7 @@ impl MockNode {
         std::fs::write(self.path(".cookie"), login).unwrap();
         let listener =
             eventually("the node's port", || TcpListener::bind(("127.0.0.1", self.port)).ok());
-        self.change(|state| (state.running, state.login) = (true, BASE64_STANDARD.encode(login)));
+        self.change(|state| (state.running, state.login) = (true, login.into()));
         let node = self.clone();
         thread::spawn(move || {
             let is_running = || node.shared.0.lock().unwrap().running;
@@ -109,18 +112,22 @@ impl MockNode {
     }
 
     fn serve(&self, stream: TcpStream) -> Option<()> {
-        let mut reader = BufReader::new(&stream);
-        let lines = reader.by_ref().lines().map_while(Result::ok);
-        let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
-        let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name));
-        let mut body = vec![0; header("content-length: ")?.parse().ok()?];
-        reader.read_exact(&mut body).ok()?;
-        let call: Value = serde_json::from_slice(&body).unwrap();
-        let login = self.shared.0.lock().unwrap().login.clone();
-        let (status, reply) = match call["method"].as_str()? {
-            _ if header("authorization: Basic ") != Some(&login) => (401, String::new()),
-            "getblocktemplate" => self.template(&call["params"][0])?,
-            _ => (200, json!({ "result": self.submit(call["params"][0].as_str()?)? }).to_string()),
+        let call = Call::read(&stream)?;
+        let (login, tip) = {
+            let state = self.shared.0.lock().unwrap();
+            (state.login.clone(), Some(state.tip()).filter(|_| !state.hides_tip))
+        };
+        let (status, reply) = match call.method.as_str() {
+            _ if call.login != login => (401, String::new()),
+            "getblocktemplate" => self.template(&call.parameters[0])?,
+            "getbestblockhash" => (200, json!({ "result": tip? }).to_string()),
+            "submitblock" => {
+                (200, json!({ "result": self.submit(call.parameters[0].as_str()?)? }).to_string())
+            }
+            _ => (
+                404,
+                json!({ "error": { "code": -32601, "message": "Method not found" } }).to_string(),
+            ),
         };
         write!(&stream, "HTTP/1.1 {status} \r\nContent-Length: {}\r\n\r\n{reply}", reply.len()).ok()
     }
@@ -145,8 +152,7 @@ impl MockNode {
         };
         let reply = reply.to_string();
         let padding = " ".repeat(state.reply_bytes.saturating_sub(reply.len()));
-        (state.running && !(state.polls_only && polled.is_null()))
-            .then(|| (status, reply + &padding))
+        state.running.then(|| (status, reply + &padding))
     }
 
     /// `None` hangs up without a reply.
@@ -169,7 +175,10 @@ impl MockNode {
 
 impl State {
     fn tip(&self) -> String {
-        self.blocks.last().map_or("07".repeat(32), |block| block.block_hash().to_string())
+        self.blocks
+            .last()
+            .map_or(genesis_block(Network::Regtest).block_hash(), Block::block_hash)
+            .to_string()
     }
 
     fn template(&self) -> Value {
@@ -178,7 +187,9 @@ impl State {
             "curtime": 1_700_000_000, "bits": BITS, "coinbasevalue": 5_000_000_000_u64,
             "rules": ["!segwit"], "transactions": [], "longpollid": self.tip(),
         });
-        for (key, value) in self.overrides.as_object().into_iter().flatten() {
+        let live = self.live_overrides.map(|fields| fields(self)).unwrap_or_default();
+        for (key, value) in self.overrides.as_object().into_iter().chain(live.as_object()).flatten()
+        {
             template[key] = value.clone();
         }
         template

@@ -1,11 +1,20 @@
-//! Solo mining, on a real node and on a mock.
+//! Solo mining, on real nodes and on mocks.
 
+mod dcrd;
+mod http;
+mod litecoind;
+mod memory;
 mod mock;
 
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use bitcoin::consensus::encode::serialize_hex;
+use bitcoin::{Amount, OutPoint, ScriptBuf, Transaction, TxIn, TxOut, Witness};
 use serde_json::json;
 
 use self::mock::{Mishap, MockNode};
-use crate::support::{BuiltInPool, Node, Process, hashloom};
+use crate::support::{BuiltInPool, Folder, Node, Process, hashloom, repository};
 
 const BECH32_ADDRESS: &str = "bcrt1qw508d6qejxtdg4y5r3zarvary0c5xw7kygt080";
 const BECH32_SCRIPT: &str = "0014751e76e8199196d454941c45d1b3a323f1433bd6";
@@ -21,11 +30,85 @@ fn mine_by_password(url: &str, address: &str, arguments: &[&str]) -> Process {
     mine(&[&["-o", url, "-u", "x", "-p", "x", "--coinbase-addr", address], arguments].concat())
 }
 
+/// Its state folder is the node's own temporary one.
 fn mine_by_cookie(node: &MockNode, arguments: &[&str]) -> Process {
-    let config = node.path("solo.toml");
-    let keys = "cookie_file = '.cookie'\ncoinbase_script = '51'";
-    std::fs::write(&config, format!("[[pool]]\nurl = '{}'\n{keys}", node.url())).unwrap();
+    mine_with_keys(node, "coinbase_script = '51'", arguments)
+}
+
+fn mine_with_keys(node: &MockNode, keys: &str, arguments: &[&str]) -> Process {
+    let (config, common) = (node.path("solo.toml"), "cookie_file = '.cookie'\nstate_dir = '.'");
+    std::fs::write(&config, format!("[[pool]]\nurl = '{}'\n{common}\n{keys}", node.url())).unwrap();
     mine(&[&["-c", config.to_str().unwrap()], arguments].concat())
+}
+
+/// The file that a log names for the first block that it names one for.
+fn file_in(log: &str) -> PathBuf {
+    log.split_once(": see the file ").unwrap().1.lines().next().unwrap().into()
+}
+
+fn hex_in(file: &Path) -> String {
+    std::fs::read_to_string(file).unwrap().lines().last().unwrap().into()
+}
+
+fn transaction(input: TxIn, output: Vec<TxOut>) -> serde_json::Value {
+    let (version, lock_time) =
+        (bitcoin::transaction::Version::ONE, bitcoin::absolute::LockTime::ZERO);
+    let transaction = Transaction { version, lock_time, input: vec![input], output };
+    let (txid, wtxid) =
+        (transaction.compute_txid().to_string(), transaction.compute_wtxid().to_string());
+    json!({ "data": serialize_hex(&transaction), "txid": txid, "hash": wtxid })
+}
+
+#[test]
+#[ignore = "needs py-bitcoinkernel"]
+fn bitcoin_core_accepts_120_blocks_the_last_20_with_a_segwit_spend() {
+    const ANYONE: [u8; 1] = [0x51];
+    let template = |state: &mock::State| {
+        let spend = |mature: &bitcoin::Block| {
+            let previous_output = OutPoint::new(mature.txdata[0].compute_txid(), 0);
+            let input = TxIn {
+                previous_output,
+                witness: Witness::from_slice(&[ANYONE]),
+                ..TxIn::default()
+            };
+            transaction(
+                input,
+                vec![TxOut {
+                    value: Amount::from_int_btc(49),
+                    script_pubkey: ScriptBuf::new_op_return([0; 8]),
+                }],
+            )
+        };
+        let spends = Vec::from_iter(state.blocks.iter().rev().nth(99).map(spend));
+        // The real target would let half of all wrong headers pass.
+        json!({
+            "bits": "207fffff", "target": format!("{:f<64}", "000"), "curtime": 1_700_000_000 + state.blocks.len(),
+            "coinbasevalue": 100_000_000 * (50 + spends.len()), "transactions": spends,
+        })
+    };
+    let node = MockNode::new();
+    node.change(|state| state.live_overrides = Some(template));
+    node.start("x:x");
+    let payout =
+        format!("coinbase_script = '{:x}'", ScriptBuf::from_bytes(ANYONE.into()).to_p2wsh());
+    assert!(mine_with_keys(&node, &payout, &["--shares-limit", "120"]).wait().success());
+
+    let mut blocks = node.wait_until(|_| true).blocks[..120].to_vec();
+    assert_eq!(blocks.iter().filter(|block| block.txdata.len() == 2).count(), 20);
+    for height in [120, 119] {
+        let folder = Folder::new();
+        let lines = blocks.iter().map(|block| serialize_hex(block) + "\n").collect::<String>();
+        let mut judge = Command::new("python3");
+        judge
+            .arg(repository("tests/interop/core.py"))
+            .arg(folder.write("hex", lines))
+            .arg(folder.path("data"));
+        let mut judge = Process::spawn(&mut judge);
+        assert!(judge.wait().success());
+        assert_eq!(judge.stdout().trim(), height.to_string());
+        // The second round shows that the judge can say no.
+        blocks[119].txdata[1].input[0].witness.push([0]);
+    }
 }
 
 #[test]
@@ -54,31 +137,29 @@ fn the_real_node_accepts_blocks_1_to_20_of_an_empty_chain() {
 }
 
 #[test]
-fn blocks_pay_the_address_whether_or_not_the_node_offers_long_polling() {
-    for overrides in [json!({}), json!({ "longpollid": null })] {
-        let node = MockNode::new();
-        node.change(|state| state.overrides = overrides);
-        node.start("x:x");
-        let mut miner = mine_by_password(&node.url(), BECH32_ADDRESS, &["--shares-limit", "5"]);
-        assert!(miner.wait().success());
-        let state = node.wait_until(|_| true);
-        assert!(state.blocks.len() >= 5);
-        for block in &state.blocks {
-            let output = &block.txdata[0].output[0];
-            assert_eq!(output.script_pubkey.to_hex_string(), BECH32_SCRIPT);
-            assert_eq!(output.value.to_sat(), 5_000_000_000);
-        }
+fn blocks_pay_the_address() {
+    let node = MockNode::new();
+    node.start("x:x");
+    let mut miner = mine_by_password(&node.url(), BECH32_ADDRESS, &["--shares-limit", "5"]);
+    assert!(miner.wait().success());
+    let state = node.wait_until(|_| true);
+    assert!(state.blocks.len() >= 5);
+    for block in &state.blocks {
+        let output = &block.txdata[0].output[0];
+        assert_eq!(output.script_pubkey.to_hex_string(), BECH32_SCRIPT);
+        assert_eq!(output.value.to_sat(), 5_000_000_000);
     }
 }
 
 #[test]
 fn a_long_poll_brings_the_next_template() {
     let node = MockNode::new();
-    node.change(|state| state.overrides = json!({ "bits": UNREACHABLE_BITS, "longpollid": "old" }));
+    let overrides = json!({ "bits": UNREACHABLE_BITS, "longpollid": "old" });
+    node.change(|state| (state.overrides, state.hides_tip) = (overrides, true));
     node.start("x:x");
-    let _miner = mine_by_cookie(&node, &[]);
+    let _miner = mine_with_keys(&node, "coinbase_script = '51'\nlong_poll = true", &[]);
     drop(node.wait_until(|state| state.open_polls == 1));
-    node.change(|state| (state.overrides, state.polls_only) = (json!({}), true));
+    node.change(|state| state.overrides = json!({}));
     drop(node.wait_until(|state| !state.blocks.is_empty()));
 }
 
@@ -94,33 +175,40 @@ fn a_block_survives_a_restart_with_a_new_cookie() {
         node.start("__cookie__:second-secret");
         miner.wait_for_line("accepted block 1");
         let state = node.wait_until(|state| state.blocks.len() >= 3);
-        assert_eq!(bitcoin::consensus::encode::serialize_hex(&state.blocks[0]), first);
+        assert_eq!(serialize_hex(&state.blocks[0]), first);
         assert!(!miner.stderr().contains("-secret"));
     }
 }
 
 #[test]
-fn a_block_that_cannot_be_delivered_is_logged_whole() {
-    let node = MockNode::new();
-    // Long enough that a log which cuts its lines would show it.
-    let transaction = bitcoin::Transaction {
-        version: bitcoin::transaction::Version::ONE,
-        lock_time: bitcoin::absolute::LockTime::ZERO,
-        input: vec![bitcoin::TxIn { script_sig: vec![7; 100_000].into(), ..Default::default() }],
-        output: Vec::new(),
-    };
-    let data = bitcoin::consensus::encode::serialize_hex(&transaction);
-    let offered = json!({ "data": data, "hash": transaction.compute_txid().to_string() });
-    node.change(|state| {
-        state.mishap = Mishap::CrashBeforeStoring;
-        state.overrides = json!({ "transactions": [offered] });
-    });
-    node.start("x:x");
-    let mut miner = mine_by_cookie(&node, &["--retry-limit", "1", "--log-level", "error"]);
-    assert_eq!(miner.wait().code(), Some(3));
-    let log = miner.stderr();
-    assert!(log.contains(&node.wait_until(|_| true).submitted[0]));
-    assert!(log.contains("could not be delivered"));
+#[cfg(unix)]
+fn a_block_that_cannot_be_delivered_is_saved_or_else_logged_with_status_1() {
+    for can_save in [true, false] {
+        let node = MockNode::new();
+        // Long enough that a log which cuts its lines would show it.
+        let long = transaction(
+            TxIn { script_sig: vec![7; 100_000].into(), ..TxIn::default() },
+            Vec::new(),
+        );
+        node.change(|state| {
+            (state.mishap, state.overrides) =
+                (Mishap::CrashBeforeStoring, json!({ "transactions": [long] }));
+        });
+        if !can_save {
+            std::fs::write(node.path("blocks"), "in the way").unwrap();
+        }
+        node.start("x:x");
+        let mut miner = mine_by_cookie(&node, &["--log-level", "error"]);
+        miner.wait_for_line("block 1 for submitblock: ");
+        miner.signal("TERM");
+        assert_eq!(miner.wait().code(), Some(if can_save { 0 } else { 1 }));
+        let (log, block) = (miner.stderr(), node.wait_until(|_| true).submitted[0].clone());
+        assert!(log.contains("could not be delivered"));
+        match can_save {
+            true => assert_eq!(hex_in(&file_in(&log)), block),
+            false => assert_eq!(log.matches(&format!("for submitblock: {block}\n")).count(), 1),
+        }
+    }
 }
 
 #[test]
@@ -131,7 +219,18 @@ fn a_rejection_is_shown_with_the_block_and_mining_goes_on() {
     let mut miner = mine_by_cookie(&node, &["--shares-limit", "1"]);
     assert!(miner.wait().success());
     assert!(miner.stderr().contains("rejected block 1: bad-cb-amount"));
-    assert!(miner.stderr().contains(&node.wait_until(|_| true).submitted[0]));
+    let file = file_in(&miner.stderr()).with_extension("rejected");
+    assert_eq!(hex_in(&file), node.wait_until(|_| true).submitted[0]);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_cookie_file_that_never_answers_holds_up_neither_a_pool_nor_the_exit() {
+    let (pool, node) =
+        (BuiltInPool::start("stratum+tcp://127.0.0.1:0", &["-a", "sha256d"]), MockNode::new());
+    assert!(Command::new("mkfifo").arg(node.path(".cookie")).status().unwrap().success());
+    let keys = format!("coinbase_script = '51'\n[[pool]]\nurl = '{}'\nuser = 'rig'", pool.url);
+    assert!(mine_with_keys(&node, &keys, &["--shares-limit", "1"]).wait().success());
 }
 
 #[test]

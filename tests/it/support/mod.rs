@@ -17,10 +17,11 @@ pub(crate) use process::{Process, Usage};
 /// How long a test waits for anything. Generous, since the machine may be loaded.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 
-/// The program under test, with these arguments.
+/// The program under test, with these arguments and a state folder that no other run shares.
 pub(crate) fn hashloom(arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_hashloom"));
-    command.args(arguments);
+    let state = format!("{}/state/{:016x}", env!("CARGO_TARGET_TMPDIR"), fastrand::u64(..));
+    command.args(arguments).env("STATE_DIRECTORY", state);
     command
 }
 

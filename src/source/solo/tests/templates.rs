@@ -2,15 +2,22 @@
 
 use bitcoin::absolute::LockTime;
 use bitcoin::consensus::encode::{deserialize, deserialize_hex, serialize_hex};
-use bitcoin::{Block, Transaction, TxIn, TxOut, Witness, transaction};
+use bitcoin::{Block, Sequence, Transaction, TxIn, TxOut, Witness, transaction};
 use hyper::StatusCode;
+use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
-use super::delivery::verdict;
-use super::rpc::read_reply;
-use super::template::BlockTemplate;
-use super::*;
+use crate::source::disconnect::Disconnect;
+use crate::source::solo::block::Template;
+use crate::source::solo::interface::{ALL, Interface};
+use crate::source::solo::rpc::read_reply;
+use crate::source::solo::{SoloSettings, fuzz};
+use crate::source::status::Outcome;
 use crate::work::{Target, algorithm};
+
+const BITCOIN: &dyn Interface = ALL[0];
+const DECRED: &dyn Interface = ALL[1];
 
 fn settings() -> SoloSettings {
     SoloSettings::default()
@@ -38,12 +45,30 @@ fn offer(height: u32, transactions: u32) -> Value {
     })
 }
 
-fn template(offer: Value, settings: &SoloSettings) -> Result<BlockTemplate, String> {
-    BlockTemplate::new(serde_json::from_value(offer).unwrap(), settings, &[0x51])
+fn template(offer: Value, settings: &SoloSettings) -> Result<Template, String> {
+    let script = settings.coinbase_script.clone().or(Some(vec![0x51]));
+    let settings = SoloSettings { coinbase_script: script, ..settings.clone() };
+    BITCOIN.read_template(&settings, &to_raw_value(&offer).unwrap())
 }
 
-fn block(template: &BlockTemplate, number: u64) -> Block {
-    deserialize(&template.block(number, &template.header(number))).unwrap()
+/// An empty template with these fields added.
+fn template_with(fields: Value, settings: &SoloSettings) -> Result<Template, String> {
+    let mut offer = offer(500, 0);
+    offer.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    template(offer, settings)
+}
+
+fn bytes(template: &Template, number: u64) -> Vec<u8> {
+    template.blocks.block(number, &template.blocks.header(number)).pieces().concat()
+}
+
+fn block(template: &Template, number: u64) -> Block {
+    deserialize(&bytes(template, number)).unwrap()
+}
+
+fn verdict(status: u16, body: &str) -> Result<Outcome, Disconnect> {
+    let result = read_reply(StatusCode::from_u16(status).unwrap(), body.as_bytes());
+    BITCOIN.read_verdict(result.map(ToOwned::to_owned))
 }
 
 fn coinbase_script(block: &Block) -> String {
@@ -87,9 +112,9 @@ fn a_long_coinbaseaux_keeps_the_script_within_100_bytes() {
 #[test]
 fn headers_differ_between_numbers_and_between_rigs() {
     let [one, other] = [(); 2].map(|()| template(offer(9, 2), &settings()).unwrap());
-    assert_eq!(one.header(0), one.header(0));
-    assert_ne!(one.header(0), one.header(1));
-    assert_ne!(one.header(0), other.header(0));
+    assert_eq!(one.blocks.header(0), one.blocks.header(0));
+    assert_ne!(one.blocks.header(0), one.blocks.header(1));
+    assert_ne!(one.blocks.header(0), other.blocks.header(0));
     assert_eq!(Some(one.target), Target::from_compact(0x1e00_ffff));
 }
 
@@ -112,6 +137,105 @@ fn a_binding_rule_must_be_known_or_listed() {
         template(offer, &SoloSettings { template_rules: vec!["signet".into()], ..settings() })
             .is_ok()
     );
+}
+
+#[test]
+fn the_coinbase_suits_bip_54_and_the_100_byte_minimum() {
+    for (height, script_bytes) in
+        [1, 17, 900_000].into_iter().flat_map(|height| (1..45).map(move |bytes| (height, bytes)))
+    {
+        let settings =
+            SoloSettings { coinbase_script: Some(vec![0x51; script_bytes]), ..settings() };
+        let block = block(&template(offer(height, 0), &settings).unwrap(), 0);
+        let coinbase = &block.txdata[0];
+        assert!(coinbase.base_size() >= 100 && coinbase.input[0].script_sig.len() <= 100);
+        assert_eq!(coinbase.lock_time.to_consensus_u32(), height - 1);
+        assert!(coinbase.input[0].sequence != Sequence::MAX && block.check_merkle_root());
+    }
+}
+
+#[test]
+fn an_mweb_part_follows_the_transactions() {
+    let template =
+        template_with(json!({ "mweb": "abcd", "rules": ["!mweb"] }), &settings()).unwrap();
+    let whole = bytes(&template, 0);
+    let before = whole.strip_suffix(&[0x01, 0xab, 0xcd]).unwrap();
+    assert!(deserialize::<Block>(before).is_ok() && template.extras == ["mweb"]);
+}
+
+#[test]
+fn masternode_and_superblock_payments_come_out_of_the_reward() {
+    let due = |amount: u64| json!({ "payee": "X", "script": "52", "amount": amount });
+    let paid = |fields| {
+        let outputs = block(&template_with(fields, &settings())?, 0).txdata.remove(0).output;
+        let show =
+            |output: &TxOut| format!("{} to {:x}", output.value.to_sat(), output.script_pubkey);
+        Ok::<_, String>(outputs.iter().map(show).collect::<Vec<_>>().join(", "))
+    };
+    assert_eq!(
+        paid(json!({ "masternode": {}, "superblock": [], "payee": "" })).unwrap(),
+        "5000000000 to 51"
+    );
+    assert_eq!(paid(json!({ "masternode": due(7) })).unwrap(), "4999999993 to 51, 7 to 52");
+    let both = json!({ "masternode": [due(1), due(2)], "superblock": [due(3)] });
+    assert_eq!(paid(both).unwrap(), "4999999994 to 51, 1 to 52, 2 to 52, 3 to 52");
+    assert!(
+        paid(json!({ "masternode": due(u64::MAX) })).unwrap_err().contains("more than the reward")
+    );
+}
+
+#[test]
+fn a_coinbase_payload_is_part_of_what_is_hashed() {
+    let whole =
+        bytes(&template_with(json!({ "coinbase_payload": "abcd" }), &settings()).unwrap(), 0);
+    let (header, coinbase) = (&whole[..80], &whole[81..]);
+    assert!(coinbase.starts_with(&[3, 0, 5, 0]) && coinbase.ends_with(&[2, 0xab, 0xcd]));
+    assert_eq!(header[36..68], Sha256::digest(Sha256::digest(coinbase))[..]);
+}
+
+#[test]
+fn a_demand_that_cannot_be_met_is_named_unless_it_is_waived() {
+    for (name, value) in [
+        ("masternode", json!({ "payee": "X", "amount": 1 })),
+        ("superblock", json!([{ "script": "no hex", "amount": 1 }])),
+        ("payee", json!("X")),
+        ("smartnode", json!([{ "script": "52", "amount": 1 }])),
+        ("coinbasetxn", json!({ "minerfund": { "addresses": ["X"], "minimumvalue": 1 } })),
+        ("signet_challenge", json!("512103")),
+    ] {
+        let refusal = template_with(json!({ name: value }), &settings()).err().unwrap();
+        assert!(refusal.contains(name), "{refusal}");
+        let waived = SoloSettings { template_rules: vec![name.into()], ..settings() };
+        assert!(template_with(json!({ name: value }), &waived).is_ok());
+    }
+    let harmless = json!({ "signet_challenge": "51", "coinbasetxn": { "data": "00" }, "fees": { "amount": 1 } });
+    assert!(template_with(harmless, &settings()).is_ok());
+}
+
+#[test]
+fn an_error_names_the_field_and_does_not_repeat_it() {
+    let long = "\u{7f}".repeat(100_000);
+    for (name, value) in
+        [("height", json!(long)), ("transactions", json!(long)), ("transactions", json!([long]))]
+    {
+        let problem = template_with(json!({ name: value }), &settings()).err().unwrap();
+        assert!(problem.contains(name) && problem.len() < 100, "{problem:.200}");
+    }
+}
+
+#[test]
+fn getwork_needs_a_header_with_blake3s_padding_and_takes_no_address() {
+    let read = |padding: &str| {
+        let work =
+            json!({ "data": "01".repeat(180) + padding, "target": format!("{:0>64}", "ffff00") });
+        fuzz(json!({ "result": work }).to_string().as_bytes());
+        DECRED.read_template(&settings(), &to_raw_value(&work).unwrap())
+    };
+    assert_eq!(Some(read(&"00".repeat(12)).unwrap().target), Target::from_compact(0x2000_ffff));
+    assert!(read("8000000100000000000005a0").err().unwrap().contains("BLAKE-256"));
+    assert!(read("").err().unwrap().contains("180 bytes"));
+    let with_payout = SoloSettings { coinbase_script: Some(vec![0x51]), ..settings() };
+    assert!(DECRED.check_payout(&with_payout).unwrap_err().contains("--miningaddr"));
 }
 
 #[test]
@@ -157,9 +281,7 @@ fn a_payout_needs_one_destination_and_the_80_byte_layout() {
 
 #[test]
 fn only_a_verdict_on_the_block_ends_its_delivery() {
-    let judge = |status, body: &str| {
-        verdict(read_reply(StatusCode::from_u16(status).unwrap(), body.as_bytes())).ok()
-    };
+    let judge = |status, body: &str| verdict(status, body).ok();
     let rejected = |reason: &str| Some(Outcome::Rejected(reason.into()));
     assert_eq!(judge(200, r#"{"result":null,"error":null}"#), Some(Outcome::Accepted));
     assert_eq!(judge(200, r#"{"result":"duplicate"}"#), Some(Outcome::Accepted));
@@ -187,9 +309,11 @@ fn only_a_verdict_on_the_block_ends_its_delivery() {
 #[test]
 fn no_field_of_a_template_can_cause_a_panic() {
     let fields = offer(1, 2).as_object().unwrap().keys().cloned().collect::<Vec<_>>();
+    let optional =
+        "target coinbaseaux longpollid mweb masternode coinbase_payload coinbasetxn data";
     let odd_values =
         json!([null, -1, u64::MAX, 1.5, "", "é", "ff".repeat(32), "ffffffff", [], [{}], {}]);
-    for field in fields.iter().map(String::as_str).chain(["target", "coinbaseaux", "longpollid"]) {
+    for field in fields.iter().map(String::as_str).chain(optional.split(' ')) {
         for value in odd_values.as_array().unwrap() {
             let mut offer = offer(1, 2);
             offer[field] = value.clone();
@@ -212,16 +336,18 @@ fn captured_templates_give_the_blocks_that_the_node_took_from_cpuminer() {
             let theirs: Block = deserialize_hex(message["params"][0].as_str().unwrap()).unwrap();
             let payout = theirs.txdata[0].output[0].script_pubkey.as_bytes();
             let build = |body: &String| {
-                let offer = read_reply(StatusCode::OK, body.as_bytes()).unwrap().unwrap();
-                let template = BlockTemplate::new(offer, &settings(), payout).unwrap();
+                let offer = serde_json::from_str::<Value>(body).unwrap()["result"].take();
+                let settings = SoloSettings { coinbase_script: Some(payout.into()), ..settings() };
+                let template = template(offer, &settings).unwrap();
                 let ours = block(&template, 0);
                 (ours.header.prev_blockhash == theirs.header.prev_blockhash).then_some(ours)
             };
             let mut ours = templates.iter().rev().find_map(build).unwrap();
             assert!(ours.check_merkle_root() && ours.check_witness_commitment());
             assert!(coinbase_script(&ours).starts_with(&coinbase_script(&theirs)));
-            // Apart from our extranonce and witness, the two are the same block.
+            // Apart from our extranonce, lock time and witness, the two are the same block.
             ours.txdata[0].input = theirs.txdata[0].input.clone();
+            ours.txdata[0].lock_time = theirs.txdata[0].lock_time;
             ours.header.merkle_root = ours.compute_merkle_root().unwrap();
             ours.header.nonce = theirs.header.nonce;
             assert_eq!(ours, theirs);
@@ -229,10 +355,7 @@ fn captured_templates_give_the_blocks_that_the_node_took_from_cpuminer() {
         } else if message["result"].is_object() {
             templates.push(body.to_owned());
         } else if record["dir"] == "s2c" {
-            assert_eq!(
-                verdict(read_reply(StatusCode::OK, body.as_bytes())).unwrap(),
-                Outcome::Accepted
-            );
+            assert_eq!(verdict(200, body).unwrap(), Outcome::Accepted);
         }
     }
     assert_eq!(compared, 47);

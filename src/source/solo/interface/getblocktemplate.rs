@@ -1,0 +1,208 @@
+//! Bitcoin's `getblocktemplate` and `submitblock`, as BIPs 22, 9 and 145 have them.
+
+use std::time::Duration;
+
+use bitcoin::block::{Header, Version};
+use bitcoin::consensus::encode::{VarInt, serialize};
+use bitcoin::hashes::Hash;
+use bitcoin::{BlockHash, CompactTarget, TxMerkleNode};
+use bytes::Bytes;
+use hashloom_kernels::Layout;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::Interface;
+use super::coinbase::{self, Coinbase};
+use crate::source::disconnect::Disconnect;
+use crate::source::solo::SoloSettings;
+use crate::source::solo::block::{Block, Blocks, Hash256, Template};
+use crate::source::solo::json::{self, Fields, Hex};
+use crate::source::solo::rpc::failed;
+use crate::source::status::Outcome;
+use crate::work::{CoinbaseHash, Target, merkle_join};
+
+/// The rules that are built here. A node ignores those that its chain lacks.
+const KNOWN_RULES: [&str; 2] = ["segwit", "mweb"];
+/// The RPC errors that judge the block itself: it cannot be decoded, or fails verification.
+const BAD_BLOCK_CODES: [i64; 3] = [-22, -25, -26];
+/// The name of a rule or field is shown whole or not at all.
+const MAX_NAME_BYTES: usize = 64;
+
+pub(super) struct GetBlockTemplate;
+
+impl Interface for GetBlockTemplate {
+    fn layout(&self) -> Layout {
+        Layout::BITCOIN
+    }
+
+    fn check_payout(&self, settings: &SoloSettings) -> Result<(), String> {
+        settings.payout_script().map(drop)
+    }
+
+    /// A new one has a later time, and transactions with better fees.
+    fn refresh_interval(&self) -> Duration {
+        Duration::from_secs(30)
+    }
+
+    fn template_call(
+        &self,
+        settings: &SoloSettings,
+        long_poll_id: Option<&str>,
+    ) -> (&'static str, Value) {
+        let listed = settings.template_rules.iter().map(String::as_str);
+        let rules: Value = KNOWN_RULES
+            .into_iter()
+            .chain(listed.filter(|rule| !KNOWN_RULES.contains(rule)))
+            .collect();
+        let mut request = json!({ "capabilities": ["coinbasevalue", "longpoll"], "rules": rules });
+        if let Some(id) = long_poll_id {
+            request["longpollid"] = id.into();
+        }
+        ("getblocktemplate", json!([request]))
+    }
+
+    fn read_template(
+        &self,
+        settings: &SoloSettings,
+        result: &RawValue,
+    ) -> Result<Template, String> {
+        let offer = Fields::read(result.get())?;
+        let rules: Vec<String> = offer.optional("rules")?.unwrap_or_default();
+        check_demands(&offer, &rules, settings)?;
+        let parent: Hash256 = offer.get("previousblockhash")?;
+        let bits = u32::from_be_bytes(offer.get::<Hex<_>>("bits")?.0);
+        let target = offer.optional::<String>("target")?;
+        let target = target.as_deref().map_or(Target::from_compact(bits), Target::from_hex);
+        let header = Header {
+            // Nodes print it signed or unsigned.
+            version: Version::from_consensus(offer.get::<i64>("version")? as i32),
+            prev_blockhash: BlockHash::from_byte_array(parent.as_hashed()),
+            merkle_root: TxMerkleNode::all_zeros(),
+            time: offer.get("curtime")?,
+            bits: CompactTarget::from_consensus(bits),
+            nonce: 0,
+        };
+
+        // A transaction's data is never decoded, since chains differ in what one holds.
+        let mut data = Vec::with_capacity(result.get().len() / 2);
+        let (mut txids, mut wtxids) = (Vec::new(), Vec::new());
+        offer.for_each("transactions", |transaction| {
+            let wtxid: Hash256 = transaction.get("hash")?;
+            // Nodes from before segwit give only `hash`.
+            txids.push(transaction.optional("txid")?.unwrap_or(wtxid).as_hashed());
+            wtxids.push(wtxid.as_hashed());
+            transaction.append_hex("data", &mut data)
+        })?;
+        let mut extras = Vec::new();
+        // Litecoin's extension block follows the transactions, after a byte that says it is there.
+        if offer.has("mweb") {
+            data.push(1);
+            offer.append_hex("mweb", &mut data)?;
+            extras.push("mweb");
+        }
+        data.shrink_to_fit();
+
+        let count = VarInt::from(1 + txids.len());
+        let witness_root =
+            (wtxids != txids).then(|| merkle_branch(wtxids).iter().fold([0; 32], merkle_join));
+        let has_segwit = rules.iter().any(|rule| rule.trim_start_matches('!') == "segwit");
+        let coinbase = Coinbase::new(&offer, settings.payout_script()?, witness_root, has_segwit)?;
+        extras.extend(&coinbase.extras);
+        let (branch, coinbase_hash) = (merkle_branch(txids), settings.coinbase_hash);
+        Ok(Template {
+            parent,
+            height: offer.get("height")?,
+            target: target.ok_or("it has no valid target")?,
+            long_poll_id: offer.optional("longpollid")?,
+            extras,
+            blocks: Box::new(Parts {
+                header,
+                count,
+                coinbase,
+                coinbase_hash,
+                branch,
+                rest: data.into(),
+            }),
+        })
+    }
+
+    fn submit_method(&self) -> &'static str {
+        "submitblock"
+    }
+
+    fn sends_whole_blocks(&self) -> bool {
+        true
+    }
+
+    fn read_verdict(
+        &self,
+        reply: Result<Box<RawValue>, Disconnect>,
+    ) -> Result<Outcome, Disconnect> {
+        let reason = match reply {
+            Ok(result) if matches!(result.get(), "null" | "true") => return Ok(Outcome::Accepted),
+            Ok(result) => json::parse(&result).unwrap_or_else(|| result.get().to_owned()),
+            Err(Disconnect::CallRefused { code, message }) if BAD_BLOCK_CODES.contains(&code) => {
+                message
+            }
+            Err(error) => return Err(error),
+        };
+        match reason.strip_prefix("rejected: ").unwrap_or(&reason) {
+            // An earlier try arrived, and only its reply was lost.
+            "duplicate" => Ok(Outcome::Accepted),
+            "inconclusive" | "duplicate-inconclusive" | "stale-prevblk" | "stale-work" => {
+                Ok(Outcome::Stale)
+            }
+            // A node that has crashed must first fetch its latest blocks again.
+            "prev-blk-not-found" => Err(failed("it lacks the block before")),
+            reason => Ok(Outcome::Rejected(reason.to_owned())),
+        }
+    }
+}
+
+/// Refuses a template whose every block would be rejected, before any work is spent on it.
+fn check_demands(offer: &Fields, rules: &[String], settings: &SoloSettings) -> Result<(), String> {
+    let binding = rules.iter().filter_map(|rule| rule.strip_prefix('!'));
+    let unknown_rules = binding.filter(|rule| !KNOWN_RULES.contains(rule));
+    let mut demands = unknown_rules.chain(coinbase::unmet_demands(offer));
+    let Some(name) = demands.find(|name| !settings.template_rules.iter().any(|rule| rule == name))
+    else {
+        return Ok(());
+    };
+    let name = if name.len() <= MAX_NAME_BYTES { name } else { "..." };
+    Err(format!(
+        "hashloom cannot build its `{name}`; if blocks are valid without, add that to template_rules"
+    ))
+}
+
+/// A block, less its extranonce and nonce.
+struct Parts {
+    header: Header,
+    count: VarInt,
+    coinbase: Coinbase,
+    coinbase_hash: CoinbaseHash,
+    branch: Vec<[u8; 32]>,
+    /// All that follows the coinbase.
+    rest: Bytes,
+}
+
+impl Blocks for Parts {
+    fn header(&self, number: u64) -> Vec<u8> {
+        let root = self.coinbase_hash.merkle_root(&self.coinbase.as_hashed(number), &self.branch);
+        serialize(&Header { merkle_root: TxMerkleNode::from_byte_array(root), ..self.header })
+    }
+
+    fn block(&self, number: u64, header: &[u8]) -> Block {
+        let own = [header, &serialize(&self.count), &self.coinbase.in_block(number)].concat();
+        Block { own: own.into(), shared: self.rest.clone() }
+    }
+}
+
+/// The hashes that the coinbase's is joined with on its way to the root, given the other leaves.
+fn merkle_branch(mut level: Vec<[u8; 32]>) -> Vec<[u8; 32]> {
+    let mut branch = Vec::new();
+    while let Some((sibling, rest)) = level.split_first() {
+        branch.push(*sibling);
+        level = rest.chunks(2).map(|pair| merkle_join(pair[0], &pair[pair.len() - 1])).collect();
+    }
+    branch
+}

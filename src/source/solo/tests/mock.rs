@@ -1,0 +1,223 @@
+//! Mock nodes, and a rig with one simulated device that mines on them, all on the virtual clock.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::ready;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper::{Request, Response};
+use hyper_util::rt::TokioIo;
+use parking_lot::{Mutex, MutexGuard};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use crate::config::{Config, Flags, PoolFlags};
+use crate::device::simulated::Simulated;
+use crate::engine::Engine;
+use crate::net::{ByteStream, Dialler, Endpoint, NetError};
+use crate::simulation::rig::pass;
+use crate::source::failover::Failover;
+use crate::source::status::ShareCounts;
+
+/// Four blocks a second for the rig.
+pub(super) const EASY: &str = "2000ffff";
+pub(super) const HARD: &str = "1800ffff";
+
+#[derive(Default)]
+pub(super) struct State {
+    pub is_down: bool,
+    /// Seconds before each reply.
+    pub delay: f64,
+    pub bits: &'static str,
+    /// `user:password`
+    pub login: &'static str,
+    /// Block hashes, which differ between hosts unless a test copies them.
+    pub chain: Vec<String>,
+    /// A method, and the status and body that it gets in place of its answer.
+    pub overrides: Vec<(&'static str, u16, String)>,
+    /// Every call, with a long poll as a method of its own.
+    pub calls: Vec<(Instant, String)>,
+    /// The hex of each block that was sent, and of each that was accepted.
+    pub sent: Vec<String>,
+    pub accepted: Vec<String>,
+}
+
+impl State {
+    pub(super) fn tip(&self) -> String {
+        self.chain.last().unwrap().clone()
+    }
+
+    pub(super) fn add_block(&mut self) {
+        self.chain.push(format!("{:064x}", fastrand::u128(..)));
+    }
+
+    pub(super) fn count(&self, method: &str) -> usize {
+        self.calls.iter().filter(|call| call.1 == method).count()
+    }
+
+    /// As a node does whose operator has allowed other calls only.
+    pub(super) fn forbid(&mut self, method: &'static str) {
+        self.overrides.push((method, 403, String::new()));
+    }
+
+    fn answer(&mut self, method: &str, parameter: &str) -> Value {
+        let knows = |hash: &str| self.chain.iter().any(|known| known == hash);
+        json!({ "result": match method {
+            "getbestblockhash" => json!(self.tip()),
+            "getblockheader" if knows(parameter) => json!({}),
+            "getblocktemplate" => json!({
+                "version": 1, "previousblockhash": self.tip(), "height": self.chain.len(), "curtime": 1,
+                "bits": self.bits, "coinbasevalue": 50, "transactions": [], "longpollid": self.tip(),
+            }),
+            "submitblock" => {
+                let parent = hex::decode(&parameter[8..72]).unwrap();
+                match hex::encode(parent.into_iter().rev().collect::<Vec<u8>>()) {
+                    _ if self.accepted.iter().any(|block| block == parameter) => json!("duplicate"),
+                    parent if !knows(&parent) => json!("prev-blk-not-found"),
+                    parent if parent != self.tip() => json!("inconclusive"),
+                    _ => {
+                        self.accepted.push(parameter.into());
+                        self.add_block();
+                        Value::Null
+                    }
+                }
+            }
+            _ => return json!({ "error": { "code": -5, "message": "Block not found" } }),
+        }})
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct MockNode {
+    host: &'static str,
+    state: Arc<Mutex<State>>,
+}
+
+impl MockNode {
+    pub(super) fn new(host: &'static str, bits: &'static str) -> Self {
+        let mut state = State { bits, login: "rig:x", ..State::default() };
+        state.add_block();
+        Self { host, state: Arc::new(Mutex::new(state)) }
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    /// Its `[[pool]]` table, which `more` goes on with.
+    pub(super) fn table(&self, more: &str) -> String {
+        let common = "user = 'rig'\ncoinbase_script = '51'\nstate_dir = '.'";
+        format!("[[pool]]\nurl = 'http://{}'\n{common}\n{more}\n", self.host)
+    }
+
+    fn connect(&self) -> Result<ByteStream, NetError> {
+        if self.state().is_down {
+            return Err(NetError::Unreachable(io::ErrorKind::ConnectionRefused.into()));
+        }
+        let ((ours, theirs), node) = (tokio::io::duplex(1 << 16), self.clone());
+        let service = service_fn(move |request| node.clone().serve(request));
+        tokio::spawn(
+            hyper::server::conn::http1::Builder::new()
+                .serve_connection(TokioIo::new(ours), service),
+        );
+        Ok(Box::new(theirs))
+    }
+
+    async fn serve(self, request: Request<Incoming>) -> hyper::Result<Response<Full<Bytes>>> {
+        let login = request.headers()["authorization"].clone();
+        let call: Value = serde_json::from_slice(&request.collect().await?.to_bytes()).unwrap();
+        let (method, parameter) = (call["method"].as_str().unwrap(), &call["params"][0]);
+        let polled = &parameter["longpollid"];
+        let name = if polled.is_null() { method } else { "long poll" };
+        self.state().calls.push((Instant::now(), name.into()));
+        let delay = self.state().delay;
+        pass(delay).await;
+        while *polled == self.state().tip() {
+            pass(0.05).await;
+        }
+        let (state, parameter) = (&mut *self.state(), parameter.as_str().unwrap_or_default());
+        state.sent.extend((method == "submitblock").then(|| parameter.into()));
+        let (status, body) = match state.overrides.iter().find(|rule| rule.0 == method) {
+            _ if login != format!("Basic {}", BASE64_STANDARD.encode(state.login)) => {
+                (401, String::new())
+            }
+            Some((_, status, body)) => (*status, body.clone()),
+            None => (200, state.answer(method, parameter).to_string()),
+        };
+        Ok(Response::builder().status(status).body(body.into()).unwrap())
+    }
+}
+
+pub(super) struct Rig {
+    pub failover: Failover,
+    pub device: Arc<Simulated>,
+    engine: Engine,
+    home: PathBuf,
+}
+
+/// As a file in `home`.
+fn config(home: &Path, text: &str) -> Config {
+    let flags = Flags { pools: Some(PoolFlags::default()), ..Flags::default() };
+    Config::parse(&format!("algorithm = 'sha256d'\n{text}"), &home.join("rig.toml"), &flags)
+        .unwrap()
+}
+
+impl Rig {
+    pub(super) fn start(home: impl AsRef<Path>, nodes: &[&MockNode]) -> Self {
+        Self::with(
+            home,
+            nodes,
+            &nodes.iter().map(|node| node.table("")).collect::<String>(),
+            1000.0,
+        )
+    }
+
+    pub(super) fn with(
+        home: impl AsRef<Path>,
+        nodes: &[&MockNode],
+        text: &str,
+        speed: f64,
+    ) -> Self {
+        let network: Vec<MockNode> = nodes.iter().copied().cloned().collect();
+        let dialler: Dialler = Arc::new(move |endpoint: Endpoint| {
+            ready(network.iter().find(|node| node.host == endpoint.url.host).unwrap().connect())
+                .boxed()
+        });
+        let (config, device) = (config(home.as_ref(), text), Simulated::new(0, speed));
+        let (engine, reports) = Engine::start(vec![device.clone()], config.watchdog);
+        let failover =
+            Failover::start(dialler, config.failover, config.catalog, engine.clone(), reports);
+        Self { failover, device, engine, home: home.as_ref().into() }
+    }
+
+    pub(super) fn reload(&self, text: &str) {
+        let config = config(&self.home, text);
+        self.failover.reload(config.failover, config.catalog);
+    }
+
+    /// Shuts down, and checks that each hit was counted once. Also returns the blocks lost.
+    pub(super) async fn finish(self) -> (ShareCounts, usize) {
+        self.engine.stop().await;
+        self.failover.finish().await;
+        let totals = self.failover.totals();
+        let ShareCounts { accepted, rejected, stale, unanswered, dropped, .. } = totals;
+        let hits = self.engine.status().devices[0].hits;
+        assert_eq!((accepted + rejected + stale + unanswered, dropped), (hits, 0), "{totals:?}");
+        (totals, self.failover.lost_blocks())
+    }
+}
+
+/// The files of saved blocks with this extension, oldest first.
+pub(super) fn saved(home: impl AsRef<Path>, extension: &str) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(home.as_ref().join("blocks")).into_iter().flatten();
+    let mut paths: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).collect();
+    paths.retain(|path| path.extension().unwrap() == extension);
+    paths.sort();
+    paths
+}

@@ -1,0 +1,4 @@
+mod mock;
+mod scenarios;
+mod store;
+mod templates;

@@ -1,0 +1,133 @@
+//! What hashloom keeps between runs, and how it uses a disk that may stall or lose power.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{env, io, panic};
+
+use parking_lot::Mutex;
+use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
+use tokio::task::spawn_blocking;
+
+/// The extension of a file that is being written.
+pub(crate) const PARTIAL: &str = "partial";
+
+/// The state folder, where no setting names one. It may not exist yet.
+pub(crate) fn usual_folder() -> Option<PathBuf> {
+    folder_on(env::consts::OS, |name| env::var_os(name), env::home_dir())
+}
+
+fn folder_on(
+    system: &str,
+    variable: impl Fn(&str) -> Option<OsString>,
+    home: Option<PathBuf>,
+) -> Option<PathBuf> {
+    // systemd lists one for each `StateDirectory=`.
+    let listed = variable("STATE_DIRECTORY").and_then(|list| env::split_paths(&list).next());
+    let (name, under_home) = match system {
+        "windows" => ("LOCALAPPDATA", "AppData/Local"),
+        "macos" => ("XDG_STATE_HOME", "Library/Application Support"),
+        _ => ("XDG_STATE_HOME", ".local/state"),
+    };
+    let named = variable(name).map(PathBuf::from).filter(|path| path.has_root());
+    let usual = named.or(home.map(|home| home.join(under_home))).map(|all| all.join("hashloom"));
+    listed.filter(|path| path.has_root()).or(usual)
+}
+
+/// Does `work` on another thread, after all earlier work on `path`. So a path that never answers
+/// holds one thread, however often callers give up on it and come back.
+pub(crate) async fn in_turn<T: Send + 'static>(
+    path: &Path,
+    work: impl FnOnce(&Path) -> T + Send + 'static,
+) -> T {
+    let (turn, path) = (turn_at(path).await, path.to_owned());
+    match spawn_blocking(move || (work(&path), turn).0)
+        .await
+        .map_err(|error| error.try_into_panic())
+    {
+        Ok(outcome) => outcome,
+        Err(Ok(cause)) => panic::resume_unwind(cause),
+        // The runtime is ending.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+/// While a test holds this, the path is as good as stalled.
+pub(crate) async fn turn_at(path: &Path) -> OwnedMutexGuard<()> {
+    static QUEUES: Mutex<BTreeMap<PathBuf, Arc<AsyncMutex<()>>>> = Mutex::new(BTreeMap::new());
+    let queue = QUEUES.lock().entry(path.to_owned()).or_default().clone();
+    queue.lock_owned().await
+}
+
+/// Makes the file and its folders. After a crash at any moment it is there whole, or not at all.
+pub(crate) fn write_durably(
+    path: &Path,
+    write: impl FnOnce(&mut File) -> io::Result<()>,
+) -> io::Result<()> {
+    let (folder, partial) = (path.parent().unwrap_or(path), path.with_extension(PARTIAL));
+    fs::create_dir_all(folder)?;
+    let written =
+        File::create(&partial).and_then(|mut file| write(&mut file).and_then(|()| file.sync_all()));
+    written
+        .and_then(|()| fs::rename(&partial, path))
+        .inspect_err(|_| drop(fs::remove_file(&partial)))?;
+    // This makes the name last too. Windows and some file systems cannot do it.
+    let _ = File::open(folder).and_then(|folder| folder.sync_all());
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::time::Duration;
+
+    use tokio::time::timeout;
+
+    use super::*;
+
+    #[test]
+    #[cfg(unix)]
+    fn the_folder_is_systemds_or_else_the_platforms() {
+        let both =
+            [("STATE_DIRECTORY", "/var/lib/hashloom:/var/lib/more"), ("XDG_STATE_HOME", "/x")];
+        for (system, variables, expected) in [
+            ("linux", &both[..], "/var/lib/hashloom"),
+            ("linux", &both[1..], "/x/hashloom"),
+            (
+                "linux",
+                &[("STATE_DIRECTORY", ""), ("XDG_STATE_HOME", "x")],
+                "/me/.local/state/hashloom",
+            ),
+            ("macos", &[], "/me/Library/Application Support/hashloom"),
+            ("windows", &[("LOCALAPPDATA", "/local")], "/local/hashloom"),
+            ("windows", &[], "/me/AppData/Local/hashloom"),
+        ] {
+            let variable =
+                |name: &str| variables.iter().find(|set| set.0 == name).map(|set| set.1.into());
+            assert_eq!(folder_on(system, variable, Some("/me".into())), Some(expected.into()));
+        }
+        assert_eq!(folder_on("linux", |_| None, None), None);
+    }
+
+    #[test]
+    fn a_write_that_fails_leaves_no_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let half =
+            |file: &mut File| file.write_all(b"ha").and(Err(io::ErrorKind::StorageFull.into()));
+        assert!(write_durably(&folder.path().join("a.block"), half).is_err());
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+    }
+
+    #[tokio::test]
+    async fn a_stalled_path_holds_one_thread_and_no_other_path() {
+        let (release, stall) = std::sync::mpsc::channel::<()>();
+        let (stalled, moment) = (Path::new("stalled"), Duration::from_millis(20));
+        assert!(timeout(moment, in_turn(stalled, move |_| stall.recv())).await.is_err());
+        assert!(timeout(moment, in_turn(stalled, |_| unreachable!())).await.is_err());
+        assert_eq!(in_turn(Path::new("other"), |_| 1).await, 1);
+        drop(release);
+        assert_eq!(in_turn(stalled, |_| 2).await, 2);
+    }
+}
