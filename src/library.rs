@@ -52,7 +52,7 @@ impl Search {
     /// Every nonce of `header`, against `target`: a big-endian number in hex.
     pub fn new(algorithm: &Algorithm, header: &[u8], target: &str) -> Result<Self, Error> {
         let target =
-            Target::from_hex(target).ok_or(Error::input("a target is 1 to 64 hex digits"))?;
+            Target::from_pasted(target).ok_or(Error::input("a target is 1 to 64 hex digits"))?;
         Ok(Self(Query::new(algorithm.0.clone(), header.to_vec(), target)))
     }
 

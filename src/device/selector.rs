@@ -64,8 +64,8 @@ pub(super) fn pci_address(domain: u32, bus: u32, slot: u32, function: u32) -> St
 }
 
 fn parse_uuid(text: &str) -> Option<String> {
-    let digits = text.strip_prefix("gpu-").unwrap_or(text).replace('-', "");
-    Some(uuid_text(hex::decode(digits).ok()?.try_into().ok()?))
+    let digits = text.strip_prefix("gpu-").or(text.strip_prefix("mig-")).unwrap_or(text);
+    Some(uuid_text(crate::input::hex::bytes(&digits.replace('-', "")).ok()?.try_into().ok()?))
 }
 
 pub(super) fn uuid_text(bytes: [u8; 16]) -> String {

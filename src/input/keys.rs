@@ -45,14 +45,14 @@ pub(crate) mod interval {
     }
 }
 
-/// Bytes as hex digits, which may have the colons of a certificate's fingerprint.
+/// Bytes as hex digits.
 pub(crate) mod hex_digits {
     use super::*;
 
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
         from: D,
     ) -> Result<Option<Vec<u8>>, D::Error> {
-        let bytes = hex::decode(String::deserialize(from)?.replace(':', ""));
+        let bytes = crate::input::hex::bytes(&String::deserialize(from)?);
         bytes.map(Some).map_err(|_| Error::custom("expected pairs of hex digits"))
     }
 

@@ -1,5 +1,6 @@
-//! What people type and save: files, times and addresses.
+//! What people type and save: files, hex, times and addresses.
 
+pub(crate) mod hex;
 pub(crate) mod keys;
 
 use std::fs::File;

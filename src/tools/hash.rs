@@ -10,6 +10,7 @@ use hashloom_kernels::{Chain, ChainError, Hasher};
 use super::Context;
 use crate::device::MAX_BATCH_MESSAGE_BYTES;
 use crate::failure::Failure;
+use crate::input;
 use crate::standalone::BatchHash;
 
 /// Messages gathered before they are hashed, and the most bytes in them.
@@ -113,20 +114,22 @@ fn hash_lines(path: &Path, output: &mut Output) -> Result<(), Failure> {
 
 /// Reads a piece at a time, so that a line of any length takes little memory.
 fn hash_line(file: &mut impl BufRead, output: &mut Output) -> Result<(), Failure> {
-    let (mut digits, mut streamed) = (Vec::new(), None);
+    let (mut text, mut reader, mut streamed) = (Vec::new(), input::hex::Reader::default(), None);
+    let not_hex = |error| Failure::usage(format!("not hex: {error}"));
     loop {
         let mut piece = file.by_ref().take(HEX_PIECE as u64);
-        let read = piece.read_until(b'\n', &mut digits).map_err(Failure::usage)?;
-        let ended = read < HEX_PIECE || digits.ends_with(b"\n");
-        digits.retain(|&digit| !matches!(digit, b' ' | b'\t' | b'\n'));
+        let read = piece.read_until(b'\n', &mut text).map_err(Failure::usage)?;
+        let ended = read < HEX_PIECE || text.ends_with(b"\n");
         // A lone CR could be an old line end, so it is let through only where a line ends.
-        if ended && digits.ends_with(b"\r") {
-            digits.pop();
+        let (content, space) = text.split_at(text.trim_ascii_end().len());
+        if content.contains(&b'\r') {
+            return Err(Failure::usage("not hex: a line ends in a lone carriage return"));
         }
-        let whole = if ended { digits.len() } else { digits.len().saturating_sub(1) / 2 * 2 };
-        let bytes = hex::decode(&digits[..whole])
-            .map_err(|error| Failure::usage(format!("not hex: {error}")))?;
-        digits.drain(..whole);
+        reader.push(content).map_err(not_hex)?;
+        let ends_in_return = space.contains(&b'\r');
+        text.clear();
+        text.extend(ends_in_return.then_some(b'\r'));
+        let bytes = if ended { reader.finish().map_err(not_hex)? } else { reader.take() };
         if ended && streamed.is_none() {
             return output.queue(bytes, None);
         }

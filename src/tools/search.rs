@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::{Context, print};
 use crate::failure::Failure;
+use crate::input;
 use crate::monitor::rate;
 use crate::standalone::{self, Progress, Query};
 use crate::work::Target;
@@ -40,7 +41,7 @@ pub(crate) struct Arguments {
 }
 
 fn parse_target(text: &str) -> Result<Target, &'static str> {
-    Target::from_hex(&text.trim().to_ascii_lowercase()).ok_or("expected 1 to 64 hex digits")
+    Target::from_pasted(text).ok_or("expected 1 to 64 hex digits")
 }
 
 fn parse_bits(text: &str) -> Result<Target, &'static str> {
@@ -50,9 +51,10 @@ fn parse_bits(text: &str) -> Result<Target, &'static str> {
 }
 
 fn parse_number<T: TryFrom<u128>>(text: &str) -> Result<T, &'static str> {
-    let text = text.trim().to_ascii_lowercase();
-    let (digits, radix) = text.strip_prefix("0x").map_or((&*text, 10), |digits| (digits, 16));
-    let number = u128::from_str_radix(digits, radix);
+    let number = match input::hex::digits(text) {
+        Ok(digits) if text.contains(['x', 'X']) => u128::from_str_radix(&digits, 16),
+        _ => text.trim().parse(),
+    };
     let number = number.map_err(|_| "expected a whole number, in decimal or 0x hex")?;
     number.try_into().map_err(|_| "the number is too large")
 }
@@ -67,8 +69,7 @@ struct Line {
 pub(super) fn run(arguments: Arguments, context: &Context) -> Result<(), Failure> {
     let Arguments { header, target, bits, start, count, roll, all } = arguments;
     let algorithm = context.one_algorithm()?;
-    let digits: String = header.split_whitespace().collect();
-    let header = hex::decode(digits.trim_start_matches("0x"))
+    let header = input::hex::bytes(&header)
         .map_err(|error| Failure::Usage(format!("--header is not hex: {error}")))?;
     let from_bits = bits.map(|target| target.top_bytes(algorithm.rule()));
     let target = target.or(from_bits).expect("clap requires one");

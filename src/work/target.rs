@@ -20,6 +20,11 @@ impl Target {
         U256::from_str_radix(digits, 16).ok().filter(|_| plain).map(Self)
     }
 
+    /// The same, in any spelling that people paste.
+    pub(crate) fn from_pasted(text: &str) -> Option<Self> {
+        Self::from_hex(&crate::input::hex::digits(text).ok()?)
+    }
+
     /// Bitcoin's compact form. `None` if it is negative or overflows.
     pub(crate) fn from_compact(bits: u32) -> Option<Self> {
         let (length, mantissa) = ((bits >> 24) as usize, U256::from(bits & 0x007f_ffff));

@@ -59,6 +59,25 @@ fn the_lowest_hit_is_the_first_of_all_and_its_digest_is_that_of_its_header() {
 }
 
 #[test]
+fn every_flag_takes_hex_as_people_paste_it() {
+    let spellings: [fn(&str) -> String; 4] = [
+        |plain| plain.into(),
+        |plain| format!("\u{feff}0X{}", plain.to_uppercase()),
+        |plain| format!(" 0x{}\u{a0}{}\t", &plain[..2], &plain[2..]),
+        |plain| format!("{}:{}", &plain[..2], &plain[2..]),
+    ];
+    let results = spellings.map(|spell| {
+        let [header, target, bits] = [&"5a".repeat(80), ANY, "207fffff"].map(spell);
+        let search = |flag, goal| {
+            run(&["search", "-d", "cpu", "--header", &header, flag, goal], "").results()
+        };
+        let hash = run(&["hash", "--chain", "sha256", "--hex"], header.clone()).results();
+        [search("--target", &target), search("--bits", &bits), hash]
+    });
+    assert!(results.iter().all(|result| *result == results[0]), "{results:?}");
+}
+
+#[test]
 fn no_hit_is_status_1_and_bad_input_status_2() {
     let header = "00".repeat(80);
     search("bsl", &header, "--target 0 --count 1000").assert_refused(1, "no nonce");
