@@ -48,6 +48,11 @@ impl Chain {
         self.stages[self.stages.len() - 1].digest_bytes()
     }
 
+    /// How many stages it has.
+    pub fn stage_count(&self) -> usize {
+        self.stages.len()
+    }
+
     /// Whether the chain takes a message of `length` bytes.
     pub fn check_input(&self, length: u64) -> Result<(), ChainError> {
         check_input(&self.stages[0], length)

@@ -240,6 +240,15 @@ impl ProofOfWork {
         &self.rule
     }
 
+    /// Whether every [rank](Rule::rank) that the rule allows is as likely as the next. That takes
+    /// a hash, and no input to a stage so short that the same digests keep coming.
+    pub fn has_even_ranks(&self) -> bool {
+        let stages = self.chain.stages();
+        let inner = stages[..stages.len() - 1].iter().map(|stage| stage.function.digest_bytes());
+        let has_hash = stages.iter().any(|stage| stage.function.exact_input().is_none());
+        has_hash && inner.chain([self.layout.header_bytes]).all(|bytes| bytes >= 8)
+    }
+
     /// The host's digest of a header of the layout's length.
     pub fn digest(&self, header: &[u8]) -> Vec<u8> {
         host::digest(self.chain.stages(), header)

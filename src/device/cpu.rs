@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use hashloom_kernels::{CpuPath, ProofOfWork};
 use tracing::debug;
 
-use super::threads::DeviceThreads;
+use super::threads::{DeviceThreads, run_apart};
 use super::{
     Device, DeviceInfo, DeviceKind, Fault, Found, Kernel, Launch, MAX_CANDIDATES, Searched,
 };
@@ -28,7 +28,7 @@ pub(super) fn find(thread_count: usize) -> Found {
         let threads = DeviceThreads::spawn("cpu", vec![(); thread_count])?;
         Ok(Arc::new(Cpu { info, thread_count, threads, epoch: Arc::default() }))
     };
-    Found { info, is_gpu: false, open: Box::new(open) }
+    Found { info, is_gpu: false, unfit: None, open: Box::new(open) }
 }
 
 struct Cpu {
@@ -47,9 +47,13 @@ impl Device for Cpu {
         self.thread_count
     }
 
+    fn is_processor(&self) -> bool {
+        true
+    }
+
     fn prepare(&self, pow: &ProofOfWork) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
         let (pow, threads, epoch) = (pow.clone(), self.threads.clone(), self.epoch.clone());
-        self.threads.run(move |()| {
+        run_apart(move || {
             let (path, trial_time) = fastest_path(&pow);
             debug!("cpu: searching with {path}");
             let trials = (CHUNK_TIME.div_duration_f64(trial_time) as u32).clamp(1, 1024);
@@ -90,21 +94,41 @@ impl Program {
     fn run(&self, launch: &Launch) -> Searched {
         let search = self.path.load(&self.pow, &launch.header);
         let enough = if launch.stop_at_first { 1 } else { MAX_CANDIDATES };
-        let mut done = Searched::default();
+        let (mut done, mut seconds_per_nonce) = (Searched::default(), Vec::new());
         while done.count < launch.count
             && done.candidates.len() < enough
             && self.epoch.load(Ordering::Relaxed) <= launch.epoch
         {
             let (from, count) = (done.count, self.chunk.min(launch.count - done.count));
-            let found =
-                search.candidates(launch.first_index + u64::from(from), count, launch.rank_limit);
+            let (first_index, began) = (launch.first_index + u64::from(from), Instant::now());
+            let found = search.candidates(first_index, count, launch.candidate_limit());
+            seconds_per_nonce.push(began.elapsed().as_secs_f64() / f64::from(count));
             done.candidates.extend(found.iter().map(|offset| from + offset));
             done.count += count;
         }
+        done.took = own_time(done.count, seconds_per_nonce);
         if let Some(&first_left_out) = done.candidates.get(MAX_CANDIDATES) {
             done.candidates.truncate(MAX_CANDIDATES);
             (done.count, done.overflowed) = (first_left_out, true);
         }
         done
+    }
+}
+
+/// The time for `nonces` at the median chunk's speed, which leaves out what other programs took.
+fn own_time(nonces: u32, mut seconds_per_nonce: Vec<f64>) -> Duration {
+    seconds_per_nonce.sort_unstable_by(f64::total_cmp);
+    let median = seconds_per_nonce.get(seconds_per_nonce.len().saturating_sub(1) / 2);
+    Duration::from_secs_f64(median.unwrap_or(&0.0) * f64::from(nonces))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chunks_during_which_the_thread_stood_still_do_not_count() {
+        assert_eq!(own_time(8, vec![0.25, 60.0, 0.25, 9.0]), Duration::from_secs(2));
+        assert_eq!(own_time(0, Vec::new()), Duration::ZERO);
     }
 }

@@ -58,6 +58,8 @@ struct Found {
     info: DeviceInfo,
     /// OpenCL also lists processors, which are used only when named.
     is_gpu: bool,
+    /// Why this driver cannot use it, if that is known beforehand.
+    unfit: Option<String>,
     open: Box<Opener>,
 }
 
@@ -67,6 +69,9 @@ pub(crate) enum Fault {
     /// The device may work if it is tried again.
     #[error("{0}")]
     Passing(String),
+    /// This one kernel does not compile. Others may.
+    #[error("{0}")]
+    Uncompilable(String),
     /// Only a new process can use the device again.
     #[error("{0}")]
     Fatal(String),
@@ -79,8 +84,10 @@ pub(crate) struct Launch {
     /// The launch's indices all share their upper 32 bits.
     pub first_index: u64,
     pub count: u32,
-    /// A nonce is a candidate if its digest's rank is at most this.
+    /// The highest rank that a hit can have.
     pub rank_limit: u32,
+    /// Nonces up to this rank are wanted too, only to be counted.
+    pub sample_limit: u32,
     /// The launch may end once it has a candidate.
     pub stop_at_first: bool,
     /// See [`Device::interrupt`].
@@ -91,6 +98,11 @@ impl Launch {
     /// An empty launch that no interrupt cuts short, from which to make a test of the device.
     pub(crate) fn trial(header: Arc<[u8]>) -> Self {
         Self { header, epoch: u64::MAX, ..Self::default() }
+    }
+
+    /// A nonce is a candidate if its digest's rank is at most this.
+    fn candidate_limit(&self) -> u32 {
+        self.rank_limit.max(self.sample_limit)
     }
 }
 
@@ -104,6 +116,9 @@ pub(crate) struct Searched {
     pub candidates: Vec<u32>,
     /// There were too many candidates to report, so the rest should be tried in smaller pieces.
     pub overflowed: bool,
+    /// The device's own time for it, without any wait in a queue or for the host. Time in which
+    /// two launches share a card is counted once, so sums of counts and times give a kernel's rate.
+    pub took: Duration,
 }
 
 pub(crate) trait Device: Send + Sync {
@@ -114,7 +129,18 @@ pub(crate) trait Device: Send + Sync {
         1
     }
 
-    /// Compiles a search kernel.
+    /// Whether it hashes on the host's own cores, which other programs use too.
+    fn is_processor(&self) -> bool {
+        false
+    }
+
+    /// False for a simulated card that only pretends to be fast.
+    #[cfg(test)]
+    fn hashes_every_nonce(&self) -> bool {
+        true
+    }
+
+    /// Compiles a search kernel. Launches of other kernels go on, as far as the driver lets them.
     fn prepare(&self, pow: &ProofOfWork) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>>;
 
     /// Cuts short every launch, running or yet to come, whose epoch is lower. Never blocks.

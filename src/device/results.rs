@@ -1,5 +1,7 @@
 //! The buffer in which a GPU's search kernel reports; see `kernels/frames/search.ptx`.
 
+use std::time::Duration;
+
 use super::{MAX_CANDIDATES, Searched};
 
 /// The words that have to be zero when a launch starts.
@@ -7,10 +9,10 @@ pub(super) const HEAD_WORDS: usize = 2;
 pub(super) const WORDS: usize = HEAD_WORDS + MAX_CANDIDATES;
 
 /// What a launch of `count` nonces achieved. Nothing in `words` is trusted to be in range.
-pub(super) fn decode(words: &[u32], count: u32, block_nonces: u32) -> Searched {
+pub(super) fn decode(words: &[u32], count: u32, block_nonces: u32, took: Duration) -> Searched {
     let (found, lowest_skipped) = (words[0] as usize, !words[1]);
     let Some(offsets) = words[HEAD_WORDS..].get(..found) else {
-        return Searched { overflowed: true, ..Searched::default() };
+        return Searched { overflowed: true, took, ..Searched::default() };
     };
     let searched = lowest_skipped.saturating_mul(block_nonces).min(count);
     // Candidates past a skipped block will be found again. Those past the launch are faults, for
@@ -18,7 +20,7 @@ pub(super) fn decode(words: &[u32], count: u32, block_nonces: u32) -> Searched {
     let mut candidates: Vec<u32> =
         offsets.iter().copied().filter(|offset| !(searched..count).contains(offset)).collect();
     candidates.sort_unstable();
-    Searched { count: searched, candidates, overflowed: false }
+    Searched { count: searched, candidates, overflowed: false, took }
 }
 
 #[cfg(test)]
@@ -28,7 +30,7 @@ mod tests {
     fn decoded(head: &[u32]) -> (u32, Vec<u32>, bool) {
         let mut words = head.to_vec();
         words.resize(WORDS, 0);
-        let searched = decode(&words, 1000, 256);
+        let searched = decode(&words, 1000, 256, Duration::ZERO);
         (searched.count, searched.candidates, searched.overflowed)
     }
 

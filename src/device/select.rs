@@ -6,9 +6,9 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
-use super::{Device, DeviceInfo, Found, Selector, cpu, cuda, opencl};
+use super::{Device, DeviceInfo, Fault, Found, Selector, cpu, cuda, opencl};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct DeviceSettings {
@@ -37,9 +37,17 @@ pub(crate) enum SelectError {
 }
 
 impl Found {
+    /// Within one driver, slices of a card share its address, and some cards share a UUID.
     fn is_same_card(&self, other: &Self) -> bool {
         let (a, b) = (&self.info, &other.info);
-        a.uuid.is_some() && a.uuid == b.uuid || a.pci.is_some() && a.pci == b.pci
+        let agree = |a: &Option<String>, b: &Option<String>| Some(a.as_ref()? == b.as_ref()?);
+        let names = [agree(&a.uuid, &b.uuid), agree(&a.pci, &b.pci)];
+        names.contains(&Some(true)) && (a.driver != b.driver || !names.contains(&Some(false)))
+    }
+
+    fn open(&self) -> Result<Arc<dyn Device>, Fault> {
+        let unfit = self.unfit.clone().map(Fault::Fatal);
+        unfit.map_or_else(|| (self.open)(self.info.clone()), Err)
     }
 }
 
@@ -77,17 +85,25 @@ impl Drivers {
         self.cuda().chain(std::iter::once_with(|| self.opencl.iter().flatten()).flatten())
     }
 
-    /// A card that both drivers list is left to CUDA.
+    /// A card that is listed more than once goes to CUDA, or else to the first OpenCL platform.
     fn every_gpu(&self) -> Result<Vec<&Found>, String> {
-        let mut gpus: Vec<&Found> = self.cuda().collect();
+        let mut gpus: Vec<&Found> = Vec::new();
+        for card in self.cuda() {
+            match &card.unfit {
+                Some(why) => warn!("{} ({}) is left out: {why}", card.info.id, card.info.name),
+                None => gpus.push(card),
+            }
+        }
         // OpenCL runtimes take some 70 MB, so a rig with only NVIDIA cards does without.
         if gpus.is_empty() || self.may_have_other_gpus {
-            let is_new =
-                |found: &&Found| found.is_gpu && !self.cuda().any(|card| card.is_same_card(found));
-            gpus.extend(self.opencl.iter().flatten().filter(is_new));
+            for card in self.opencl.iter().flatten().filter(|found| found.is_gpu) {
+                if !gpus.iter().any(|chosen| chosen.is_same_card(card)) {
+                    gpus.push(card);
+                }
+            }
         }
         if gpus.is_empty() {
-            let cuda = self.cuda.as_ref().err().map_or("CUDA lists none", String::as_str);
+            let cuda = self.cuda.as_ref().err().map_or("CUDA has none to use", String::as_str);
             let opencl = self.opencl.as_ref().err().map_or("OpenCL lists none", String::as_str);
             return Err(format!("no GPU found ({cuda}; {opencl})"));
         }
@@ -98,7 +114,7 @@ impl Drivers {
     fn open(&self, selectors: &[Selector]) -> Result<Vec<Arc<dyn Device>>, SelectError> {
         let (mut devices, mut problems) = (Vec::new(), Vec::new());
         for found in self.choose(selectors)? {
-            match (found.open)(found.info.clone()) {
+            match found.open() {
                 Ok(device) => devices.push(device),
                 Err(fault) => problems.push(format!("cannot open {}: {fault}", found.info.id)),
             }
@@ -190,7 +206,6 @@ pub(crate) fn list(settings: &DeviceSettings) -> Result<Vec<(DeviceInfo, bool)>,
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::device::Fault;
     use crate::device::simulated::Simulated;
 
     const UUID: &str = "aaaaaaaa-1111-2222-3333-444444444444";
@@ -202,6 +217,7 @@ mod tests {
         Found {
             info,
             is_gpu: name != "pocl",
+            unfit: None,
             open: Box::new(|_| Err(Fault::Fatal("not opened".into()))),
         }
     }
@@ -247,6 +263,21 @@ mod tests {
             assert_eq!(choose(&drivers, list).unwrap(), expected);
         }
         assert!(matches!(choose(&drivers, "2"), Err(SelectError::Unknown(_))));
+    }
+
+    #[test]
+    fn a_card_that_two_platforms_list_is_used_once_but_its_twin_is_used_too() {
+        let cards = || {
+            let card = |driver: &str, pci, uuid| {
+                let mut card = found(driver, Some(pci), Some(uuid));
+                card.info.driver = driver.into();
+                card
+            };
+            let first = || card("amd", "1", "same");
+            Ok(vec![first(), first(), card("mesa", "1", "other"), card("amd", "2", "same")])
+        };
+        let drivers = Drivers::new(|| Ok(Vec::new()), cards, None);
+        assert_eq!(choose(&drivers, "gpu").unwrap(), "opencl:0=a opencl:3=a");
     }
 
     #[test]

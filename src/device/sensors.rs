@@ -28,14 +28,15 @@ pub(crate) struct Reading {
     pub memory_clock_mhz: Option<u32>,
 }
 
+#[derive(Clone)]
 struct Card {
     /// Its UUID and PCI address, as far as the driver tells them.
     names: Vec<Selector>,
-    read: Box<dyn Fn() -> Option<Reading> + Send + Sync>,
+    read: Arc<dyn Fn() -> Option<Reading> + Send + Sync>,
 }
 
 /// Every call blocks, for ever if the driver has hung, so keep them off the runtime.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Sensors {
     cards: Vec<Card>,
 }
@@ -64,7 +65,7 @@ impl Sensors {
         read: impl Fn() -> Option<Reading> + Send + Sync + 'static,
     ) {
         let names = names.into_iter().filter_map(|name| name.parse().ok()).collect();
-        self.cards.push(Card { names, read: Box::new(read) });
+        self.cards.push(Card { names, read: Arc::new(read) });
     }
 
     /// Finds the card by UUID or else PCI address; never by number, which each library has its

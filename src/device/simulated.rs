@@ -4,17 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, pending, ready};
+use futures_util::future::{BoxFuture, pending};
 use hashloom_kernels::ProofOfWork;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::{Instant, advance, sleep_until};
+use tokio::time::{Instant, advance, sleep, sleep_until};
 
 use super::{Device, DeviceInfo, DeviceKind, Fault, Kernel, Launch, Searched};
 
 /// Only this many leading nonces of a launch are really hashed, so that a test can afford 12 GH/s.
-/// At 10 kH/s or less that is all of them.
 const HASHED_PER_LAUNCH: u32 = 512;
+/// Up to this speed that is all of them.
+const HONEST_SPEED: f64 = 2e4;
 /// A launch that stops at its first hit still finishes that block of nonces.
 const BLOCK_NONCES: u32 = 32;
 
@@ -33,13 +34,24 @@ pub(crate) enum Behaviour {
     Lying,
     /// Reports nothing.
     Silent,
+    /// Misses the candidates among the odd nonces.
+    LosingHalf,
     /// Returns an error that may pass.
     Erring,
     /// Returns an error that needs a new process.
     Dead,
 }
 
-/// Nonces that a device said it had searched while it was telling the truth.
+/// How one kernel's compile goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Compile {
+    Takes(Duration),
+    Fails,
+    /// The kernel finds nothing.
+    GoesWrong,
+}
+
+/// Nonces that a device said it had searched, and that nobody has cause to search again.
 #[derive(Debug, Clone)]
 pub(crate) struct Record {
     pub header: Arc<[u8]>,
@@ -57,6 +69,9 @@ pub(crate) struct Simulated {
 
 struct State {
     behaviour: Behaviour,
+    /// Having missed candidates, it may be blamed at any launch that has none.
+    is_suspect: bool,
+    compiles: Vec<(ProofOfWork, Compile)>,
     /// When the launches queued so far will have ended.
     busy_until: Instant,
     records: Vec<Record>,
@@ -77,6 +92,8 @@ impl Simulated {
         };
         let state = State {
             behaviour: Behaviour::Healthy,
+            is_suspect: false,
+            compiles: Vec::new(),
             busy_until: Instant::now(),
             records: Vec::new(),
             interrupts: Vec::new(),
@@ -94,12 +111,17 @@ impl Simulated {
         self.state.lock().behaviour = behaviour;
     }
 
+    pub(crate) fn compile(&self, pow: &ProofOfWork, how: Compile) {
+        self.state.lock().compiles.push((pow.clone(), how));
+    }
+
     /// The work done so far. Planted-nonce checks are left out.
     pub(crate) fn records(&self) -> Vec<Record> {
         self.state.lock().records.clone()
     }
 
-    /// The header of each true candidate in that work, with when its launch ended and was read.
+    /// The header of each hit that it reported, with when its launch ended and was read. Samples
+    /// are left out.
     pub(crate) fn finds(&self) -> Vec<([Instant; 2], Vec<u8>)> {
         self.state.lock().finds.clone()
     }
@@ -124,10 +146,24 @@ impl Device for Simulated {
         1
     }
 
+    fn hashes_every_nonce(&self) -> bool {
+        self.hashes_per_second <= HONEST_SPEED
+    }
+
     fn prepare(&self, pow: &ProofOfWork) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
-        ready(Ok(
-            Box::new(SimulatedKernel { device: self.clone(), pow: pow.clone() }) as Box<dyn Kernel>
-        ))
+        let how = self.state.lock().compiles.iter().rfind(|it| it.0 == *pow).map(|it| it.1);
+        let is_wrong = how == Some(Compile::GoesWrong);
+        let kernel = SimulatedKernel { device: self.clone(), pow: pow.clone(), is_wrong };
+        async move {
+            match how {
+                Some(Compile::Takes(time)) => sleep(time).await,
+                Some(Compile::Fails) => {
+                    return Err(Fault::Uncompilable("simulated refusal".into()));
+                }
+                Some(Compile::GoesWrong) | None => {}
+            }
+            Ok(Box::new(kernel) as Box<dyn Kernel>)
+        }
         .boxed()
     }
 
@@ -143,6 +179,7 @@ impl Device for Simulated {
 struct SimulatedKernel {
     device: Simulated,
     pow: ProofOfWork,
+    is_wrong: bool,
 }
 
 impl SimulatedKernel {
@@ -153,9 +190,27 @@ impl SimulatedKernel {
         header
     }
 
-    fn is_candidate(&self, launch: &Launch, offset: u32) -> bool {
+    fn rank(&self, launch: &Launch, offset: u32) -> u32 {
         let rule = self.pow.rule();
-        rule.rank(&rule.value(&self.pow.digest(&self.header(launch, offset)))) <= launch.rank_limit
+        rule.rank(&rule.value(&self.pow.digest(&self.header(launch, offset))))
+    }
+
+    fn is_candidate(&self, launch: &Launch, offset: u32) -> bool {
+        self.rank(launch, offset) <= launch.candidate_limit()
+    }
+
+    fn record(&self, launch: &Launch, count: u32, found: &[u32]) {
+        let (header, first_index) = (launch.header.clone(), launch.first_index);
+        let state = &mut *self.device.state.lock();
+        if !(state.is_suspect && found.is_empty()) {
+            state.records.push(Record { header, first_index, count });
+        }
+        let cut = state.interrupts.iter().find(|&&(epoch, _)| epoch > launch.epoch);
+        let ended = cut.map_or(Instant::now(), |&(_, at)| at);
+        let hits = found.iter().filter(|&&offset| self.rank(launch, offset) <= launch.rank_limit);
+        state
+            .finds
+            .extend(hits.map(|&offset| ([ended, Instant::now()], self.header(launch, offset))));
     }
 
     /// How far the launch gets unless it is interrupted.
@@ -170,6 +225,9 @@ impl SimulatedKernel {
 
     fn result(&self, launch: &Launch, count: u32, behaviour: Behaviour) -> Result<Searched, Fault> {
         let (hashed, is_work) = (0..count.min(HASHED_PER_LAUNCH), launch.epoch != u64::MAX);
+        let behaviour = if self.is_wrong { Behaviour::Silent } else { behaviour };
+        let loses_half = behaviour == Behaviour::LosingHalf;
+        self.device.state.lock().is_suspect |= loses_half || behaviour == Behaviour::Silent;
         let candidates = match behaviour {
             Behaviour::Erring => return Err(Fault::Passing("simulated error".into())),
             Behaviour::Dead => return Err(Fault::Fatal("simulated illegal address".into())),
@@ -185,22 +243,18 @@ impl SimulatedKernel {
                 return Ok(Searched { overflowed: true, ..Searched::default() });
             }
             _ => {
-                let found: Vec<u32> =
-                    hashed.filter(|&offset| self.is_candidate(launch, offset)).collect();
+                let is_lost =
+                    |offset| loses_half && (launch.first_index + u64::from(offset)) % 2 == 1;
+                let is_found =
+                    |&offset: &u32| !is_lost(offset) && self.is_candidate(launch, offset);
+                let found: Vec<u32> = hashed.filter(is_found).collect();
                 if count > 0 && is_work {
-                    let (header, first_index) = (launch.header.clone(), launch.first_index);
-                    let state = &mut *self.device.state.lock();
-                    state.records.push(Record { header, first_index, count });
-                    let cut = state.interrupts.iter().find(|&&(epoch, _)| epoch > launch.epoch);
-                    let ended = cut.map_or(Instant::now(), |&(_, at)| at);
-                    let find =
-                        |&offset: &u32| ([ended, Instant::now()], self.header(launch, offset));
-                    state.finds.extend(found.iter().map(find));
+                    self.record(launch, count, &found);
                 }
                 found
             }
         };
-        Ok(Searched { count, candidates, overflowed: false })
+        Ok(Searched { count, candidates, ..Searched::default() })
     }
 }
 
@@ -225,9 +279,10 @@ impl Kernel for SimulatedKernel {
                 }
             };
             if let Behaviour::HoggingTheHost(time) = behaviour {
- advance(time).await;
- }
-            kernel.result(&launch, count, behaviour)
+                advance(time).await;
+            }
+            let took = (end - start) * count / reach.max(1);
+            Ok(Searched { took, ..kernel.result(&launch, count, behaviour)? })
         }
         .boxed()
     }

@@ -48,6 +48,16 @@ impl<S: Send + 'static> DeviceThreads<S> {
     }
 }
 
+/// Runs a long task, such as a compile, on a thread that ends with it.
+pub(super) fn run_apart<T: Send + 'static>(
+    task: impl FnOnce() -> Result<T, Fault> + Send + 'static,
+) -> BoxFuture<'static, Result<T, Fault>> {
+    match DeviceThreads::spawn("compiler", [()]) {
+        Ok(thread) => thread.run(|()| task()),
+        Err(fault) => std::future::ready(Err(fault)).boxed(),
+    }
+}
+
 impl<S> Clone for DeviceThreads<S> {
     fn clone(&self) -> Self {
         Self { tasks: self.tasks.clone() }

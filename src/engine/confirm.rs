@@ -3,12 +3,28 @@
 use std::sync::Arc;
 
 use hashloom_kernels::ProofOfWork;
+use tokio::task::spawn_blocking;
 
-use crate::device::{Fault, Launch, Searched};
-use crate::work::{Hit, IndexRange, Job, Lease, Target};
+use super::launches::RunningLaunch;
+use crate::device::{Launch, Searched};
+use crate::work::{Algorithm, Hit, IndexRange, Target};
 
-/// Few enough for the host to hash in well under a millisecond.
 const PLANTED_NONCES: u32 = 64;
+/// In the units of [`host_cost`]: a fraction of a millisecond, which is not worth waking a thread.
+const TRIFLE: usize = 256;
+
+/// What one digest costs the host, roughly, in blocks hashed.
+pub(super) fn host_cost(pow: &ProofOfWork) -> usize {
+    pow.chain().stage_count() + pow.layout().header_bytes / 128
+}
+
+/// Does hashing of this cost, and keeps it off the runtime's thread unless it is a trifle.
+async fn on_host<T: Send + 'static>(cost: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
+    if cost <= TRIFLE {
+        return work();
+    }
+    spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
 
 /// The nonce at `index`, its header, and the host's digest of that.
 fn hash_at(pow: &ProofOfWork, template: &[u8], index: u64) -> (u64, Vec<u8>, Vec<u8>) {
@@ -21,28 +37,38 @@ fn hash_at(pow: &ProofOfWork, template: &[u8], index: u64) -> (u64, Vec<u8>, Vec
 
 /// The candidates that meet the whole target. One wrong candidate discredits the launch, whose
 /// nonces are then searched again.
-pub(super) fn hits(job: &Arc<Job>, lease: &Lease, searched: &Searched) -> Result<Vec<Hit>, Fault> {
+pub(super) async fn hits(launch: &RunningLaunch, searched: &Searched) -> Result<Vec<Hit>, String> {
+    let RunningLaunch { job, lease, limit, .. } = launch;
     let in_order = searched.candidates.iter().chain([&searched.count]).is_sorted_by(|a, b| a < b);
     if !in_order || searched.count > lease.count {
-        return Err(Fault::Passing("reported a nonce twice, or one outside its range".into()));
+        return Err("reported a nonce twice, or one outside its range".into());
     }
-    let (pow, rule) = (job.algorithm(), job.algorithm().rule());
-    let mut hits = Vec::new();
-    for &offset in &searched.candidates {
-        let (nonce, header, digest) =
-            hash_at(pow, &lease.header, lease.first_index + u64::from(offset));
-        if job.target.is_met_by(rule, &digest) {
-            hits.push(Hit { job: job.clone(), template: lease.template, nonce, header, digest });
-        } else if Target::reached_by(rule, &digest).rank(rule) > job.target.rank(rule) {
-            let problem = format!("reported nonce {nonce:#x}, which fails the host's check");
-            return Err(Fault::Passing(problem));
+    let (job, limit, offsets) = (job.clone(), *limit, searched.candidates.clone());
+    let (template, blank, first_index) = (lease.template, lease.header.clone(), lease.first_index);
+    on_host(offsets.len() * host_cost(job.algorithm()), move || {
+        let (pow, rule) = (job.algorithm(), job.algorithm().rule());
+        let mut hits = Vec::new();
+        for offset in offsets {
+            let (nonce, header, digest) = hash_at(pow, &blank, first_index + u64::from(offset));
+            if job.target.is_met_by(rule, &digest) {
+                hits.push(Hit { job: job.clone(), template, nonce, header, digest });
+            } else if Target::reached_by(rule, &digest).rank(rule) > limit {
+                return Err(format!("reported nonce {nonce:#x}, which fails the host's check"));
+            }
         }
-    }
-    Ok(hits)
+        Ok(hits)
+    })
+    .await
 }
 
-/// A random launch, and the only right answer to it.
-pub(super) fn plant(pow: &ProofOfWork, random: &mut fastrand::Rng) -> (Launch, Searched) {
+/// A random launch, and its candidates.
+pub(super) async fn plant(algorithm: Arc<Algorithm>) -> (Launch, Vec<u32>) {
+    let (cost, mut random) =
+        (PLANTED_NONCES as usize * host_cost(&algorithm), fastrand::Rng::new());
+    on_host(cost, move || random_launch(&algorithm, &mut random)).await
+}
+
+fn random_launch(pow: &ProofOfWork, random: &mut fastrand::Rng) -> (Launch, Vec<u32>) {
     let (layout, rule) = (pow.layout(), pow.rule());
     let header: Arc<[u8]> = (0..layout.header_bytes).map(|_| random.u8(..)).collect();
     let indices = IndexRange::full(layout).count;
@@ -55,6 +81,23 @@ pub(super) fn plant(pow: &ProofOfWork, random: &mut fastrand::Rng) -> (Launch, S
     let ranks: Vec<u32> = (0..count).map(rank).collect();
     let rank_limit = ranks.iter().copied().fold(u32::MAX, u32::min);
     let candidates = (0..count).filter(|&offset| ranks[offset as usize] == rank_limit).collect();
-    let launch = Launch { first_index, count, rank_limit, ..Launch::trial(header) };
-    (launch, Searched { count, candidates, overflowed: false })
+    (Launch { first_index, count, rank_limit, ..Launch::trial(header) }, candidates)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+    use crate::device::MAX_CANDIDATES;
+    use crate::work::algorithm;
+
+    #[tokio::test]
+    async fn a_flood_of_candidates_is_confirmed_off_the_runtimes_thread() {
+        for (candidates, is_here) in [(45, true), (MAX_CANDIDATES, false)] {
+            let cost = candidates * host_cost(&algorithm("sha256d"));
+            let there = on_host(cost, || thread::current().id()).await;
+            assert_eq!(there == thread::current().id(), is_here);
+        }
+    }
 }

@@ -8,18 +8,42 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 
 use crate::device::{Fault, Searched};
 use crate::work::{Job, Lease};
 
-/// After a suspend, a deadline has passed for a healthy device too. It then gets this much longer.
-const GRACE: Duration = Duration::from_millis(200);
+/// A time limit that runs only while the process does. It is used up in short steps, and a step
+/// that ends late, as when the process was frozen or starved, is still only one.
+struct Patience {
+    whole: Duration,
+    steps_left: u32,
+    step_ends: Instant,
+}
+
+impl Patience {
+    const STEPS: u32 = 40;
+
+    fn new(whole: Duration) -> Self {
+        Self { whole, steps_left: Self::STEPS, step_ends: Instant::now() + whole / Self::STEPS }
+    }
+
+    /// Safe to cancel.
+    async fn run_out(&mut self) {
+        while self.steps_left > 0 {
+            sleep_until(self.step_ends).await;
+            self.steps_left -= 1;
+            self.step_ends = Instant::now() + self.whole / Self::STEPS;
+        }
+    }
+}
 
 pub(super) struct RunningLaunch {
     pub job: Arc<Job>,
     pub lease: Lease,
     pub epoch: u64,
+    /// No candidate's rank may be above this.
+    pub limit: u32,
     /// Sized by time alone, so its duration tells the device's speed.
     pub full_sized: bool,
 }
@@ -28,8 +52,7 @@ type Ended = (RunningLaunch, Result<Searched, Fault>);
 
 struct Timer {
     epoch: u64,
-    due: Instant,
-    in_grace: bool,
+    patience: Patience,
 }
 
 #[derive(Default)]
@@ -61,37 +84,32 @@ impl RunningLaunches {
     ) {
         self.launched += 1;
         let number = self.launched;
-        let timer = Timer { epoch: launch.epoch, due: Instant::now() + patience, in_grace: false };
+        let timer = Timer { epoch: launch.epoch, patience: Patience::new(patience) };
         self.timers.insert(number, timer);
         self.results.push(result.map(move |result| (number, (launch, result))).boxed());
     }
 
-    /// The next launch to end, or `None` once one has hung. Safe to cancel.
-    pub(super) async fn next(&mut self) -> Option<Ended> {
-        loop {
-            let Some(oldest) = self.timers.values_mut().next() else { return pending().await };
-            tokio::select! {
-                biased;
-                Some((number, ended)) = self.results.next() => {
-                    self.timers.remove(&number);
-                    return Some(ended);
-                }
-                () = sleep_until(oldest.due) => {
-                    if std::mem::replace(&mut oldest.in_grace, true) {
-                        return None;
-                    }
-                    oldest.due = Instant::now() + GRACE;
-                }
+    /// The next launch to end, or else how long one that has hung was waited for. Safe to cancel.
+    pub(super) async fn next(&mut self) -> Result<Ended, Duration> {
+        let Some(oldest) = self.timers.values_mut().next() else { return pending().await };
+        tokio::select! {
+            biased;
+            Some((number, ended)) = self.results.next() => {
+                self.timers.remove(&number);
+                Ok(ended)
             }
+            () = oldest.patience.run_out() => Err(oldest.patience.whole),
         }
     }
 }
 
 /// The answer to a single request, or `None` if the device has hung.
-pub(super) async fn answer<T>(patience: Duration, mut request: BoxFuture<'static, T>) -> Option<T> {
-    match timeout(patience, &mut request).await {
-        Ok(answer) => Some(answer),
-        Err(_) => timeout(GRACE, request).await.ok(),
+pub(super) async fn answer<T>(patience: Duration, request: BoxFuture<'static, T>) -> Option<T> {
+    let mut patience = Patience::new(patience);
+    tokio::select! {
+        biased;
+        answer = request => Some(answer),
+        () = patience.run_out() => None,
     }
 }
 
@@ -110,6 +128,7 @@ mod tests {
             job: job.clone(),
             lease: space.lease(1).unwrap(),
             epoch: 0,
+            limit: 0,
             full_sized: true,
         };
         let (mut running, patience) = (RunningLaunches::default(), Duration::from_secs(10));
@@ -121,11 +140,11 @@ mod tests {
                 sleep(Duration::from_millis(20)).map(|()| Ok(Searched::default())).boxed(),
                 patience,
             );
-            if running.next().await.is_none() {
+            if running.next().await.is_err() {
                 break;
             }
             ended += 1;
         }
-        assert!((500..520).contains(&ended), "{ended}");
+        assert!((490..540).contains(&ended), "{ended}");
     }
 }

@@ -1,12 +1,15 @@
 //! Takes jobs from one source, keeps every device busy on them, and returns confirmed hits.
 
+mod audit;
 mod confirm;
 mod dispatcher;
+mod kernels;
 mod launches;
 mod pace;
 mod status;
 #[cfg(test)]
 mod tests;
+mod watchdog;
 mod worker;
 
 use std::sync::Arc;
@@ -34,7 +37,7 @@ const STOP_GRACE: Duration = Duration::from_millis(500);
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub(crate) struct WatchdogSettings {
-    /// A device that finishes nothing for this long has hung.
+    /// A card that finishes nothing for this long, while the process runs, has hung.
     #[serde(with = "interval")]
     pub hang_timeout: Duration,
     /// A GPU under this fraction of its own best rate is faulty. Zero turns the test off.

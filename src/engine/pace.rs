@@ -1,4 +1,4 @@
-//! A kernel's measured speed: it sizes launches, and shows when a card has slowed.
+//! A kernel's speed by the device's own clock: it sizes launches, and shows when a card has slowed.
 
 use std::time::Duration;
 
@@ -14,9 +14,9 @@ const MIN_FIRST_HIT_LAUNCH: u32 = 1 << 23;
 const MEMORY_SECONDS: f64 = 0.3;
 /// A card is judged over this much working time, so that a hiccup is no fault.
 const WINDOW_SECONDS: f64 = 10.0;
-/// A launch that took this long more likely met a suspended host than a slow card, whose launches
-/// soon shrink.
-const STALL_SECONDS: f64 = 1.0;
+/// A launch that takes this many times its due is believed only if the next does too. A device's
+/// clock runs on while the machine sleeps, or while the host is stopped between two driver calls.
+const STALL_FACTOR: f64 = 4.0;
 
 #[derive(Default)]
 struct Tally {
@@ -30,17 +30,26 @@ pub(super) struct Pace {
     recent: Tally,
     window: Tally,
     best_rate: f64,
+    last_stalled: bool,
     /// Lowered when candidates overflow although the target says that they should not.
     ceiling: u32,
 }
 
 impl Pace {
-    pub(super) fn new(launch_time: Duration, parallelism: usize) -> Self {
-        let launch_seconds = launch_time.as_secs_f64() / parallelism as f64;
+    pub(super) fn new(launch_time: Duration) -> Self {
+        let launch_seconds = launch_time.as_secs_f64();
         let (recent, window) = Default::default();
-        Self { launch_seconds, recent, window, best_rate: 0.0, ceiling: MAX_LAUNCH }
+        Self {
+            launch_seconds,
+            recent,
+            window,
+            best_rate: 0.0,
+            last_stalled: false,
+            ceiling: MAX_LAUNCH,
+        }
     }
 
+    /// Of one launch, however many run side by side.
     pub(super) fn hashes_per_second(&self) -> f64 {
         if self.recent.seconds > 0.0 { self.recent.hashes / self.recent.seconds } else { 0.0 }
     }
@@ -54,9 +63,8 @@ impl Pace {
     }
 
     /// The most nonces whose candidates will fit the device's buffer with room to spare.
-    pub(super) fn uncrowded_size(&self, rank_limit: u32) -> u32 {
-        let nonces_per_candidate = (1 << 32) / (u64::from(rank_limit) + 1);
-        (nonces_per_candidate * MAX_CANDIDATES as u64 / 4).min(self.ceiling.into()) as u32
+    pub(super) fn uncrowded_size(&self, candidate_chance: f64) -> u32 {
+        ((MAX_CANDIDATES as f64 / 4.0 / candidate_chance) as u32).min(self.ceiling)
     }
 
     /// For a search that ends at its first hit. The blocks left over then have to be skipped one
@@ -79,12 +87,15 @@ impl Pace {
     /// window's rate as a fraction of the best.
     pub(super) fn record(&mut self, hashes: u32, took: Duration) -> Option<f64> {
         let (hashes, seconds) = (f64::from(hashes), took.as_secs_f64());
-        let kept = (-seconds / MEMORY_SECONDS).exp();
-        self.recent.hashes = self.recent.hashes * kept + hashes;
-        self.recent.seconds = self.recent.seconds * kept + seconds;
-        if seconds > STALL_SECONDS {
+        let due = self.launch_seconds * (hashes / f64::from(self.full_size())).max(1.0);
+        let stalled = self.recent.seconds > 0.0 && seconds > STALL_FACTOR * due;
+        if !std::mem::replace(&mut self.last_stalled, stalled) && stalled {
             return None;
         }
+        // A short launch ages the past as much as a full one, or shrunken launches would stay so.
+        let kept = (-seconds.max(self.launch_seconds) / MEMORY_SECONDS).exp();
+        self.recent.hashes = self.recent.hashes * kept + hashes;
+        self.recent.seconds = self.recent.seconds * kept + seconds;
         self.window.hashes += hashes;
         self.window.seconds += seconds;
         (self.window.seconds >= WINDOW_SECONDS).then(|| {
@@ -103,9 +114,14 @@ mod tests {
     #[test]
     fn a_suspended_host_is_not_a_slow_card() {
         let launch = Duration::from_millis(20);
-        let mut pace = Pace::new(launch, 1);
+        let mut pace = Pace::new(launch);
         let times = (0..2000).map(|i| if i == 700 { Duration::from_secs(600) } else { launch });
-        let fractions: Vec<f64> = times.filter_map(|took| pace.record(1_000_000, took)).collect();
+        let record = |took| {
+            let fraction = pace.record(1_000_000, took);
+            assert!(pace.full_size().abs_diff(1_000_000) < 10);
+            fraction
+        };
+        let fractions: Vec<f64> = times.filter_map(record).collect();
         assert!(fractions.len() == 3 && fractions.iter().all(|&fraction| fraction > 0.99));
     }
 }

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::Instant;
 
+use super::watchdog::Outlook;
 use crate::device::DeviceInfo;
 use crate::work::Algorithm;
 
@@ -41,6 +42,9 @@ pub(crate) struct DeviceStatus {
     pub hits: u64,
     pub faults: u64,
     pub last_fault: Option<String>,
+    /// It is set aside, having failed again and again to compile the job's kernel.
+    #[serde(skip)]
+    lacks_kernel: bool,
 }
 
 /// From an interrupting job's arrival until a device's last launch on older work has ended, over
@@ -82,7 +86,9 @@ impl EngineStatus {
     }
 
     pub(super) fn fatal_fault(&self, one_is_enough: bool) -> Option<String> {
-        self.faults_in(&[DeviceState::Failed], one_is_enough)
+        let is_lost = |it: &DeviceStatus| it.state == DeviceState::Failed || it.lacks_kernel;
+        let all_lost = self.outage().filter(|_| self.devices.iter().all(is_lost));
+        all_lost.or_else(|| self.faults_in(&[DeviceState::Failed], one_is_enough))
     }
 
     /// Why no device is working, if all are set aside or failed.
@@ -141,6 +147,7 @@ impl Gauges {
                 hits: 0,
                 faults: 0,
                 last_fault: None,
+                lacks_kernel: false,
             };
             let (history, counted_at) = (VecDeque::new(), Instant::now());
             Mutex::new(DeviceGauge { status, history, speed: 0.0, counted_at })
@@ -149,12 +156,15 @@ impl Gauges {
     }
 
     pub(super) fn set_state(&self, device: usize, state: DeviceState) {
-        self.devices[device].lock().status.state = state;
+        let status = &mut self.devices[device].lock().status;
+        (status.state, status.lacks_kernel) = (state, false);
     }
 
-    pub(super) fn count_fault(&self, device: usize, state: DeviceState, fault: String) {
+    pub(super) fn count_fault(&self, device: usize, outlook: Outlook, fault: String) {
         let status = &mut self.devices[device].lock().status;
-        status.state = state;
+        let is_lost = outlook == Outlook::Lost;
+        status.state = if is_lost { DeviceState::Failed } else { DeviceState::SetAside };
+        status.lacks_kernel = outlook == Outlook::LacksKernel;
         status.faults += 1;
         status.last_fault = Some(fault);
     }

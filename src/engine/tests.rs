@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use tokio::time::{sleep, timeout};
+use hashloom_kernels::Accept;
+use tokio::time::{Instant, advance, sleep, timeout};
 
 use super::*;
-use crate::device::simulated::{Behaviour, Simulated};
-use crate::work::{IndexRange, Ledger, Space, Target, algorithm};
+use crate::device::simulated::{Behaviour, Compile, Simulated};
+use crate::work::{AlgorithmSpec, IndexRange, Ledger, Space, Target, algorithm};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -50,6 +51,16 @@ impl Rig {
         hits
     }
 
+    /// How long it takes the first device to get into this state.
+    async fn until_state(&self, state: DeviceState) -> Duration {
+        let began = Instant::now();
+        while self.device(0).state != state {
+            assert!(began.elapsed() < 600 * SECOND, "{:?}", self.device(0));
+            sleep(SECOND / 100).await;
+        }
+        began.elapsed()
+    }
+
     async fn until_spent(&self, job: &Job) {
         let spent = || {
             self.reports
@@ -82,6 +93,21 @@ fn job(templates: u64, nonces: u128) -> Arc<Job> {
 
 fn endless_job() -> Arc<Job> {
     Arc::new(Job::new(job(u64::MAX, 1 << 32).space.clone(), Target(Default::default())))
+}
+
+/// As hard as the algorithm's rule allows.
+fn endless_job_of(algorithm: Arc<Algorithm>) -> Arc<Job> {
+    let target = match algorithm.rule().accept {
+        Accept::AtMost => Target(Default::default()),
+        Accept::AtLeast => Target::MAX.top_bytes(algorithm.rule()),
+    };
+    let ledger = Ledger::new(1, IndexRange::full(algorithm.layout()));
+    let header = vec![7; algorithm.layout().header_bytes];
+    Arc::new(Job::new(Space::new(algorithm, ledger, move |_| header.clone()), target))
+}
+
+fn custom(table: &str) -> Arc<Algorithm> {
+    Arc::new(Algorithm::new("custom", &toml::from_str::<AlgorithmSpec>(table).unwrap()).unwrap())
 }
 
 fn brute_force(job: &Job, templates: u64, nonces: u64) -> Vec<(u64, u64)> {
@@ -157,13 +183,186 @@ async fn a_device_that_fails_its_first_test_gets_no_work() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_device_that_falls_silent_is_caught_by_a_planted_nonce() {
+async fn a_card_that_falls_silent_costs_no_hit() {
+    let (rig, job) = (Rig::new(&[2e4, 2e3]), job(1, 30_000));
+    let job = Arc::new(Job::new(job.space.clone(), Target(Target::MAX.0 >> 1)));
+    rig.engine.publish(job.clone(), Switch::Interrupt);
+    sleep(SECOND).await;
+    rig.devices[0].behave(Behaviour::Silent);
+    assert!(rig.until_state(DeviceState::SetAside).await < SECOND / 10);
+    rig.until_spent(&job).await;
+    assert_eq!(rig.hits(), brute_force(&job, 1, 30_000));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_card_that_loses_hits_is_soon_set_aside_however_rare_the_hits_are() {
+    for (behaviour, seconds) in [(Behaviour::Silent, 0.1), (Behaviour::LosingHalf, 1.0)] {
+        for first_hit_wins in [false, true] {
+            let (rig, job) = (Rig::new(&[1e4]), endless_job());
+            let job = Job { first_hit_wins, ..Job::new(job.space.clone(), job.target) };
+            rig.engine.publish(Arc::new(job), Switch::Interrupt);
+            sleep(5 * SECOND).await;
+            // No sample has passed for a hit, or ended a launch.
+            assert!(rig.hits().is_empty() && rig.devices[0].finds().is_empty());
+            assert!(rig.devices[0].records().iter().all(|record| record.count >= 199));
+            rig.devices[0].behave(behaviour);
+            assert!(rig.until_state(DeviceState::SetAside).await.as_secs_f64() < seconds);
+            assert!(rig.device(0).last_fault.unwrap().starts_with("loses hits"));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_hit_is_reported_twice_by_a_card_that_keeps_losing_some() {
+    let (rig, job) = (Rig::new(&[1e4, 1e3]), job(1, 30_000));
+    rig.engine.reconfigure(WatchdogSettings { retry_after: SECOND / 100, ..Default::default() });
+    rig.devices[0].behave(Behaviour::LosingHalf);
+    rig.engine.publish(job.clone(), Switch::Interrupt);
+    rig.until_spent(&job).await;
+    assert!(rig.device(0).faults > 3 && rig.device(0).hits > 0);
+    assert!(rig.hits().is_sorted_by(|a, b| a < b));
+}
+
+#[tokio::test(start_paused = true)]
+async fn short_digests_and_chains_with_few_digests_raise_no_alarm() {
+    for table in [
+        "chain = 'blake2b-8'",
+        "chain = 'blake2b-8'\naccept = 'at-least'",
+        "chain = 'sha256'\ncompare_bytes = 2\naccept = 'at-least'",
+        "chain = 'sha256'\ncompare_bytes = 3\ncompare_order = 'big'",
+        "chain = 'blake2b-8+blake2b-8+blake2b-8+sha256'",
+        "chain = 'blake2b-384+bls12-381-reduce'",
+        "chain = 'bls12-381-reduce'\nheader_bytes = 48\nnonce_offset = 0\naccept = 'at-least'",
+    ] {
+        let rig = Rig::new(&[1e4]);
+        rig.engine.publish(endless_job_of(custom(table)), Switch::Interrupt);
+        sleep(5 * SECOND).await;
+        assert!(rig.device(0).hashes > 40_000 && rig.device(0).faults == 0, "{table}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn where_counts_say_nothing_a_silent_card_is_caught_by_a_planted_nonce() {
+    let rig = Rig::new(&[1e3]);
+    rig.engine.reconfigure(WatchdogSettings { check_interval: 5 * SECOND, ..Default::default() });
+    rig.engine.publish(endless_job_of(custom("chain = 'blake2b-32+sha256'")), Switch::Interrupt);
+    sleep(SECOND).await;
+    rig.devices[0].behave(Behaviour::Silent);
+    assert_eq!(rig.until_state(DeviceState::SetAside).await.as_secs(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_starved_host_moves_neither_the_size_of_launches_nor_the_slow_test() {
+    let rig = Rig::new(&[5e3]);
+    rig.engine.publish(endless_job(), Switch::Interrupt);
+    sleep(12 * SECOND).await;
+    for milliseconds in [50, 400, 60_000] {
+        let time = Duration::from_millis(milliseconds);
+        rig.devices[0].behave(Behaviour::HoggingTheHost(time));
+        let before = rig.devices[0].records().len();
+        sleep(600 * time).await;
+        let sizes = Vec::from_iter(rig.devices[0].records()[before..].iter().map(|it| it.count));
+        assert!(sizes.len() > 300 && sizes.iter().all(|size| size.abs_diff(100) <= 1), "{sizes:?}");
+    }
+    assert_eq!(rig.device(0).faults, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn time_in_which_the_process_is_frozen_does_not_count_towards_a_hang() {
     let rig = Rig::new(&[1e3]);
     rig.engine.publish(endless_job(), Switch::Interrupt);
     sleep(SECOND).await;
-    rig.devices[0].behave(Behaviour::Silent);
-    sleep(30 * SECOND).await;
-    assert_eq!(rig.device(0).state, DeviceState::SetAside);
+    rig.devices[0].behave(Behaviour::Hung);
+    sleep(SECOND).await;
+    for _ in 0..5 {
+        advance(3600 * SECOND).await;
+        sleep(SECOND / 100).await;
+    }
+    assert!((7..=8).contains(&rig.until_state(DeviceState::SetAside).await.as_secs()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_source_that_stops_reading_is_no_fault_of_the_device() {
+    let device = Simulated::new(0, 1e4);
+    let (engine, mut reports) = Engine::start(vec![device.clone()], WatchdogSettings::default());
+    let job = Job::new(endless_job().space.clone(), Target(Target::MAX.0 >> 2));
+    engine.publish(Arc::new(job), Switch::Interrupt);
+    for seconds in [0, 0, 60, 0].into_iter().chain([1; 20]) {
+        sleep(seconds * SECOND).await;
+        for _ in 0..if seconds == 0 { 15_000 } else { 50 } {
+            reports.recv().await.unwrap();
+        }
+    }
+    assert_eq!(engine.status().devices[0].faults, 0);
+    assert!(device.records().iter().all(|record| record.count >= 199));
+}
+
+#[tokio::test(start_paused = true)]
+async fn driver_errors_are_fatal_only_when_they_keep_coming() {
+    let rig = Rig::new(&[1e3]);
+    rig.engine.publish(endless_job(), Switch::Interrupt);
+    for _ in 0..4 {
+        rig.devices[0].behave(Behaviour::Erring);
+        rig.until_state(DeviceState::SetAside).await;
+        rig.devices[0].behave(Behaviour::Healthy);
+        rig.until_state(DeviceState::Searching).await;
+        sleep(SECOND).await;
+    }
+    rig.devices[0].behave(Behaviour::Erring);
+    let fault = timeout(1000 * SECOND, rig.engine.fatal_fault()).await.unwrap();
+    assert!(fault.contains("simulated error; that is 3 errors in a row"), "{fault}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_compile_that_nobody_wants_holds_nothing_up_and_is_kept_for_later() {
+    let (rig, heavy) = (Rig::new(&[1e3]), algorithm("luffa"));
+    rig.devices[0].compile(&heavy, Compile::Takes(60 * SECOND));
+    let switch_to = async |job, state| {
+        rig.engine.publish(job, Switch::Interrupt);
+        sleep(SECOND).await;
+        assert_eq!(rig.device(0).state, state);
+    };
+    switch_to(endless_job(), DeviceState::Searching).await;
+    switch_to(endless_job_of(heavy.clone()), DeviceState::Preparing).await;
+    switch_to(endless_job(), DeviceState::Searching).await;
+    switch_to(endless_job_of(algorithm("nano")), DeviceState::Searching).await;
+    sleep(60 * SECOND).await;
+    switch_to(endless_job_of(heavy), DeviceState::Searching).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_kernel_blocks_no_other_algorithm() {
+    for how in [Compile::Fails, Compile::GoesWrong] {
+        let (rig, bad) = (Rig::new(&[1e3]), algorithm("luffa"));
+        rig.devices[0].compile(&bad, how);
+        for _ in 0..5 {
+            rig.engine.publish(endless_job_of(bad.clone()), Switch::Interrupt);
+            rig.until_state(DeviceState::SetAside).await;
+            rig.engine.publish(endless_job(), Switch::Interrupt);
+            assert!(rig.until_state(DeviceState::Searching).await < SECOND, "{how:?}");
+            assert!(timeout(SECOND, rig.engine.fatal_fault()).await.is_err());
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn work_that_no_device_can_compile_is_fatal_in_the_end() {
+    let (rig, job) = (Rig::new(&[1e3, 1e2]), endless_job());
+    rig.devices[0].compile(job.algorithm(), Compile::Fails);
+    rig.engine.publish(job, Switch::Interrupt);
+    assert!(timeout(100 * SECOND, rig.engine.fatal_fault()).await.is_err());
+    rig.devices[1].behave(Behaviour::Dead);
+    let fault = timeout(SECOND, rig.engine.fatal_fault()).await.unwrap();
+    assert!(fault.contains("cuda:0: simulated refusal"), "{fault}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_that_panics_leaves_nobody_waiting() {
+    let rig = Rig::new(&[1e3]);
+    let ledger = Ledger::new(1, IndexRange { first: 0, count: 9 });
+    let space = Space::new(algorithm("sha256d"), ledger, |_| panic!("on purpose"));
+    rig.engine.publish(Arc::new(Job::new(space, Target::MAX)), Switch::Interrupt);
+    assert!(timeout(SECOND, rig.engine.fatal_fault()).await.unwrap().contains("panicked"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,45 +1,27 @@
 //! The task that keeps one device fed, and sets it aside when it misbehaves.
 
-use std::collections::VecDeque;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, timeout};
 use tracing::{debug, error, info, warn};
 
-use super::dispatcher::Dispatcher;
+use super::audit::chance;
+use super::dispatcher::{Board, Dispatcher};
+use super::kernels::{COMPILE_TIMEOUT, Kernels, Prepared};
 use super::launches::{RunningLaunch, RunningLaunches, answer};
 use super::pace::Pace;
 use super::status::{DeviceState, Gauges};
+use super::watchdog::{Outlook, Trouble, Troubles};
 use super::{Report, confirm};
-use crate::device::{Device, DeviceKind, Fault, Kernel, Launch, Searched};
+use crate::device::{Device, Launch, Searched};
 use crate::work::{Algorithm, Job};
 
-/// A driver needs minutes for sixteen stages over the longest header.
-const COMPILE_TIMEOUT: Duration = Duration::from_secs(900);
-/// Kernels kept for a source that moves between algorithms.
-const KEPT_KERNELS: usize = 8;
-const MAX_REST_DOUBLINGS: u32 = 4;
-/// A fault after this much good work does not count as one in a row.
-const FORGIVEN_AFTER: Duration = Duration::from_secs(600);
-
-struct Prepared {
-    algorithm: Arc<Algorithm>,
-    kernel: Box<dyn Kernel>,
-    pace: Pace,
-}
-
-enum Trouble {
-    Hung,
-    Fault(Fault),
-}
-
-impl From<Fault> for Trouble {
-    fn from(fault: Fault) -> Self {
-        Self::Fault(fault)
-    }
-}
+/// A search that is expected to take more launches than this gains too little by ending one early.
+const LONG_SEARCH_LAUNCHES: f64 = 1000.0;
 
 pub(super) struct Worker {
     number: usize,
@@ -48,12 +30,11 @@ pub(super) struct Worker {
     changes: watch::Receiver<()>,
     gauges: Arc<Gauges>,
     reports: mpsc::Sender<Report>,
-    /// The first is in use. Every running launch is on that one.
-    kernels: VecDeque<Prepared>,
+    kernels: Kernels,
     running: RunningLaunches,
-    /// When a launch last ended, or the first of a run began.
-    last_progress: Instant,
-    last_check: Instant,
+    /// The algorithm that it is searching or preparing for, if any.
+    wanted: Option<Arc<Algorithm>>,
+    troubles: Troubles,
     /// It has had a fault, and has not found a planted nonce since.
     on_probation: bool,
 }
@@ -73,90 +54,90 @@ impl Worker {
             dispatcher,
             gauges,
             reports,
-            kernels: VecDeque::new(),
+            kernels: Kernels::default(),
             running: RunningLaunches::default(),
-            last_progress: Instant::now(),
-            last_check: Instant::now(),
+            wanted: None,
+            troubles: Troubles::default(),
             on_probation: false,
         }
     }
 
     pub(super) async fn run(mut self) {
         let id = self.device.info().id.clone();
-        let (mut faults_in_a_row, mut was_hung) = (0, false);
         loop {
             let began = Instant::now();
-            let Err(trouble) = self.work().await else { return };
-            let watchdog = self.dispatcher.watchdog();
-            let still_hung = was_hung && self.on_probation;
-            was_hung = matches!(trouble, Trouble::Hung);
-            let fault = match trouble {
-                Trouble::Fault(fault) => fault,
-                Trouble::Hung if still_hung => {
-                    Fault::Fatal("hung, and did not answer its self-test".into())
-                }
-                Trouble::Hung => {
-                    Fault::Passing(format!("hung: no answer in {:?}", watchdog.hang_timeout))
-                }
-            };
-            if let Fault::Fatal(_) = fault {
-                error!("{id} has failed, and only a restart can bring it back: {fault}");
-                return self.stand_down(DeviceState::Failed, &fault);
+            // The program ends at any panic, but a library's caller must not be left waiting.
+            let ended = AssertUnwindSafe(self.work()).catch_unwind().await;
+            let panicked = |_| Err(Trouble::Fatal("its worker has panicked".into()));
+            let Err(trouble) = ended.unwrap_or_else(panicked) else { return };
+            let suspect = self.wanted.take().filter(|_| !matches!(trouble, Trouble::Hung(_)));
+            let (outlook, problem) = self.troubles.judge(trouble);
+            self.stand_down(outlook, &problem);
+            if outlook == Outlook::Lost {
+                return error!("{id} has failed, and only a restart can bring it back: {problem}");
             }
-            if began.elapsed() > FORGIVEN_AFTER {
-                faults_in_a_row = 0;
-            }
-            let rest = watchdog.retry_after * (1 << faults_in_a_row.min(MAX_REST_DOUBLINGS));
-            faults_in_a_row += 1;
-            warn!("{id} is set aside for {rest:?}: {fault}");
-            self.stand_down(DeviceState::SetAside, &fault);
-            if timeout(rest, self.stop_requested()).await.is_ok() {
+            let shortest = self.dispatcher.watchdog().retry_after;
+            let rest = self.troubles.next_rest(shortest, began.elapsed());
+            warn!("{id} is set aside for {rest:?}: {problem}");
+            let _ = timeout(rest, self.rest(suspect)).await;
+            if self.dispatcher.read(|board| board.stopping) {
                 return;
             }
         }
     }
 
     /// Gives the unfinished leases to the other workers. Late results are never read.
-    fn stand_down(&mut self, state: DeviceState, fault: &Fault) {
+    fn stand_down(&mut self, outlook: Outlook, problem: &str) {
         self.running = RunningLaunches::default();
+        self.kernels.ready.iter_mut().for_each(|prepared| prepared.tested_at = None);
         self.on_probation = true;
-        self.gauges.count_fault(self.number, state, fault.to_string());
+        self.gauges.count_fault(self.number, outlook, problem.into());
         self.dispatcher.wake_workers();
     }
 
-    async fn stop_requested(&mut self) {
-        while !self.dispatcher.read(|board| board.stopping) {
+    /// Ends when the engine stops, or when the work leaves an algorithm whose kernel may be at fault.
+    async fn rest(&mut self, suspect: Option<Arc<Algorithm>>) {
+        let is_over = |board: &Board| {
+            let both = board.jobs.open_job().zip(suspect.as_ref());
+            board.stopping || both.is_some_and(|(job, suspect)| job.algorithm().pow != suspect.pow)
+        };
+        while !self.dispatcher.read(is_over) {
             let _ = self.changes.changed().await;
         }
     }
 
     /// Searches until the engine stops or the device misbehaves.
     async fn work(&mut self) -> Result<(), Trouble> {
-        self.self_test().await?;
         loop {
             self.changes.mark_unchanged();
             self.fill().await?;
-            for report in self.dispatcher.supply_reports(self.gauges.total_speed()) {
-                self.report(report).await;
-            }
             let busy = !self.running.is_empty();
             let (stopping, paused) =
                 self.dispatcher.read(|board| (board.stopping, board.paused[self.number]));
-            let state = match (busy, paused) {
-                (true, _) => DeviceState::Searching,
-                (false, true) => DeviceState::Paused,
-                (false, false) => DeviceState::Idle,
+            let state = match (busy, paused, &self.wanted) {
+                (true, ..) => DeviceState::Searching,
+                (false, true, _) => DeviceState::Paused,
+                (false, false, Some(_)) => DeviceState::Preparing,
+                (false, false, None) => DeviceState::Idle,
             };
             self.gauges.set_state(self.number, state);
+            for report in self.dispatcher.supply_reports(self.gauges.total_speed()) {
+                self.report(report).await;
+            }
             if stopping && !busy {
                 return Ok(());
             }
             tokio::select! {
                 biased;
                 ended = self.running.next() => {
-                    let (launch, result) = ended.ok_or(Trouble::Hung)?;
+                    let (launch, result) = ended.map_err(Trouble::Hung)?;
                     self.take_result(launch, result?).await?;
                 }
+                compiled = self.kernels.compiled() => match (compiled, &self.wanted) {
+                    (Ok(()), _) => {}
+                    (Err((failed, fault)), Some(wanted)) if failed.pow == wanted.pow => Err(fault)?,
+                    (Err((failed, fault)), _) => debug!("no kernel for {}: {fault}", failed.name),
+                },
                 _ = self.changes.changed() => {}
             }
         }
@@ -165,76 +146,105 @@ impl Worker {
     /// Launches until one more is queued than the device runs at once, so that it never waits.
     async fn fill(&mut self) -> Result<(), Trouble> {
         while self.running.len() <= self.device.parallelism() {
+            let is_warm = self.kernels.ready.front().is_some_and(|it| it.tested_at.is_some());
             let (job, expected, epoch) = self.dispatcher.read(|board| {
                 let active = !board.stopping && !board.paused[self.number];
-                let expected = board.expected.clone().filter(|_| active && self.kernels.is_empty());
+                let expected = board.expected.clone().filter(|_| active && !is_warm);
                 (board.jobs.open_job().filter(|_| active).cloned(), expected, board.epoch)
             });
             let algorithm = job.as_ref().map(|job| job.algorithm().clone()).or(expected);
-            let Some(algorithm) = algorithm else { break };
-            if self.kernels.front().is_none_or(|prepared| prepared.algorithm.pow != algorithm.pow) {
-                if !self.running.is_empty() {
-                    break;
-                }
-                self.switch_kernel(algorithm).await?;
-            } else if let Some(job) = job {
-                self.launch(job, epoch);
-                if self.last_check.elapsed() >= self.dispatcher.watchdog().check_interval {
-                    self.self_test().await?;
-                }
+            let Some(algorithm) = algorithm else {
+                self.wanted.take_if(|_| self.running.is_empty());
+                break;
+            };
+            if !self.kernels.is_in_use(&algorithm) && !self.running.is_empty() {
+                break;
+            }
+            if !self.kernels.switch(&self.device, self.wanted.insert(algorithm)) {
+                break;
+            }
+            let (Some(tested_at), Some(job)) = (self.kernels.ready[0].tested_at, job) else {
+                self.gauges.set_state(self.number, DeviceState::Preparing);
+                self.self_test().await?;
+                continue;
+            };
+            self.launch(job, epoch);
+            if tested_at.elapsed() >= self.dispatcher.watchdog().check_interval {
+                self.self_test().await?;
             }
         }
         Ok(())
     }
 
+    /// How long the device may take over a launch. Other programs can keep a processor from
+    /// running, and NVIDIA's driver holds launches back while it compiles.
+    fn patience(&self) -> Duration {
+        let is_excused = self.device.is_processor() || self.kernels.is_compiling();
+        let hang_timeout = self.dispatcher.watchdog().hang_timeout;
+        if is_excused { hang_timeout.max(COMPILE_TIMEOUT) } else { hang_timeout }
+    }
+
     fn launch(&mut self, job: Arc<Job>, epoch: u64) {
-        let Prepared { kernel, pace, algorithm } = &self.kernels[0];
-        let rank_limit = job.target.rank(algorithm.rule());
-        let full_size = pace.full_size();
-        let first_hit_size =
-            if job.first_hit_wins { Pace::first_hit_size(rank_limit) } else { full_size };
-        let size = full_size.min(first_hit_size).min(pace.uncrowded_size(rank_limit));
+        let Prepared { kernel, pace, algorithm, audit, .. } = &self.kernels.ready[0];
+        let (rule, full_size) = (algorithm.rule(), pace.full_size());
+        let rank_limit = job.target.rank(rule);
+        let stop_at_first = job.first_hit_wins
+            && job.target.expected_hashes(rule) < LONG_SEARCH_LAUNCHES * f64::from(full_size);
+        // A sample would end such a launch, so there the audit counts the job's own candidates.
+        let audit = audit.as_ref().filter(|_| !stop_at_first);
+        let sample_limit = audit.map_or(0, |audit| audit.sample_limit(full_size));
+        let limit = rank_limit.max(sample_limit);
+        let most = if stop_at_first { Pace::first_hit_size(rank_limit) } else { full_size };
+        let size = full_size.min(most).min(pace.uncrowded_size(chance(rule, limit)));
         let Some(lease) = job.space.lease(size) else { return };
         let result = kernel.search(Launch {
             header: lease.header.clone(),
             first_index: lease.first_index,
             count: lease.count,
             rank_limit,
-            stop_at_first: job.first_hit_wins,
+            sample_limit,
+            stop_at_first,
             epoch,
         });
-        if self.running.is_empty() {
-            self.last_progress = Instant::now();
-        }
-        let launch = RunningLaunch { full_sized: lease.count == full_size, job, lease, epoch };
-        self.running.push(launch, result, self.dispatcher.watchdog().hang_timeout);
+        let full_sized = lease.count == full_size;
+        let launch = RunningLaunch { job, lease, epoch, limit, full_sized };
+        self.running.push(launch, result, self.patience());
     }
 
-    async fn take_result(&mut self, ended: RunningLaunch, searched: Searched) -> Result<(), Fault> {
-        let RunningLaunch { job, lease, epoch, full_sized } = ended;
-        let took = self.last_progress.elapsed();
-        self.time_job_switch(epoch);
-        let hits = confirm::hits(&job, &lease, &searched)?;
-        let complete = searched.count == lease.count;
-        let pace = &mut self.kernels[0].pace;
-        pace.note_crowding(lease.count, searched.overflowed);
+    async fn take_result(&mut self, ended: RunningLaunch, result: Searched) -> Result<(), Trouble> {
+        self.time_job_switch(ended.epoch);
+        let hits = confirm::hits(&ended, &result).await.map_err(Trouble::Misbehaved)?;
+        let RunningLaunch { lease, limit, full_sized, .. } = ended;
+        let Searched { count, candidates, overflowed, took } = result;
+        let Prepared { pace, audit, .. } = &mut self.kernels.ready[0];
+        let audited = audit.as_mut().map_or(Ok(()), |it| it.count(count, limit, candidates.len()));
+        // With no hit to report twice, the nonces of a failed launch can go to another device.
+        if candidates.is_empty() {
+            audited.clone().map_err(Trouble::Misbehaved)?;
+        }
+        if count > 0 {
+            self.troubles.note_work();
+        }
+        let complete = count == lease.count;
+        pace.note_crowding(lease.count, overflowed);
         let shows_speed = complete && (full_sized || pace.shows_speed(took));
-        let relative_rate = if shows_speed { pace.record(lease.count, took) } else { None };
-        self.gauges.count_launch(self.number, searched.count, hits.len(), pace.hashes_per_second());
-        self.last_progress += took;
+        let relative_rate = if shows_speed { pace.record(count, took) } else { None };
+        let speed = pace.hashes_per_second() * self.device.parallelism() as f64;
+        self.gauges.count_launch(self.number, count, hits.len(), speed);
         // Hits go first, so that whoever sees these nonces as searched has their hits.
         for hit in hits {
             self.report(Report::Hit(hit)).await;
         }
-        lease.settle(searched.count);
+        lease.settle(count);
         if !complete {
             self.dispatcher.wake_workers();
         }
-        // A CPU shares its cores with other programs, so its rate proves nothing.
-        let is_gpu = self.device.info().kind != DeviceKind::Cpu;
-        match relative_rate {
-            Some(fraction) if is_gpu && fraction < self.dispatcher.watchdog().slow_fraction => {
-                Err(Fault::Passing(format!("slowed to {:.0} % of its best rate", fraction * 100.0)))
+        audited.map_err(Trouble::Misbehaved)?;
+        // A processor shares its cores with other programs, so its rate proves nothing.
+        match relative_rate.filter(|_| !self.device.is_processor()) {
+            Some(fraction) if fraction < self.dispatcher.watchdog().slow_fraction => {
+                let percent = fraction * 100.0;
+                Err(Trouble::Misbehaved(format!("slowed to {percent:.0} % of its best rate")))
             }
             _ => Ok(()),
         }
@@ -256,32 +266,18 @@ impl Worker {
         let _ = self.reports.send(report).await;
     }
 
-    async fn switch_kernel(&mut self, algorithm: Arc<Algorithm>) -> Result<(), Trouble> {
-        if let Some(kept) = self.kernels.iter().position(|old| old.algorithm.pow == algorithm.pow) {
-            self.kernels.make_contiguous()[..=kept].rotate_right(1);
-            return Ok(());
-        }
-        self.gauges.set_state(self.number, DeviceState::Preparing);
-        let began = Instant::now();
-        let compiled = answer(COMPILE_TIMEOUT, self.device.prepare(&algorithm)).await;
-        let kernel = compiled.ok_or(Trouble::Hung)??;
-        debug!("{}: compiled {} in {:.2?}", self.device.info().id, algorithm.name, began.elapsed());
-        let pace = Pace::new(kernel.launch_time(), self.device.parallelism());
-        self.kernels.truncate(KEPT_KERNELS - 1);
-        self.kernels.push_front(Prepared { algorithm, kernel, pace });
-        self.self_test().await
-    }
-
-    /// Has the current kernel, if there is one, find a planted nonce.
+    /// Has the kernel in use find a planted nonce.
     async fn self_test(&mut self) -> Result<(), Trouble> {
-        let Some(prepared) = self.kernels.front() else { return Ok(()) };
-        let (launch, expected) = confirm::plant(&prepared.algorithm, &mut fastrand::Rng::new());
-        let result =
-            answer(self.dispatcher.watchdog().hang_timeout, prepared.kernel.search(launch));
-        if result.await.ok_or(Trouble::Hung)?? != expected {
-            return Err(Fault::Passing("did not find exactly the planted nonce".into()).into());
+        let patience = self.patience();
+        let prepared = &mut self.kernels.ready[0];
+        let (launch, planted) = confirm::plant(prepared.algorithm.clone()).await;
+        let nonces = launch.count;
+        let result = answer(patience, prepared.kernel.search(launch)).await;
+        let Searched { count, candidates, .. } = result.ok_or(Trouble::Hung(patience))??;
+        if (count, candidates) != (nonces, planted) {
+            return Err(Trouble::Misbehaved("did not find exactly the planted nonce".into()));
         }
-        self.last_check = Instant::now();
+        prepared.tested_at = Some(Instant::now());
         if std::mem::take(&mut self.on_probation) {
             info!("{} is back at work", self.device.info().id);
         }

@@ -117,7 +117,7 @@ fn upset_device(random: &mut Rng, rig: &Rig) {
     let passing = [
         Behaviour::Lying,
         Behaviour::Silent,
-        Behaviour::Erring,
+        Behaviour::LosingHalf,
         Behaviour::Slow(3),
         Behaviour::Overflowing(5),
         Behaviour::HoggingTheHost(seconds(0.01)),
@@ -125,7 +125,7 @@ fn upset_device(random: &mut Rng, rig: &Rig) {
     let behaviour = match random.u8(..4) {
         0 | 1 => Behaviour::Healthy,
         // The first device always recovers, so that mining can resume.
-        2 if number > 0 => pick(random, [Behaviour::Hung, Behaviour::Dead]),
+        2 if number > 0 => pick(random, [Behaviour::Hung, Behaviour::Dead, Behaviour::Erring]),
         _ => pick(random, passing),
     };
     rig.devices[number].behave(behaviour);

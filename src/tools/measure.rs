@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use hashloom_kernels::Accept;
 use serde::Serialize;
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::device::Device;
@@ -41,7 +43,7 @@ pub(super) fn measure(
         // A chain with few distinct digests has hits even at this target.
         tokio::spawn(async move { while reports.recv().await.is_some() {} });
         engine.publish(Arc::new(endless_job(algorithm)), Switch::Interrupt);
-        let measured = watch(&engine, || energy(devices, sensors), seconds).await;
+        let measured = watch(&engine, devices, sensors, seconds).await;
         engine.stop().await;
         measured
     })
@@ -74,14 +76,20 @@ fn energy(devices: &[Arc<dyn Device>], sensors: &Sensors) -> Option<f64> {
 
 async fn watch(
     engine: &Engine,
-    energy: impl Fn() -> Option<f64>,
+    devices: &[Arc<dyn Device>],
+    sensors: &Sensors,
     seconds: f64,
 ) -> Result<Measurement, Failure> {
+    // A sensor may take longer than the queued launches do.
+    let read_energy = || {
+        let (devices, sensors) = (devices.to_vec(), sensors.clone());
+        spawn_blocking(move || energy(&devices, &sensors)).map(Result::unwrap_or_default)
+    };
     while !all_are_searching(engine)? {
         sleep(Duration::from_millis(10)).await;
     }
     sleep(WARM_UP).await;
-    let (energy_before, began) = (energy(), Instant::now());
+    let (energy_before, began) = (read_energy().await, Instant::now());
     let mut readings = vec![engine.odometers()];
     for part in 1..=PARTS {
         sleep_until(began + Duration::from_secs_f64(seconds) * part / PARTS).await;
@@ -94,7 +102,7 @@ async fn watch(
         readings.push(engine.odometers());
     }
     let seconds = began.elapsed().as_secs_f64();
-    let joules = energy().zip(energy_before).map(|(after, before)| after - before);
+    let joules = read_energy().await.zip(energy_before).map(|(after, before)| after - before);
     all_are_searching(engine)?;
     let hashes_per_second = rate_between(&readings[0], &readings[PARTS as usize]);
     let parts = readings.windows(2).map(|pair| rate_between(&pair[0], &pair[1]));

@@ -99,6 +99,7 @@ fn check_cut_launches(device: &dyn Device, algorithm: &Algorithm) -> Result<(), 
         first_index: 0,
         count: 4 * MAX_CANDIDATES as u32,
         rank_limit: u32::MAX,
+        sample_limit: 0,
         stop_at_first: false,
         epoch: u64::MAX - 1,
     };

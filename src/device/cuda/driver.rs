@@ -3,10 +3,11 @@
 //! cudarc's raw layer is used because its safe one returns no compiler log, tracks events that
 //! are not needed, and formats error codes, which is undefined for a code that it does not know.
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::marker::PhantomData;
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
 use std::sync::Arc;
+use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUjit_option as Jit};
 use tracing::error;
@@ -16,7 +17,6 @@ use crate::device::selector::{pci_address, uuid_text};
 
 /// The first version with every call made here.
 const OLDEST_DRIVER: i32 = 11_000;
-const NO_DEVICE: u32 = 100;
 
 /// Calls the driver. Every caller holds a [`Driver`] or something made from one, so the library is
 /// loaded and has the function; each use says why its pointers are good.
@@ -26,25 +26,41 @@ macro_rules! call {
     };
 }
 
+/// A function that a driver may lack. cudarc would panic instead.
+///
+/// # Safety
+/// The library must be present, and `F` must be the function's type.
+unsafe fn optional<F: Copy>(name: &CStr) -> Option<F> {
+    // SAFETY: the caller vouches for both, and the library is never unloaded.
+    unsafe { sys::culib().get::<F>(name.to_bytes_with_nul()) }.ok().map(|function| *function)
+}
+
 fn check(call: &str, code: u32) -> Result<(), Fault> {
-    // After the fatal ones, `cuda.h` says that the process has to be restarted.
-    let (meaning, fatal) = match code {
-        0 => return Ok(()),
-        2 => ("out of memory", false),
-        4 => ("the driver is shutting down", true),
-        34 => ("the driver is a stub library", true),
-        46 => ("the card is busy or in exclusive use", false),
-        NO_DEVICE => ("no card", true),
-        209 | 218 | 221..=223 => ("the driver cannot compile the kernel", true),
-        214 => ("uncorrectable memory error", true),
-        700 => ("illegal address", true),
-        702 => ("launch timed out", true),
-        226 | 714..=719 | 721 | 810 | 911 | 918 => ("the card faulted", true),
-        803 | 804 => ("the driver's library and kernel module do not match", true),
-        _ => ("see cuda.h", false),
+    type Describe = unsafe extern "C" fn(u32, *mut *const c_char) -> u32;
+    if code == 0 {
+        return Ok(());
+    }
+    let mut words = null();
+    // SAFETY: a call has been made, so the library is there. This is the type in `cuda.h`, and
+    // on success the pointer is to static text that ends in a zero.
+    let words = unsafe {
+        let described = optional::<Describe>(c"cuGetErrorString").map(|it| it(code, &mut words));
+        (described == Some(0) && !words.is_null()).then(|| CStr::from_ptr(words).to_string_lossy())
     };
-    let message = format!("CUDA error {code} in {call}: {meaning}");
-    Err(if fatal { Fault::Fatal(message) } else { Fault::Passing(message) })
+    let words = words.unwrap_or("the driver does not say what that is".into());
+    Err(fault(code, format!("CUDA error {code} in {call}: {words}")))
+}
+
+fn fault(code: u32, message: String) -> Fault {
+    match code {
+        // The PTX is refused, or the driver's compiler is missing.
+        200 | 209 | 218 | 221..=223 => Fault::Uncompilable(message),
+        // The driver is shutting down, a stub, without a card, or at odds with its kernel module.
+        4 | 34 | 100 | 803 | 804 => Fault::Fatal(message),
+        // After these faults of the card, `cuda.h` says that the process has to be restarted.
+        214 | 226 | 700 | 702 | 714..=719 | 721 | 810 | 911 | 918 => Fault::Fatal(message),
+        _ => Fault::Passing(message),
+    }
 }
 
 /// Proof that the library is loaded, recent enough and initialised.
@@ -76,7 +92,8 @@ impl Driver {
         let driver = Self { version };
         if version < OLDEST_DRIVER {
             let oldest = Self { version: OLDEST_DRIVER };
-            return Err(format!("the NVIDIA driver offers {driver}, and {oldest} is needed"));
+            let needed = format!("{oldest} (driver 450 or later) is needed");
+            return Err(format!("the NVIDIA driver offers {driver}, and {needed}"));
         }
         // SAFETY: it takes no pointer.
         unsafe { call!(cuInit(0)) }.map_err(|fault| fault.to_string())?;
@@ -94,12 +111,18 @@ impl Driver {
     }
 
     fn card(self, ordinal: i32) -> Result<Card, Fault> {
+        type GetUuid = unsafe extern "C" fn(*mut sys::CUuuid, sys::CUdevice) -> u32;
         let (mut handle, mut name, mut uuid) = (0, [0u8; 256], sys::CUuuid { bytes: [0; 16] });
-        // SAFETY: each call writes to a local of the size that it is told or expects.
+        // SAFETY: each call writes to a local of the size that it is told or expects, and
+        // `GetUuid` is the type in `cuda.h`.
         unsafe {
             call!(cuDeviceGet(&mut handle, ordinal))?;
             call!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, handle))?;
-            call!(cuDeviceGetUuid(&mut uuid, handle))?;
+            // Only the newer call tells a MIG slice from its card.
+            match optional::<GetUuid>(c"cuDeviceGetUuid_v2") {
+                Some(get_uuid) => check("cuDeviceGetUuid_v2", get_uuid(&mut uuid, handle))?,
+                None => call!(cuDeviceGetUuid(&mut uuid, handle))?,
+            }
         }
         let attribute = |which: Attribute| {
             let mut value = 0;
@@ -237,8 +260,8 @@ impl Function {
         let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
         // SAFETY: the text ends in a zero, there are two options, and the log has the size given.
         let loaded = unsafe { call!(cuModuleLoadDataEx(&mut module, image, 2, options, values)) };
-        if let Err(Fault::Fatal(error)) = loaded {
-            return Err(Fault::Fatal(format!("{error} ({versions}) {}", text(&log))));
+        if let Err(Fault::Uncompilable(error)) = loaded {
+            return Err(Fault::Uncompilable(format!("{error} ({versions}) {}", text(&log))));
         }
         loaded?;
         let mut function =
@@ -262,6 +285,39 @@ pub(super) struct Argument<'a>(*const c_void, PhantomData<&'a ()>);
 
 pub(super) fn argument<T: ?Sized>(value: &T) -> Argument<'_> {
     Argument(std::ptr::from_ref(value).cast(), PhantomData)
+}
+
+/// A moment on the card's own clock.
+pub(super) struct Event {
+    context: Arc<Context>,
+    handle: Handle<sys::CUevent_st>,
+}
+
+impl Event {
+    fn new(context: &Arc<Context>) -> Result<Self, Fault> {
+        context.enter()?;
+        let mut handle = null_mut();
+        // SAFETY: it writes one pointer.
+        unsafe { call!(cuEventCreate(&mut handle, 0)) }?;
+        Ok(Self { context: context.clone(), handle: Handle(handle) })
+    }
+
+    /// Zero if `other` came later. The card must have passed both.
+    pub(super) fn since(&self, other: &Self) -> Result<Duration, Fault> {
+        self.context.enter()?;
+        let mut milliseconds = 0.0;
+        // SAFETY: the events are alive, and it writes one float.
+        unsafe { call!(cuEventElapsedTime(&mut milliseconds, other.handle.0, self.handle.0)) }?;
+        Ok(Duration::try_from_secs_f32(milliseconds / 1e3).unwrap_or_default())
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        let event = self.handle.0;
+        // SAFETY: the event is ours, and the driver keeps it until the card has passed it.
+        let _ = self.context.enter().and_then(|()| unsafe { call!(cuEventDestroy_v2(event)) });
+    }
 }
 
 /// A queue of copies and launches, independent of every other.
@@ -308,6 +364,14 @@ impl Stream {
         unsafe {
             call!(cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, params, extra))
         }
+    }
+
+    /// The moment at which everything queued so far will have ended.
+    pub(super) fn mark(&self) -> Result<Event, Fault> {
+        let event = Event::new(&self.context)?;
+        // SAFETY: the event and the stream are alive, and of the context that was just entered.
+        unsafe { call!(cuEventRecord(event.handle.0, self.handle.0)) }?;
+        Ok(event)
     }
 
     /// Sleeps until everything queued has ended.
@@ -360,11 +424,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn sticky_errors_are_fatal_and_unknown_codes_are_only_numbers() {
+    fn sticky_errors_are_fatal_and_unknown_ones_may_pass() {
         for code in [700, 702, 714, 719, 226, 721, 810, 911, 918] {
-            assert!(matches!(check("f", code), Err(Fault::Fatal(_))), "{code}");
+            assert!(matches!(fault(code, String::new()), Fault::Fatal(_)), "{code}");
         }
-        assert!(matches!(check("f", 31337), Err(Fault::Passing(text)) if text.contains("31337")));
+        assert!(matches!(fault(31337, String::new()), Fault::Passing(_)));
         assert_eq!(Driver { version: 13020 }.to_string(), "CUDA 13.2");
     }
 }

@@ -5,18 +5,22 @@ mod driver;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use hashloom_kernels::{Chain, ProofOfWork, SearchKernel};
+use parking_lot::Mutex;
 
-use self::driver::{Buffer, Card, Context, Driver, Function, Pinned, Stream, argument};
+use self::driver::{Buffer, Card, Context, Driver, Event, Function, Pinned, Stream, argument};
 use super::profile::{CacheEntry, Profile};
-use super::threads::{DeviceThreads, DriverObject};
+use super::threads::{DeviceThreads, DriverObject, run_apart};
 use super::{
     BatchHasher, Device, DeviceInfo, DeviceKind, Fault, Found, Gpu, Kernel, Launch, MAX_CANDIDATES,
     Searched, results,
 };
 
+/// Maxwell, the first with the three-input gate that kernels are made of.
+const OLDEST_ARCH: u32 = 50;
 /// While one launch ends, the next fills the multiprocessors that it leaves.
 const STREAMS: usize = 2;
 /// Shorter costs the host more wake-ups; longer holds hits back, so that more go stale.
@@ -35,6 +39,10 @@ pub(super) fn find() -> Result<Vec<Found>, String> {
             driver: card.driver.to_string(),
         },
         is_gpu: true,
+        unfit: (card.arch < OLDEST_ARCH).then(|| {
+            let has = f64::from(card.arch) / 10.0;
+            format!("its compute capability is {has:.1}, and 5.0 (Maxwell) or later is needed")
+        }),
         open: Box::new(move |info| Ok(Arc::new(Cuda::open(&card, info)?))),
     };
     Ok(Driver::load()?.cards().map_err(|fault| fault.to_string())?.into_iter().map(found).collect())
@@ -51,6 +59,8 @@ struct Epoch {
 struct LaunchSlot {
     stream: Stream,
     epoch: Arc<Epoch>,
+    /// The latest end of a launch on any of the card's streams.
+    last_end: Arc<Mutex<Option<Event>>>,
     values: Buffer,
     results: Buffer,
     results_on_host: Pinned,
@@ -79,10 +89,12 @@ impl Cuda {
         let control = Stream::new(&context)?;
         control.write(&epoch.card, &[0u64])?;
         control.wait()?;
+        let last_end = Arc::<Mutex<_>>::default();
         let slot = |_| {
             Ok(LaunchSlot {
                 stream: Stream::new(&context)?,
                 epoch: epoch.clone(),
+                last_end: last_end.clone(),
                 values: Buffer::new(&context, VALUE_BUFFER_BYTES)?,
                 results: Buffer::new(&context, 4 * results::WORDS)?,
                 results_on_host: Pinned::new(&context, results::WORDS)?,
@@ -103,7 +115,7 @@ impl Device for Cuda {
 
     fn prepare(&self, pow: &ProofOfWork) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
         let (device, pow) = (self.clone(), pow.clone());
-        self.slots.run(move |_| {
+        run_apart(move || {
             let cached = || CacheEntry::new(&device.info, &device, &pow).load();
             let profile = device.forced_profile.unwrap_or_else(cached);
             let source = SearchKernel::new(&pow, profile.tuning);
@@ -178,21 +190,35 @@ impl LaunchSlot {
         };
         // Past an overflow the launch is void anyway.
         let enough: u32 = if launch.stop_at_first { 1 } else { MAX_CANDIDATES as u32 + 1 };
+        let limit = launch.candidate_limit();
         let mut arguments = [
             argument(&self.epoch.card.address),
             argument(&launch.epoch),
             argument(&self.results.address),
             argument(&launch.count),
-            argument(&launch.rank_limit),
+            argument(&limit),
             argument(&enough),
             values_argument,
         ];
         let tuning = source.tuning();
         let blocks = launch.count.div_ceil(tuning.block_nonces());
+        let start = self.stream.mark()?;
         // SAFETY: these are the parameters of `frames/search.ptx`, with the values that `source`
         // printed it for, and the kernel writes no more than `results::WORDS`.
         unsafe { self.stream.launch(function, blocks, tuning.block_threads, &mut arguments) }?;
+        let end = self.stream.mark()?;
         let words = self.stream.read_pinned(&self.results, &mut self.results_on_host)?;
-        Ok(results::decode(words, launch.count, tuning.block_nonces()))
+        let took = own_time(&start, end, &self.last_end)?;
+        Ok(results::decode(words, launch.count, tuning.block_nonces(), took))
     }
+}
+
+/// A launch starts in its stream at once, but gets the card only as the one before it ends.
+fn own_time(start: &Event, end: Event, last_end: &Mutex<Option<Event>>) -> Result<Duration, Fault> {
+    let (whole, last_end) = (end.since(start)?, &mut *last_end.lock());
+    let alone = last_end.as_ref().map_or(Ok(Duration::MAX), |last_end| end.since(last_end))?;
+    if !alone.is_zero() {
+        *last_end = Some(end);
+    }
+    Ok(whole.min(alone))
 }

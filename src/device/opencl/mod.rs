@@ -3,13 +3,17 @@
 mod batch;
 mod runtime;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use hashloom_kernels::{Chain, ProofOfWork, SearchKernel, Tuning};
 use opencl3::context::Context;
-use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU, Device as Handle};
+use opencl3::device::{
+    CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU, Device as Handle,
+};
 use opencl3::memory::Buffer;
 use opencl3::platform::{Platform, get_platforms};
 use opencl3::program::Program;
@@ -17,7 +21,7 @@ use opencl3::program::Program;
 use self::runtime::{Argument, Commands};
 use super::profile::{CacheEntry, Profile};
 use super::selector::{pci_address, uuid_text};
-use super::threads::{DeviceThreads, DriverObject};
+use super::threads::{DeviceThreads, DriverObject, run_apart};
 use super::{
     BatchHasher, Device, DeviceInfo, DeviceKind, Fault, Found, Gpu, Kernel, Launch, Searched,
     results,
@@ -31,7 +35,10 @@ const VALUE_BUFFER_WORDS: usize = 16 << 10;
 
 pub(super) fn find() -> Result<Vec<Found>, String> {
     let platforms = get_platforms().ok().filter(|platforms| !platforms.is_empty());
-    let platforms = platforms.ok_or("no OpenCL runtime")?;
+    let mut platforms = platforms.ok_or("no OpenCL runtime")?;
+    // A runtime that is registered twice is listed twice.
+    let mut seen = HashSet::new();
+    platforms.retain(|platform| seen.insert(platform.id()));
     let devices = platforms.iter().flat_map(|platform| {
         let ids = platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default();
         ids.into_iter().map(move |id| describe(platform, Handle::new(id)))
@@ -50,7 +57,8 @@ fn describe(platform: &Platform, handle: Handle) -> Found {
         driver: driver.join(" "),
     };
     let is_gpu = handle.dev_type().is_ok_and(|kind| kind & CL_DEVICE_TYPE_GPU != 0);
-    Found { info, is_gpu, open: Box::new(move |info| Ok(Arc::new(OpenCl::open(handle, info)?))) }
+    let open = move |info| Ok(Arc::new(OpenCl::open(handle, info)?) as Arc<dyn Device>);
+    Found { info, is_gpu, unfit: None, open: Box::new(open) }
 }
 
 /// By the standard extension, or the older one of the card's maker.
@@ -71,6 +79,8 @@ fn pci_of(handle: Handle) -> Option<String> {
 struct LaunchSlot {
     queue: Commands,
     epoch: Arc<AtomicU64>,
+    /// The latest end of a launch on any of the device's queues, by its clock.
+    last_end: Arc<AtomicU64>,
     values: Buffer<u32>,
     results: Buffer<u32>,
 }
@@ -78,6 +88,7 @@ struct LaunchSlot {
 #[derive(Clone)]
 struct OpenCl {
     info: DeviceInfo,
+    is_processor: bool,
     context: DriverObject<Context, LaunchSlot>,
     slots: DeviceThreads<LaunchSlot>,
     epoch: Arc<AtomicU64>,
@@ -87,18 +98,13 @@ struct OpenCl {
 impl OpenCl {
     fn open(handle: Handle, info: DeviceInfo) -> Result<Self, Fault> {
         let (context, epoch) = (Context::from_device(&handle)?, Arc::<AtomicU64>::default());
-        let slot = |_| {
-            Ok(LaunchSlot {
-                queue: Commands::new(&context)?,
-                epoch: epoch.clone(),
-                values: runtime::buffer(&context, VALUE_BUFFER_WORDS)?,
-                results: runtime::buffer(&context, results::WORDS)?,
-            })
-        };
+        let last_end = Arc::<AtomicU64>::default();
+        let slot = |_| LaunchSlot::new(&context, epoch.clone(), last_end.clone());
         let slots: Result<Vec<_>, Fault> = (0..QUEUES).map(slot).collect();
         let slots = DeviceThreads::spawn(&info.id, slots?)?;
         let context = slots.keep(Arc::new(context));
-        Ok(Self { info, context, slots, epoch, forced_profile: None })
+        let is_processor = handle.dev_type().is_ok_and(|kind| kind & CL_DEVICE_TYPE_CPU != 0);
+        Ok(Self { info, is_processor, context, slots, epoch, forced_profile: None })
     }
 }
 
@@ -107,18 +113,26 @@ impl Device for OpenCl {
         &self.info
     }
 
+    fn is_processor(&self) -> bool {
+        self.is_processor
+    }
+
     fn prepare(&self, pow: &ProofOfWork) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
         let (device, pow) = (self.clone(), pow.clone());
-        self.slots.run(move |slot| {
+        run_apart(move || {
             let cached = || CacheEntry::new(&device.info, &device, &pow).load();
             let profile = device.forced_profile.unwrap_or_else(cached);
             let tuning = Tuning { block_threads: profile.tuning.block_threads, ..Tuning::PLAIN };
             let source = SearchKernel::new(&pow, tuning);
             let program = runtime::compile(&device.context, &source.opencl())?;
             let compiled = Compiled { source, program };
-            // Some runtimes finish compiling at the first launch, which would pass for a hang.
-            let header = vec![0; pow.layout().header_bytes].into();
-            slot.search(&compiled, &Launch { count: 1, ..Launch::trial(header) })?;
+            // Some runtimes finish compiling at the first launch, which on a card would pass for a
+            // hang. PoCL does so on the threads that hash, so there it waits until it is wanted.
+            if !device.is_processor {
+                let header = vec![0; pow.layout().header_bytes].into();
+                let mut slot = LaunchSlot::new(&device.context, Arc::default(), Arc::default())?;
+                slot.search(&compiled, &Launch { count: 1, ..Launch::trial(header) })?;
+            }
             let compiled = device.slots.keep(Arc::new(compiled));
             Ok(compiled.into_kernel(profile.launch_time(), LaunchSlot::search))
         })
@@ -154,6 +168,16 @@ struct Compiled {
 }
 
 impl LaunchSlot {
+    fn new(
+        context: &Context,
+        epoch: Arc<AtomicU64>,
+        last_end: Arc<AtomicU64>,
+    ) -> Result<Self, Fault> {
+        let values = runtime::buffer(context, VALUE_BUFFER_WORDS)?;
+        let results = runtime::buffer(context, results::WORDS)?;
+        Ok(Self { queue: Commands::new(context)?, epoch, last_end, values, results })
+    }
+
     fn search(&mut self, compiled: &Compiled, launch: &Launch) -> Result<Searched, Fault> {
         let Compiled { source, program } = compiled;
         if launch.epoch < self.epoch.load(Ordering::Relaxed) {
@@ -166,14 +190,18 @@ impl LaunchSlot {
         let arguments = [
             Argument::Words(&self.results),
             Argument::Number(launch.count),
-            Argument::Number(launch.rank_limit),
+            Argument::Number(launch.candidate_limit()),
             Argument::Words(&self.values),
         ];
         let group = source.tuning().block_threads;
         // SAFETY: these are the parameters of `frames/search.cl`. All its values were written, and
         // it writes no more than `results::WORDS`.
-        unsafe { self.queue.run(program, SearchKernel::ENTRY, launch.count, group, &arguments) }?;
+        let ran = unsafe {
+            self.queue.run(program, SearchKernel::ENTRY, launch.count, group, &arguments)
+        }?;
+        let alone_from = self.last_end.fetch_max(ran.end, Ordering::Relaxed).max(ran.start);
+        let took = Duration::from_nanos(ran.end.saturating_sub(alone_from));
         self.queue.read(&self.results, &mut words)?;
-        Ok(results::decode(&words, launch.count, group))
+        Ok(results::decode(&words, launch.count, group, took))
     }
 }

@@ -1,13 +1,15 @@
 //! The few OpenCL calls that hashloom makes. The loader is opened at run time.
 
+use std::ops::Range;
 use std::ptr::{null, null_mut};
+use std::sync::LazyLock;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use opencl3::command_queue::CommandQueue;
+use opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue};
 use opencl3::context::Context;
 use opencl3::error_codes::ClError;
-use opencl3::event::CL_COMPLETE;
+use opencl3::event::{CL_COMPLETE, Event};
 use opencl3::kernel::Kernel;
 use opencl3::memory::{Buffer, CL_MEM_READ_WRITE, ClMem};
 use opencl3::program::Program;
@@ -22,8 +24,9 @@ impl From<ClError> for Fault {
 }
 
 pub(super) fn compile(context: &Context, source: &str) -> Result<Program, Fault> {
-    Program::create_and_build_from_source(context, source, "")
-        .map_err(|log| Fault::Fatal(format!("OpenCL cannot compile the kernel: {log:.2000}")))
+    Program::create_and_build_from_source(context, source, "").map_err(|log| {
+        Fault::Uncompilable(format!("OpenCL cannot compile the kernel: {log:.2000}"))
+    })
 }
 
 /// Integers in the device's memory.
@@ -45,7 +48,7 @@ impl Commands {
     pub(super) fn new(context: &Context) -> Result<Self, Fault> {
         // Its successor needs OpenCL 2.0, and this works everywhere.
         #[allow(deprecated)]
-        Ok(Self(CommandQueue::create_default(context, 0)?))
+        Ok(Self(CommandQueue::create_default(context, CL_QUEUE_PROFILING_ENABLE)?))
     }
 
     pub(super) fn write<T: Into<u32>>(&self, to: &mut Buffer<T>, data: &[T]) -> Result<(), Fault> {
@@ -62,7 +65,8 @@ impl Commands {
         Ok(())
     }
 
-    /// Runs at least `items` work items, in groups of up to `group`.
+    /// Runs at least `items` work items, in groups of up to `group`. Returns when they ran, in
+    /// nanoseconds on the device's clock.
     ///
     /// # Safety
     /// The arguments must match the kernel's parameters, and the buffers must be as large as the
@@ -74,7 +78,7 @@ impl Commands {
         items: u32,
         group: u32,
         arguments: &[Argument],
-    ) -> Result<(), Fault> {
+    ) -> Result<Range<u64>, Fault> {
         // A kernel object holds its arguments, so threads cannot share one.
         let kernel = Kernel::create(program, entry)?;
         let group = kernel.get_work_group_size(self.0.device()?.cast())?.min(group as usize);
@@ -96,10 +100,19 @@ impl Commands {
         let (shortest, longest) = (Duration::from_micros(100), Duration::from_millis(2));
         loop {
             match event.command_execution_status()?.0 {
-                CL_COMPLETE => return Ok(()),
+                CL_COMPLETE => return Ok(span_of(&event, began)),
                 error @ ..0 => return Err(ClError(error).into()),
                 _ => sleep((began.elapsed() / 2).clamp(shortest, longest)),
             }
         }
+    }
+}
+
+/// A runtime that keeps no time is given the host's, from when the work was `queued`.
+fn span_of(event: &Event, queued: Instant) -> Range<u64> {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    match (event.profiling_command_start(), event.profiling_command_end()) {
+        (Ok(start @ 1..), Ok(end)) if start <= end => start..end,
+        _ => (queued - *ORIGIN).as_nanos() as u64..ORIGIN.elapsed().as_nanos() as u64,
     }
 }
