@@ -40,7 +40,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 10
+      terminationGracePeriodSeconds: 15
       nodeSelector:
         nvidia.com/gpu.present: "true" # set by NVIDIA's GPU Operator
       tolerations:

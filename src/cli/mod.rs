@@ -5,16 +5,17 @@ mod secrets;
 
 use std::io::{self, Write};
 use std::num::NonZeroU64;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{CommandFactory, Parser};
 
 use crate::config::{Config, DaemonFlags, Flags, GlobalFlags, PoolFlags};
-use crate::daemon::{self, Role};
+use crate::daemon::{self, Role, panics};
 use crate::failure::Failure;
 use crate::input::{ListenAddress, seconds};
-use crate::monitor::log::{self, Log};
+use crate::monitor::log::{self, Log, LogSettings};
 use crate::pool::{self, PoolArgs};
 use crate::tools::{Context, Tool};
 
@@ -90,7 +91,6 @@ fn parse_shares(text: &str) -> Result<NonZeroU64, &'static str> {
 }
 
 pub(crate) fn main() -> ExitCode {
-    let hide = |text: String| secrets::in_arguments(std::env::args_os()).hide(&text);
     let line = match CommandLine::try_parse() {
         Ok(line) => line,
         Err(error) if !error.use_stderr() || hide(error.to_string()) == error.to_string() => {
@@ -102,13 +102,17 @@ pub(crate) fn main() -> ExitCode {
         }
     };
     execute(line).unwrap_or_else(|failure| match failure {
-        // The reader, such as `head`, has all that it wants.
-        Failure::Output(error) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        failure if failure.is_broken_pipe() => ExitCode::SUCCESS,
         failure => {
             let _ = writeln!(io::stderr(), "error: {}", hide(failure.to_string()));
             failure.exit_code()
         }
     })
+}
+
+/// `text` without the secrets that the command line holds.
+fn hide(text: String) -> String {
+    secrets::in_arguments(std::env::args_os()).hide(&text)
 }
 
 fn execute(line: CommandLine) -> Result<ExitCode, Failure> {
@@ -141,24 +145,25 @@ fn execute(line: CommandLine) -> Result<ExitCode, Failure> {
         }
         Command::Pool(arguments) => {
             let config = Config::load(&flags).map_err(Failure::Usage)?;
-            let _log = Log::start(&config.log).map_err(Failure::Usage)?;
-            daemon::until_stopped(async {
-                let server =
-                    pool::open(arguments, config.algorithm).await.map_err(Failure::Usage)?;
-                print(format!("listening on {}\n", server.url))?;
-                match server.serve().await {}
-            })?;
-            Ok(ExitCode::SUCCESS)
+            with_log(&config.log, |_| {
+                daemon::until_stopped(async {
+                    let server =
+                        pool::open(arguments, config.algorithm).await.map_err(Failure::Usage)?;
+                    print(format!("listening on {}\n", server.url))?;
+                    match server.serve().await {}
+                })
+            })
         }
         Command::Tool(tool) => {
             let config = Config::load(&flags).map_err(Failure::Usage)?;
             log::start_unbuffered(&config.log);
-            tool.run(Context {
+            let context = Context {
                 catalog: config.catalog,
                 algorithm: config.algorithm_is_chosen.then_some(config.algorithm),
                 algorithm_from_flag: flags.global.algorithm.is_some(),
                 devices: config.devices,
-            })?;
+            };
+            ending_at_panics(|| tool.run(context))?;
             Ok(ExitCode::SUCCESS)
         }
         Command::Check(RunArgs { pools, daemon, .. }) => {
@@ -182,15 +187,32 @@ fn print(result: impl AsRef<[u8]>) -> Result<ExitCode, Failure> {
 
 fn run_daemon(role: Role, flags: Flags) -> Result<ExitCode, Failure> {
     let config = role.load(&flags)?;
-    let log = Log::start(&config.log).map_err(Failure::Usage)?;
-    match daemon::run(role, config, flags, &log) {
-        Ok(Some(status)) if matches!(role, Role::Demo { .. }) => print(status.result()),
-        Ok(_) => Ok(ExitCode::SUCCESS),
-        Err(failure) => {
-            tracing::error!("{failure}");
-            Ok(failure.exit_code())
-        }
+    let mut last_status = None;
+    let code = with_log(&config.log.clone(), |log| {
+        daemon::run(role, config, flags, log).map(|status| last_status = status)
+    })?;
+    match (role, last_status) {
+        (Role::Demo { .. }, Some(status)) => print(status.result()).map(|_| code),
+        _ => Ok(code),
     }
+}
+
+/// Runs a long command. Its failure goes through the log, since standard error may be stuck.
+fn with_log(
+    settings: &LogSettings,
+    command: impl FnOnce(&Log) -> Result<(), Failure>,
+) -> Result<ExitCode, Failure> {
+    let log = Log::start(settings).map_err(Failure::Usage)?;
+    let report = |failure: &Failure| tracing::error!("{}", hide(failure.to_string()));
+    let outcome = ending_at_panics(|| command(&log)).inspect_err(report);
+    let finished = log.finish().map_err(Failure::Unmet).inspect_err(report);
+    Ok(outcome.and(finished).map_or_else(|failure| failure.exit_code(), |()| ExitCode::SUCCESS))
+}
+
+fn ending_at_panics(command: impl FnOnce() -> Result<(), Failure>) -> Result<(), Failure> {
+    panics::watch();
+    let outcome = catch_unwind(AssertUnwindSafe(command));
+    panics::check().and(outcome.unwrap_or_else(|_| Err(panics::failure())))
 }
 
 #[test]

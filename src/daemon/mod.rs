@@ -1,5 +1,6 @@
 //! The long-running process: it starts a service, and ties it to signals, systemd and the API.
 
+pub(crate) mod panics;
 mod service;
 mod signals;
 mod systemd;
@@ -66,6 +67,7 @@ pub(crate) fn run(
         let service = tokio::select! {
             started = start(role, &config) => started?,
             () = &mut stop => return Ok(None),
+            failure = panics::first() => return Err(failure),
         };
         systemd::ready();
         let time_limit = match role {
@@ -74,6 +76,7 @@ pub(crate) fn run(
         };
         let outcome = tokio::select! {
             biased;
+            failure = panics::first() => Err(failure),
             () = stop => Ok(()),
             Some(()) = OptionFuture::from(time_limit.map(sleep)) => {
                 info!("stopping at the time limit");
@@ -103,6 +106,7 @@ pub(crate) fn until_stopped(
         let stop = stop_signal()?;
         tokio::select! {
             outcome = server => outcome,
+            failure = panics::first() => Err(failure),
             () = stop => Ok(()),
         }
     })
@@ -114,8 +118,12 @@ fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Fail
 
 async fn start(role: Role, config: &Config) -> Result<Service, Failure> {
     info!("hashloom {} is starting", env!("HASHLOOM_VERSION"));
-    let api =
-        config.api.map(|address| Listener::bind(address.0)).transpose().map_err(Failure::usage)?;
+    let unbound = match role {
+        // Nothing restarts a demo.
+        Role::Demo { .. } => Failure::usage,
+        Role::Mine { .. } | Role::Nano => Failure::cannot_listen,
+    };
+    let api = config.api.map(|address| Listener::bind(address.0)).transpose().map_err(unbound)?;
     let settings = config.devices.clone();
     let devices = spawn_blocking(move || crate::device::open(&settings)).await;
     let devices =
@@ -136,10 +144,9 @@ async fn follow_reloads(
 ) -> std::convert::Infallible {
     loop {
         hangups.next().await;
-        let (role, flags) = (service.role, flags.clone());
-        let loaded = spawn_blocking(move || role.load(&flags).map_err(|error| error.to_string()));
-        let loaded = loaded.await.unwrap_or_else(|error| Err(error.to_string()));
-        match loaded.and_then(|config| log.reconfigure(&config.log).map(|()| config)) {
+        let (role, flags, log) = (service.role, flags.clone(), log.clone());
+        let loaded = spawn_blocking(move || reload(role, &flags, &log)).await;
+        match loaded.unwrap_or_else(|error| Err(error.to_string())) {
             Ok(config) => {
                 service.reload(&config);
                 warn_of_fixed_settings(first, &config);
@@ -148,6 +155,14 @@ async fn follow_reloads(
             Err(problem) => error!("reload refused, so the running settings stay: {problem}"),
         }
     }
+}
+
+/// Loads the config and moves the log to it. The log file is opened again in any case. Blocks.
+fn reload(role: Role, flags: &Flags, log: &Log) -> Result<Config, String> {
+    let loaded = role.load(flags).map_err(|error| error.to_string());
+    loaded.and_then(|config| log.reconfigure(&config.log).map(|()| config)).inspect_err(|_| {
+        let _ = log.reopen().inspect_err(|problem| error!("{problem}"));
+    })
 }
 
 fn warn_of_fixed_settings(first: &Config, next: &Config) {

@@ -70,7 +70,7 @@ impl Service {
             }
             Role::Nano => {
                 let server = NanoServer::start(config.nano.clone(), engine.clone(), reports);
-                Source::Nano(server.map_err(Failure::usage)?)
+                Source::Nano(server.map_err(Failure::cannot_listen)?)
             }
         };
         let monitor = Monitor::new(engine.clone(), source.clone(), config.log.status_interval);

@@ -7,6 +7,7 @@ use std::net::{SocketAddr, TcpListener};
 use hyper::header::{self, HeaderValue};
 use hyper::{Method, StatusCode};
 use serde::Serialize;
+use tokio_util::sync::CancellationToken;
 use tracing::{error, info};
 
 use super::events::{self, Event};
@@ -15,6 +16,8 @@ use super::{Monitor, Status, log, metrics};
 use crate::net::http::{self, Request, Response};
 use crate::{net, runtime};
 
+/// Leaves most of the usual 1,024 file descriptors to the rest of the program.
+const LIMITS: http::Limits = http::Limits { connections: 256, head_bytes: 32 * 1024 };
 const TEXT: &str = "text/plain; charset=utf-8";
 /// The browser itself refuses inline script, and anything from another host.
 const POLICY: &str =
@@ -24,9 +27,10 @@ const POLICY: &str =
 pub(crate) struct Listener(TcpListener);
 
 impl Listener {
-    pub(crate) fn bind(address: SocketAddr) -> Result<Self, String> {
+    pub(crate) fn bind(address: SocketAddr) -> io::Result<Self> {
         net::listen(address).and_then(|listener| listener.into_std()).map(Self).map_err(|error| {
-            format!("cannot serve the API on {address}: {error}; choose another with --api")
+            let problem = format!("cannot serve the API on {address}: {error}");
+            io::Error::new(error.kind(), problem + "; choose another with --api")
         })
     }
 
@@ -44,7 +48,8 @@ impl Listener {
         runtime::block_on(async {
             let listener = tokio::net::TcpListener::from_std(self.0)?;
             info!("dashboard and API at http://{}/", listener.local_addr()?);
-            http::serve(listener, move |request| ready(answer(&monitor, &request))).await;
+            let handler = move |request: &Request| ready(answer(&monitor, request));
+            http::serve(vec![listener], LIMITS, CancellationToken::new(), handler).await;
             Ok(())
         })?
     }

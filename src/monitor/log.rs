@@ -1,16 +1,18 @@
 //! The log: text or JSON, on standard error and in a file.
 
-use std::fmt;
+use std::fmt::{self, Write as _};
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tracing::Metadata;
 use tracing::field::Field;
 use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::layer::SubscriberExt;
@@ -18,12 +20,8 @@ use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, Registry, reload};
 
 use super::events;
+use super::sinks::{Output, Sink, Sinks};
 use crate::input::keys::{self, seconds};
-
-/// Lines that may wait for a slow terminal or disk before more are dropped.
-const BACKLOG_LINES: usize = 16_384;
-/// What is left of the two seconds in which a signal stops the daemon.
-const FLUSH_TIMEOUT: Duration = Duration::from_millis(300);
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -74,26 +72,16 @@ impl Default for LogSettings {
     }
 }
 
-enum Order {
-    Write(Vec<u8>),
-    UseFile(Option<File>),
-    /// Answered, by hanging up, once all before it is written.
-    Flush(flume::Sender<()>),
+/// Queues what is written to it, which is always one whole line.
+#[derive(Clone)]
+struct LineWriter {
+    sinks: Arc<Sinks>,
+    is_block: bool,
 }
 
-/// Hands lines to a thread, so that a pipe that nobody reads stalls neither mining nor the exit.
-struct Backlog {
-    orders: flume::Sender<Order>,
-    dropped_lines: Arc<AtomicU64>,
-}
-
-impl Write for &Backlog {
+impl Write for LineWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        if self.orders.len() < BACKLOG_LINES {
-            let _ = self.orders.send(Order::Write(line.to_vec()));
-        } else {
-            self.dropped_lines.fetch_add(1, Ordering::Relaxed);
-        }
+        self.sinks.push(line, self.is_block);
         Ok(line.len())
     }
 
@@ -102,59 +90,63 @@ impl Write for &Backlog {
     }
 }
 
-fn obey(orders: &flume::Receiver<Order>, dropped_lines: &AtomicU64) {
-    let mut file = None;
-    for order in orders {
-        match order {
-            Order::Write(line) => {
-                // There is nowhere to report a log that cannot be written.
-                let _ = file.as_ref().map(|mut file: &File| file.write_all(&line));
-                let _ = io::stderr().write_all(&line);
-            }
-            Order::UseFile(next) => file = next,
-            Order::Flush(done) => drop(done),
-        }
-        if orders.is_empty()
-            && let lines @ 1.. = dropped_lines.swap(0, Ordering::Relaxed)
-        {
-            tracing::warn!("{lines} log lines were dropped, because the log was read too slowly");
-        }
+impl MakeWriter<'_> for LineWriter {
+    type Writer = Self;
+
+    fn make_writer(&self) -> Self {
+        self.clone()
+    }
+
+    fn make_writer_for(&self, event: &Metadata) -> Self {
+        Self { is_block: event.target() == "block", ..self.clone() }
     }
 }
 
-/// The log of a command that runs for long. Dropping it writes what is still queued.
+/// A handle to the log of a command that runs for long.
+#[derive(Clone)]
 pub(crate) struct Log {
-    orders: flume::Sender<Order>,
+    sinks: Arc<Sinks>,
     level: reload::Handle<LevelFilter, Registry>,
+    in_force: Arc<Mutex<LogSettings>>,
 }
 
 impl Log {
     pub(crate) fn start(settings: &LogSettings) -> Result<Self, String> {
-        let (orders, receiver) = flume::unbounded();
-        let dropped_lines = Arc::<AtomicU64>::default();
-        let backlog = Backlog { orders: orders.clone(), dropped_lines: dropped_lines.clone() };
-        std::thread::spawn(move || obey(&receiver, &dropped_lines));
-        let level = install(settings, BoxMakeWriter::new(Arc::new(backlog)));
-        let log = Self { orders, level };
+        let sinks = Sinks::start();
+        let output = Output { name: "standard error".into(), writer: Box::new(io::stderr()) };
+        sinks.set_output(Sink::StandardError, Some(output));
+        let writer = LineWriter { sinks: sinks.clone(), is_block: false };
+        let level = install(settings, BoxMakeWriter::new(writer));
+        let log = Self { sinks, level, in_force: Arc::default() };
         log.reconfigure(settings).map(|()| log)
     }
 
-    /// Sets the level and opens the file again, which a rotated log needs.
+    /// Sets the level and opens the file. Blocks.
     pub(crate) fn reconfigure(&self, settings: &LogSettings) -> Result<(), String> {
         let open = |path: &Path| {
-            let file = File::options().create(true).append(true).open(path);
-            file.map_err(|error| format!("cannot open the log file {}: {error}", path.display()))
+            let name = format!("the log file {}", path.display());
+            match File::options().create(true).append(true).open(path) {
+                Ok(file) => Ok(Output { name, writer: Box::new(file) }),
+                Err(error) => Err(format!("cannot open {name}: {error}")),
+            }
         };
-        let _ = self.orders.send(Order::UseFile(settings.file.as_deref().map(open).transpose()?));
+        self.sinks.set_output(Sink::File, settings.file.as_deref().map(open).transpose()?);
+        *self.in_force.lock() = settings.clone();
         self.level.reload(settings.level).map_err(|error| error.to_string())
     }
-}
 
-impl Drop for Log {
-    fn drop(&mut self) {
-        let (done, flushed) = flume::bounded(0);
-        let _ = self.orders.send(Order::Flush(done));
-        let _ = flushed.recv_deadline(Instant::now() + FLUSH_TIMEOUT);
+    /// Opens the same path again, which a rotated log needs. Blocks.
+    pub(crate) fn reopen(&self) -> Result<(), String> {
+        let settings = self.in_force.lock().clone();
+        self.reconfigure(&settings)
+    }
+
+    /// Writes what is still queued, if it can. An error says that a found block is lost.
+    pub(crate) fn finish(&self) -> Result<(), String> {
+        match self.sinks.flush() {
+            0 => Ok(()),
+            blocks => Err(format!("{blocks} found blocks could not be written to the log")),
+        }
     }
 }
 
@@ -181,20 +173,30 @@ fn install(settings: &LogSettings, writer: BoxMakeWriter) -> reload::Handle<Leve
 }
 
 fn write_field(out: &mut Writer, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
-    let text = match field.name() {
-        "message" => format!("{value:?}"),
+    match field.name() {
+        "message" => write!(Escaping(out), "{value:?}"),
         // The message says the same in words.
-        name if name.starts_with("stats.") => return Ok(()),
-        name => format!(" {name}={value:?}"),
-    };
-    out.write_str(&one_line(&text))
+        name if name.starts_with("stats.") => Ok(()),
+        name => write!(Escaping(out), " {name}={value:?}"),
+    }
 }
 
 /// Escapes control characters, so that a pool's text cannot forge a line or steer a terminal.
-pub(crate) fn one_line(text: &str) -> String {
-    let mut line = String::with_capacity(text.len());
-    for letter in text.chars() {
-        if letter.is_control() { line.extend(letter.escape_default()) } else { line.push(letter) }
+struct Escaping<W>(W);
+
+impl<W: fmt::Write> fmt::Write for Escaping<W> {
+    fn write_str(&mut self, mut text: &str) -> fmt::Result {
+        while let Some((at, letter)) = text.char_indices().find(|(_, it)| it.is_control()) {
+            write!(self.0, "{}{}", &text[..at], letter.escape_default())?;
+            text = &text[at + letter.len_utf8()..];
+        }
+        self.0.write_str(text)
     }
+}
+
+/// `text` with its control characters escaped.
+pub(crate) fn one_line(text: &str) -> String {
+    let mut line = String::new();
+    Escaping(&mut line).write_str(text).expect("a string takes any text");
     line
 }

@@ -7,6 +7,7 @@ mod history;
 pub(crate) mod log;
 mod metrics;
 mod report;
+mod sinks;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,31 +1,45 @@
-//! A small HTTP/1 server with bounded connections, requests and time.
+//! A small HTTP/1 server with bounded connections, memory and time.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper::StatusCode;
+use futures_util::future::select_all;
+use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
+use hyper::{StatusCode, Uri};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-const MAX_BODY_BYTES: usize = 64 * 1024;
-const MAX_HEAD_BYTES: usize = 32 * 1024;
-/// For a request's head, and again for its body. It also closes idle connections.
-const READ_TIMEOUT: Duration = Duration::from_secs(10);
-/// Leaves most of the usual 1,024 file descriptors to the rest of the program.
-const USUAL_CONNECTIONS: usize = 256;
+use super::write_limit::WriteLimit;
 
-/// A request with its whole body.
+const MAX_BODY_BYTES: usize = 64 * 1024;
+/// A longer body waits until it is one of the [`LARGE_BODIES`] that are read at a time.
+const SMALL_BODY_BYTES: usize = 1024;
+const LARGE_BODIES: usize = 64;
+/// For a request's head, again for its body, and again for the client to take the reply. It also
+/// closes idle connections.
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The product of the two is most of a server's memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    /// More wait in the backlog.
+    pub connections: usize,
+    /// At least 8 KiB.
+    pub head_bytes: usize,
+}
+
+/// A request's method, path and whole body.
 pub(crate) type Request = hyper::Request<Bytes>;
 pub(crate) type Response = hyper::Response<Full<Bytes>>;
 
@@ -44,52 +58,59 @@ pub(crate) fn json_reply(status: StatusCode, body: &Value) -> Response {
     reply(status, "application/json", body.to_string())
 }
 
-/// Answers requests until it is dropped. If a client hangs up, its handler still runs until it
-/// first has to wait: a Nano node does not stay for the answer to a cancel.
+/// Answers requests until `stop`; then it closes the listeners, finishes the requests in hand and
+/// returns. If a client hangs up, its handler still runs until it first has to wait: a Nano node
+/// does not stay for the answer to a cancel.
 pub(crate) async fn serve<F: Future<Output = Response> + Send + 'static>(
-    listener: TcpListener,
-    handler: impl Fn(Request) -> F + Clone + Send + Sync + 'static,
-) {
-    serve_until(listener, USUAL_CONNECTIONS, CancellationToken::new(), handler).await;
-}
-
-/// Like [`serve`], but after `stop` it closes the listener, finishes the requests in hand and
-/// returns. Connections beyond `max_connections` wait in the backlog.
-pub(crate) async fn serve_until<F: Future<Output = Response> + Send + 'static>(
-    listener: TcpListener,
-    max_connections: usize,
+    listeners: Vec<TcpListener>,
+    limits: Limits,
     stop: CancellationToken,
-    handler: impl Fn(Request) -> F + Clone + Send + Sync + 'static,
+    handler: impl Fn(&Request) -> F + Send + Sync + 'static,
 ) {
+    let server = Arc::new(Server { handler, large_bodies: Semaphore::new(LARGE_BODIES) });
     let mut connections = JoinSet::new();
     loop {
+        let accept = select_all(listeners.iter().map(|it| Box::pin(super::accept(it))));
         tokio::select! {
             biased;
             () = stop.cancelled() => break,
             Some(_) = connections.join_next() => {}
-            (stream, _) = super::accept(&listener), if connections.len() < max_connections => {
-                connections.spawn(converse(stream, stop.clone(), handler.clone()));
+            ((stream, _), ..) = accept, if connections.len() < limits.connections => {
+                connections.spawn(converse(stream, limits, stop.clone(), server.clone()));
             }
         }
     }
-    drop(listener);
+    drop(listeners);
     while connections.join_next().await.is_some() {}
+}
+
+struct Server<H> {
+    handler: H,
+    large_bodies: Semaphore,
 }
 
 async fn converse<F: Future<Output = Response> + Send + 'static>(
     stream: TcpStream,
+    limits: Limits,
     stop: CancellationToken,
-    handler: impl Fn(Request) -> F + Clone + Send + Sync + 'static,
+    server: Arc<Server<impl Fn(&Request) -> F + Send + Sync + 'static>>,
 ) {
     // On a task of its own, since hyper drops a request unseen if the hang-up comes with it.
     let service = service_fn(|request: hyper::Request<Incoming>| {
+        // The head is let go, since any part of it keeps the whole buffer that it came in.
+        let mut bare = Request::default();
+        *bare.method_mut() = request.method().clone();
+        *bare.uri_mut() = Uri::try_from(request.uri().path()).unwrap_or_default();
         let (client, response) = oneshot::channel();
-        tokio::spawn(respond(request, handler.clone(), client));
+        tokio::spawn(respond(Box::new(bare), request.into_body(), server.clone(), client));
         response
     });
-    let mut server = http1::Builder::new();
-    server.timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
-    let mut connection = pin!(server.serve_connection(TokioIo::new(stream), service));
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new())
+        .header_read_timeout(CLIENT_TIMEOUT)
+        .max_buf_size(limits.head_bytes);
+    let stream = TokioIo::new(WriteLimit::new(stream, CLIENT_TIMEOUT));
+    let mut connection = pin!(http.serve_connection(stream, service));
     if stop.run_until_cancelled(&mut connection).await.is_none() {
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;
@@ -97,41 +118,64 @@ async fn converse<F: Future<Output = Response> + Send + 'static>(
 }
 
 async fn respond<F: Future<Output = Response>>(
-    request: hyper::Request<Incoming>,
-    handler: impl Fn(Request) -> F,
+    mut request: Box<Request>,
+    mut body: Incoming,
+    server: Arc<Server<impl Fn(&Request) -> F>>,
     mut client: oneshot::Sender<Response>,
 ) {
-    let (head, body) = request.into_parts();
-    let response = match read_body(body).await {
-        Err((status, error)) => json_reply(status, &json!({ "error": error })),
-        Ok(body) => tokio::select! {
-            biased;
-            response = handler(Request::from_parts(head, body)) => response,
-            () = client.closed() => return,
-        },
+    let read = timeout(CLIENT_TIMEOUT, read_body(&mut body, &server.large_bodies)).await;
+    let (status, error) = match read {
+        Ok(Ok(Some((whole, permit)))) => {
+            *request.body_mut() = whole;
+            let response = (server.handler)(&request);
+            drop((request, permit));
+            return tokio::select! {
+                biased;
+                response = response => drop(client.send(response)),
+                () = client.closed() => {}
+            };
+        }
+        Ok(Ok(None)) => {
+            let limit = MAX_BODY_BYTES / 1024;
+            (
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!("The request body is over the limit of {limit} KiB"),
+            )
+        }
+        Ok(Err(error)) => (StatusCode::BAD_REQUEST, format!("Unreadable request: {error}")),
+        Err(_) => {
+            let error = format!("The request body did not arrive within {CLIENT_TIMEOUT:?}");
+            (StatusCode::REQUEST_TIMEOUT, error)
+        }
     };
-    let _ = client.send(response);
+    let _ = client.send(json_reply(status, &json!({ "error": error })));
+    if status == StatusCode::PAYLOAD_TOO_LARGE {
+        // Closing a socket with unread input resets it, and the client would never see the refusal.
+        let drain = async { while let Some(Ok(_)) = body.frame().await {} };
+        let _ = timeout(CLIENT_TIMEOUT, drain).await;
+    }
 }
 
-async fn read_body(mut body: Incoming) -> Result<Bytes, (StatusCode, String)> {
-    if body.size_hint().lower() <= MAX_BODY_BYTES as u64 {
-        match timeout(READ_TIMEOUT, Limited::new(&mut body, MAX_BODY_BYTES).collect()).await {
-            Ok(Ok(whole)) => return Ok(whole.to_bytes()),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => {}
-            Ok(Err(error)) => {
-                return Err((StatusCode::BAD_REQUEST, format!("Unreadable request: {error}")));
-            }
-            Err(_) => {
-                let error = format!("The request body did not arrive within {READ_TIMEOUT:?}");
-                return Err((StatusCode::REQUEST_TIMEOUT, error));
-            }
+/// The body, with its place among the large ones if it needs one. `None` if it is over the limit.
+async fn read_body<'a>(
+    body: &mut Incoming,
+    large_bodies: &'a Semaphore,
+) -> hyper::Result<Option<(Bytes, Option<SemaphorePermit<'a>>)>> {
+    let (mut whole, mut permit, mut next) = (Vec::new(), None, Bytes::new());
+    loop {
+        let least = ((whole.len() + next.len()) as u64).saturating_add(body.size_hint().lower());
+        if least > MAX_BODY_BYTES as u64 {
+            return Ok(None);
+        }
+        if least > SMALL_BODY_BYTES as u64 && permit.is_none() {
+            permit = large_bodies.acquire().await.ok();
+        }
+        whole.extend_from_slice(&std::mem::take(&mut next));
+        match body.frame().await {
+            Some(frame) => next = frame?.into_data().unwrap_or_default(),
+            None => return Ok(Some((whole.into(), permit))),
         }
     }
-    // Closing a socket with unread input resets it, and the client would never see the refusal.
-    let drain = async move { while let Some(Ok(_)) = body.frame().await {} };
-    tokio::spawn(timeout(READ_TIMEOUT, drain));
-    let error = format!("The request body is over the limit of {} KiB", MAX_BODY_BYTES / 1024);
-    Err((StatusCode::PAYLOAD_TOO_LARGE, error))
 }
 
 #[cfg(test)]
@@ -146,8 +190,9 @@ mod tests {
         std::io::Write::write_all(&mut client, request).unwrap();
         drop(client);
         let (seen, mut bodies) = tokio::sync::mpsc::unbounded_channel();
-        tokio::spawn(serve(listener, move |request| {
-            seen.send(request.into_body()).unwrap();
+        let limits = Limits { connections: 1, head_bytes: 8192 };
+        tokio::spawn(serve(vec![listener], limits, CancellationToken::new(), move |request| {
+            seen.send(request.body().clone()).unwrap();
             std::future::pending()
         }));
         assert_eq!(

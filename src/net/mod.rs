@@ -6,6 +6,7 @@ pub(crate) mod json;
 pub(crate) mod lines;
 mod tls;
 mod url;
+mod write_limit;
 
 use std::io;
 use std::net::SocketAddr;

@@ -332,6 +332,53 @@ fn post(mut stream: &TcpStream, body: &str) {
     let _ = stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes());
 }
 
+/// The longest head that the Nano server takes, in as many lines as it takes.
+fn worst_head(body_bytes: usize) -> String {
+    let lines: String = (0..98).map(|line| format!("X-{line:02}: {:074}\r\n", 0)).collect();
+    format!("POST / HTTP/1.1\r\n{lines}Content-Length: {body_bytes}\r\n\r\n")
+}
+
+#[test]
+#[ignore = "needs a limit of over 5,200 open files"]
+fn nano_clients_cannot_fill_memory_with_unfinished_or_waiting_requests() {
+    let (server, address) = nano_server();
+    let send = |text: &str| {
+        let mut stream = TcpStream::connect(&address).unwrap();
+        stream.write_all(text.as_bytes()).unwrap();
+        stream
+    };
+    let status = || {
+        let stream = TcpStream::connect(&address).unwrap();
+        post(&stream, r#"{"action":"status"}"#);
+        read_http(&stream).unwrap().1
+    };
+    let start = worst_head(64 * KIB) + &" ".repeat(48 * KIB);
+    let unfinished: Vec<_> = (0..5100).map(|_| send(&start)).collect();
+    assert!(status().contains(r#""generating":"0""#));
+    println!("unfinished: {:?}", server.usage());
+    drop(unfinished);
+    eventually("the hang-ups", || (server.usage().descriptors < 100).then_some(()));
+
+    // As a tree of values, each of these small objects would take hundreds of bytes. A debug
+    // build is slow to skip them, so most bodies are filled with a string instead.
+    let ballasts = [r#"{"":0},"#.repeat(9330), format!(r#""{:065310}","#, 0)];
+    let ask = |root: usize| {
+        let ballast = &ballasts[usize::from(!root.is_multiple_of(32))];
+        let fields = format!(r#""hash":"{root:064x}","difficulty":"ffffffffffffffff""#);
+        let body = format!(r#"{{"action":"work_generate",{fields},"x":[{ballast}0]}}"#);
+        let stream = send(&(worst_head(64 * KIB) + &padded(body, 64 * KIB)));
+        if root % 32 == 31 {
+            let waiting = format!(r#""queue_size":"{root}""#);
+            eventually("the requests to wait", || status().contains(&waiting).then_some(()));
+        }
+        stream
+    };
+    let _waiting: Vec<_> = (0..4096).map(ask).collect();
+    let _unfinished: Vec<_> = (0..1000).map(|_| send(&start)).collect();
+    assert!(status().contains(r#""queue_size":"4095""#));
+    println!("waiting: {:?}", server.usage());
+}
+
 #[test]
 fn an_http_body_has_64_kib() {
     let (_server, address) = nano_server();

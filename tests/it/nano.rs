@@ -278,7 +278,7 @@ fn by_default_it_listens_on_port_7076_of_every_loopback_and_a_second_server_is_r
     let (status, body) = server.send(generate(ROOT, ENDLESS)).reply();
     assert!(status == 400 && body["hint"].as_str().unwrap().contains("64 times"), "{body}");
     let mut second = start();
-    assert_eq!(second.wait().code(), Some(2));
+    assert_eq!(second.wait().code(), Some(5));
     assert!(second.stderr().contains(":7076"));
 }
 

@@ -32,8 +32,10 @@ use crate::work::Report;
 const DEFAULT_PORT: u16 = 7076;
 /// A full queue leaves room for the cancels that empty it.
 const MAX_CONNECTIONS: usize = queue::MAX_REQUESTS + 1024;
-/// For two listeners, and the rest of the program.
-const FILES_WANTED: u64 = 2 * MAX_CONNECTIONS as u64 + 1024;
+/// For the rest of the program too.
+const FILES_WANTED: u64 = MAX_CONNECTIONS as u64 + 1024;
+/// Each connection has a buffer of this size. Nodes and wallets send a few hundred bytes.
+const MAX_HEAD_BYTES: usize = 8 * 1024;
 /// The time that the last answers get to reach their clients.
 const FINISH_GRACE: Duration = Duration::from_millis(400);
 
@@ -110,11 +112,10 @@ impl NanoServer {
         let generator = Arc::new(Generator::new(settings, engine));
         let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
         tasks.spawn(generator.clone().run(reports));
-        for listener in listeners {
-            let generator = generator.clone();
-            let handler = move |request| rpc::handle(generator.clone(), request);
-            tasks.spawn(http::serve_until(listener, MAX_CONNECTIONS, stop.clone(), handler));
-        }
+        let limits = http::Limits { connections: MAX_CONNECTIONS, head_bytes: MAX_HEAD_BYTES };
+        let answering = generator.clone();
+        let handler = move |request: &http::Request| rpc::handle(answering.clone(), request);
+        tasks.spawn(http::serve(listeners, limits, stop.clone(), handler));
         for address in &listen {
             info!("serving Nano work on http://{address}");
         }

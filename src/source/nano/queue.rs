@@ -59,7 +59,7 @@ impl WantedRoot {
         if let Some(easiest) = self.waiters.iter().map(|waiter| waiter.difficulty).min()
             && self.job.target != target(easiest)
         {
-            self.job = job(self.job.space.clone(), easiest);
+            self.job = first_hit_job(self.job.space.clone(), target(easiest));
         }
     }
 }
@@ -68,8 +68,8 @@ fn target(difficulty: Difficulty) -> Target {
     Target(U256::from(difficulty.0))
 }
 
-fn job(space: Arc<Space>, difficulty: Difficulty) -> Arc<Job> {
-    Arc::new(Job { first_hit_wins: true, ..Job::new(space, target(difficulty)) })
+fn first_hit_job(space: Arc<Space>, target: Target) -> Arc<Job> {
+    Arc::new(Job { first_hit_wins: true, ..Job::new(space, target) })
 }
 
 struct Turn {
@@ -80,16 +80,21 @@ struct Turn {
 
 pub(super) struct WaitingList {
     nano: Arc<Algorithm>,
-    /// In the order of their turns.
+    /// The one whose turn it is, and then the others by how long they have waited for one.
     roots: VecDeque<WantedRoot>,
     /// What the engine was last told to search.
     turn: Option<Turn>,
+    /// Turns go to the easiest root and to the one that has waited longest, each for a spell of
+    /// about one turn. So hard requests cannot bury an easy one, nor easy ones starve a hard one.
+    favours_easiest: bool,
+    spell_ends: Option<Instant>,
     closed: bool,
 }
 
 impl WaitingList {
     pub(super) fn new(nano: Arc<Algorithm>) -> Self {
-        Self { nano, roots: VecDeque::new(), turn: None, closed: false }
+        let roots = VecDeque::new();
+        Self { nano, roots, turn: None, favours_easiest: false, spell_ends: None, closed: false }
     }
 
     /// Those being searched are included.
@@ -118,7 +123,7 @@ impl WaitingList {
             let start = fastrand::u64(..u64::MAX - HEADROOM);
             let nonces = IndexRange::between(self.nano.layout(), start, u64::MAX);
             let space = Space::single(self.nano.clone(), header(&root, 0), nonces);
-            let job = job(space, difficulty);
+            let job = first_hit_job(space, target(difficulty));
             self.roots.push_back(WantedRoot { root, job, waiters: vec![waiter] });
         }
         Ok(receiver)
@@ -174,18 +179,34 @@ impl WaitingList {
             return self.turn.take().map(|_| Order::Rest);
         };
         let (switch, ends) = match self.turn.as_ref().filter(|turn| turn.root == front.root) {
-            None => (Switch::Interrupt, now + TURN),
+            None => (Switch::Interrupt, self.begin_turn(now)),
             Some(turn) if turn.ends <= now && self.roots.len() > 1 => {
                 self.roots.rotate_left(1);
                 // Somebody still waits for what the running launches may find.
-                (Switch::Replace, now + TURN)
+                (Switch::Replace, self.begin_turn(now))
             }
             // A new target must not lengthen the turn, or a stream of them would never yield.
             Some(turn) if turn.job != front.job.id => (Switch::Interrupt, turn.ends),
             Some(_) => return None,
         };
-        let WantedRoot { root, job, .. } = &self.roots[0];
+        let WantedRoot { root, job, .. } = &mut self.roots[0];
+        // It arrives at the engine now. Its time in this list is no part of the switch.
+        *job = first_hit_job(job.space.clone(), job.target);
         self.turn = Some(Turn { job: job.id, root: *root, ends });
         Some(Order::Search(job.clone(), switch))
+    }
+
+    /// Moves the root whose turn it is to the front, and returns when that turn ends.
+    fn begin_turn(&mut self, now: Instant) -> Instant {
+        if self.spell_ends.is_none_or(|ends| ends <= now) {
+            self.favours_easiest = !self.favours_easiest;
+            self.spell_ends = Some(now + TURN);
+        }
+        if self.favours_easiest {
+            let places = 0..self.roots.len();
+            let easiest = places.min_by_key(|&place| self.roots[place].job.target).unwrap_or(0);
+            self.roots.make_contiguous()[..=easiest].rotate_right(1);
+        }
+        now + TURN
     }
 }

@@ -1,7 +1,10 @@
 //! Reads the requests of the work RPC. Error texts are nano-work-server's, since clients match them.
 
-use serde::Serialize;
-use serde_json::Value;
+use std::fmt;
+
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
 
 use super::proof::{Difficulty, Root};
 
@@ -30,11 +33,51 @@ fn malformed(hint: &'static str) -> BadRequest {
     BadRequest { error: MALFORMED, hint: Some(hint) }
 }
 
+/// The fields that any action reads, each still as text, so that its error can be its own.
+#[derive(Default)]
+struct Fields<'a> {
+    action: Option<&'a RawValue>,
+    hash: Option<&'a RawValue>,
+    work: Option<&'a RawValue>,
+    difficulty: Option<&'a RawValue>,
+    multiplier: Option<&'a RawValue>,
+    count: Option<&'a RawValue>,
+}
+
+/// A derived reader would take an array too, and refuse a repeated key.
+impl<'a> Visitor<'a> for Fields<'a> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<Self, M::Error> {
+        while let Some((key, value)) = map.next_entry::<String, _>()? {
+            *match key.as_str() {
+                "action" => &mut self.action,
+                "hash" => &mut self.hash,
+                "work" => &mut self.work,
+                "difficulty" => &mut self.difficulty,
+                "multiplier" => &mut self.multiplier,
+                "count" => &mut self.count,
+                _ => continue,
+            } = Some(value);
+        }
+        Ok(self)
+    }
+}
+
+fn text(field: &RawValue) -> Option<String> {
+    String::deserialize(field).ok()
+}
+
 impl Request {
     pub(super) fn parse(body: &[u8]) -> Result<Self, BadRequest> {
-        let fields: &Value = &serde_json::from_slice(body)
+        let json: &RawValue = serde_json::from_slice(body)
             .map_err(|_| BadRequest { error: MALFORMED, hint: None })?;
-        match fields.get("action").ok_or(malformed("Action field missing"))?.as_str() {
+        let fields = &json.deserialize_map(Fields::default()).unwrap_or_default();
+        match text(fields.action.ok_or(malformed("Action field missing"))?).as_deref() {
             Some("work_generate") => {
                 Ok(Self::Generate { root: root(fields)?, difficulty: difficulty(fields)? })
             }
@@ -43,7 +86,7 @@ impl Request {
                 root: root(fields)?,
                 work: work(fields)?,
                 // A multiplier alone gets no verdict from nano-work-server either.
-                difficulty: fields.get("difficulty").and(Some(difficulty(fields)?)),
+                difficulty: fields.difficulty.and(Some(difficulty(fields)?)),
             }),
             Some("benchmark") => {
                 Ok(Self::Benchmark { difficulty: difficulty(fields)?, count: count(fields)? })
@@ -54,13 +97,13 @@ impl Request {
     }
 }
 
-fn hex_bytes(field: &Value) -> Option<Vec<u8>> {
-    hex::decode(field.as_str()?).ok()
+fn hex_bytes(field: &RawValue) -> Option<Vec<u8>> {
+    hex::decode(text(field)?).ok()
 }
 
-fn root(fields: &Value) -> Result<Root, BadRequest> {
+fn root(fields: &Fields) -> Result<Root, BadRequest> {
     let bad = |hint| BadRequest { error: "Bad block hash", hint: Some(hint) };
-    let field = fields.get("hash").ok_or(malformed("Hash field missing"))?;
+    let field = fields.hash.ok_or(malformed("Hash field missing"))?;
     let bytes = hex_bytes(field).ok_or(bad("Expecting a hex string"))?;
     bytes.try_into().map_err(|bytes: Vec<u8>| match bytes.len() {
         0 => bad("Hash is empty. Expecting a hex string"),
@@ -69,8 +112,8 @@ fn root(fields: &Value) -> Result<Root, BadRequest> {
     })
 }
 
-fn work(fields: &Value) -> Result<u64, BadRequest> {
-    let field = fields.get("work").ok_or(malformed("Work field missing"))?;
+fn work(fields: &Fields) -> Result<u64, BadRequest> {
+    let field = fields.work.ok_or(malformed("Work field missing"))?;
     let bytes = hex_bytes(field).ok_or(malformed("Expecting a hex string for work"))?;
     match bytes.len() {
         0 => Err(malformed("Work is empty. Expecting a hex string")),
@@ -80,24 +123,38 @@ fn work(fields: &Value) -> Result<u64, BadRequest> {
 }
 
 /// From `multiplier`, or else `difficulty`, or else the base.
-fn difficulty(fields: &Value) -> Result<Difficulty, BadRequest> {
+fn difficulty(fields: &Fields) -> Result<Difficulty, BadRequest> {
     let mut difficulty = Difficulty::BASE;
-    if let Some(field) = fields.get("difficulty") {
-        let digits = field.as_str().ok_or(malformed("Expecting a hex string for difficulty"))?;
-        difficulty = u64::from_str_radix(digits, 16).map(Difficulty).map_err(|_| {
+    if let Some(field) = fields.difficulty {
+        let digits = text(field).ok_or(malformed("Expecting a hex string for difficulty"))?;
+        difficulty = u64::from_str_radix(&digits, 16).map(Difficulty).map_err(|_| {
             malformed("Threshold not a valid unsigned long (u64). Example: 'ffffffc000000000'")
         })?;
     }
-    if let Some(field) = fields.get("multiplier") {
-        let multiplier = field.as_str().and_then(|text| text.parse().ok()).filter(|&x| x > 0.0);
+    if let Some(field) = fields.multiplier {
+        let multiplier = text(field).and_then(|text| text.parse().ok()).filter(|&x| x > 0.0);
         let multiplier = multiplier.ok_or(malformed("Expecting a positive number for multiplier"));
         difficulty = Difficulty::from_multiplier(multiplier?);
     }
     Ok(difficulty)
 }
 
-fn count(fields: &Value) -> Result<u64, BadRequest> {
-    let field = fields.get("count").ok_or(malformed("count field missing"))?;
-    let count = field.as_u64().or_else(|| field.as_str()?.parse().ok());
+fn count(fields: &Fields) -> Result<u64, BadRequest> {
+    let field = fields.count.ok_or(malformed("count field missing"))?;
+    let count = u64::deserialize(field).ok().or_else(|| text(field)?.parse().ok());
     count.filter(|&count| count > 0).ok_or(malformed("Expecting a positive number for count"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_of_any_other_shape_is_read_as_nano_work_server_reads_it() {
+        let hint = |body: &str| Request::parse(body.as_bytes()).map_err(|bad| bad.hint);
+        assert_eq!(hint(r#" {"action":1,"x":[[{}]],"action":"st\u0061tus"}"#), Ok(Request::Status));
+        assert_eq!(hint(r#"["status"]"#), Err(Some("Action field missing")));
+        assert_eq!(hint(r#"{"action":null}"#), Err(Some(COMMANDS)));
+        assert_eq!(hint(r#"{"action":"status"} x"#), Err(None));
+    }
 }

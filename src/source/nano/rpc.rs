@@ -9,22 +9,28 @@ use tokio::time::Instant;
 use super::generator::Generator;
 use super::proof::{Difficulty, Proof};
 use super::queue::{MAX_REQUESTS, Unserved};
-use super::request::Request;
+use super::request::{BadRequest, Request};
 use crate::net::http;
 
 type Reply = (StatusCode, Value);
 
-pub(super) async fn handle(generator: Arc<Generator>, request: http::Request) -> http::Response {
-    let (status, body) = if request.method() == Method::POST {
-        answer(&generator, request.body()).await
-    } else {
-        (StatusCode::METHOD_NOT_ALLOWED, json!({ "error": "Can only POST requests" }))
-    };
-    http::json_reply(status, &body)
+/// The body is read at once, so that a request that waits does not hold it.
+pub(super) fn handle(
+    generator: Arc<Generator>,
+    request: &http::Request,
+) -> impl Future<Output = http::Response> + use<> {
+    let posted = (request.method() == Method::POST).then(|| Request::parse(request.body()));
+    async move {
+        let (status, body) = match posted {
+            Some(request) => answer(&generator, request).await,
+            None => (StatusCode::METHOD_NOT_ALLOWED, json!({ "error": "Can only POST requests" })),
+        };
+        http::json_reply(status, &body)
+    }
 }
 
-pub(super) async fn answer(generator: &Generator, body: &[u8]) -> Reply {
-    let request = match Request::parse(body) {
+pub(super) async fn answer(generator: &Generator, request: Result<Request, BadRequest>) -> Reply {
+    let request = match request {
         Ok(request) => request,
         Err(bad) => return (StatusCode::BAD_REQUEST, json!(bad)),
     };

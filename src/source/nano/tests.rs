@@ -44,7 +44,7 @@ impl Rig {
     }
 
     async fn post(&self, request: Value) -> (StatusCode, Value) {
-        rpc::answer(&self.generator, request.to_string().as_bytes()).await
+        rpc::answer(&self.generator, request::Request::parse(request.to_string().as_bytes())).await
     }
 
     /// The ranges searched for a root, in order.
@@ -125,6 +125,51 @@ async fn hard_requests_take_turns_with_the_rest_and_repeat_no_nonce() {
         assert!(searched.len() > 20);
         assert!(searched.windows(2).all(|pair| pair[0].end <= pair[1].start));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn easy_requests_do_not_wait_for_each_hard_one_nor_starve_any() {
+    let (rig, mut hard) = (Rig::start(1), Vec::new());
+    for root in 0..50 {
+        hard.push(rig.ask(root, HARD).await);
+    }
+    let began = Instant::now();
+    for root in (50..=255).cycle().take_while(|_| began.elapsed() < 200 * TURN) {
+        let asked = Instant::now();
+        assert_served(rig.ask(root, EASY).await, root, EASY).await;
+        assert!(asked.elapsed() < 4 * TURN, "{:?}", asked.elapsed());
+    }
+    assert!((0..50).all(|root| !rig.searched(root).is_empty()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_job_switch_leaves_out_the_time_in_the_queue() {
+    let (rig, mut hard) = (Rig::start(1), Vec::new());
+    for root in 0..20 {
+        hard.push(rig.ask(root, HARD).await);
+    }
+    for root in 0..20 {
+        sleep(TURN / 2).await;
+        rig.generator.cancel(&[root; 32]);
+    }
+    let switch = rig.engine.status().job_switch.unwrap();
+    assert!(switch.samples > 15 && switch.p99_seconds < 0.005, "{switch:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_card_that_loses_half_of_its_proofs_is_found_out_by_their_count() {
+    let rig = Rig::start(1);
+    let ask = async |root| rig.ask(root, Difficulty(0xfc00_0000_0000_0000)).await.await.unwrap();
+    for root in (0..=255).cycle().take(1000) {
+        ask(root).await.unwrap();
+    }
+    rig.devices[0].behave(Behaviour::LosingHalf);
+    for root in 0..=255 {
+        if let Err(Unserved::Outage(faults)) = ask(root).await {
+            return assert!(faults.contains("loses hits"), "{faults}");
+        }
+    }
+    panic!("it is still at work");
 }
 
 #[tokio::test(start_paused = true)]

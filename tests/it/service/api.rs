@@ -95,3 +95,17 @@ fn passwords_reach_the_pool_and_show_nowhere() {
         assert!(!text.contains("hunter2"), "{text}");
     }
 }
+
+#[test]
+#[ignore = "takes over ten seconds, the time that a client gets to read"]
+fn clients_that_stop_reading_do_not_shut_out_the_rest() {
+    let daemon = Daemon::mining("me", "hello");
+    let requests = "GET /dashboard.js HTTP/1.1\r\nHost: x\r\n\r\n".repeat(1000);
+    let stall = |_| {
+        let mut stream = TcpStream::connect(&daemon.api).unwrap();
+        stream.write_all(requests.as_bytes()).unwrap();
+        stream
+    };
+    let _stalled: Vec<_> = (0..256).map(stall).collect();
+    assert_eq!(daemon.get("/healthz").0, 200);
+}

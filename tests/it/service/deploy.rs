@@ -78,6 +78,7 @@ fn the_units_and_the_daemon_set_give_flags_and_settings_that_exist() {
         let command = unit.lines().find(|line| line.starts_with("ExecStart=")).unwrap();
         let arguments: Vec<&str> = command.split(' ').skip(1).collect();
         assert_passes(hashloom(&arguments).arg("--help"));
+        assert!(unit.contains("\nRestartPreventExitStatus=2\n") && unit.contains("nvidia* rwm\n"));
     }
     let (manifest, folder) = (deployed("daemonset.yaml"), Folder::new());
     let config = manifest.split_once("config.toml: |").unwrap().1.split_once("---").unwrap().0;

@@ -1,6 +1,7 @@
 //! Signals, reloads, logs and systemd's notifications.
 
 use std::fs;
+use std::net::TcpListener;
 use std::os::unix::net::UnixDatagram;
 use std::time::{Duration, Instant};
 
@@ -101,6 +102,42 @@ fn a_json_log_has_figures_and_its_file_can_be_rotated() {
     assert!(new.contains("summary: "));
     assert!(summary["stats.accepted"].as_u64().unwrap() > 0, "{summary}");
     assert!(summary["stats.hashes_per_second"].as_f64().unwrap() > 0.0, "{summary}");
+}
+
+#[test]
+fn the_log_file_is_rotated_even_while_the_config_has_an_error() {
+    let folder = Folder::new();
+    let config = pool_table(&start_pool("hello")) + "[log]\nfile = 'rig.log'\n";
+    let daemon = Daemon::start(&["-c", &folder.write("rig.toml", &config)]);
+    folder.write("rig.toml", config + "oops");
+    fs::rename(folder.path("rig.log"), folder.path("old.log")).unwrap();
+    daemon.process.signal("HUP");
+    eventually("the refusal in the new file", || {
+        fs::read_to_string(folder.path("rig.log")).ok()?.contains("reload refused").then_some(())
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_full_disk_gets_one_warning() {
+    let folder = Folder::new();
+    let config = pool_table(&start_pool("hello")) + "[log]\nfile = '/dev/full'";
+    let mut daemon = Daemon::start(&["-c", &folder.write("rig.toml", config)]);
+    daemon.wait_for_more_shares();
+    daemon.process.signal("TERM");
+    assert!(daemon.process.wait().success());
+    assert_eq!(daemon.process.stderr().matches("cannot write to the log file").count(), 1);
+}
+
+#[test]
+fn a_taken_port_is_a_status_that_the_units_restart() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let taken = taken.local_addr().unwrap().to_string();
+    for flags in [&["nano", "--listen"][..], &["-o", &start_pool("hello"), "--api"]] {
+        let mut daemon = Process::spawn(hashloom(flags).args([&taken, "-d", "cpu", "-t", "1"]));
+        assert_eq!(daemon.wait().code(), Some(5));
+        assert!(daemon.stderr().contains("choose another"));
+    }
 }
 
 #[test]

@@ -1,20 +1,27 @@
-/* A stand-in for libcuda: two cards of an unknown chip, listed against their PCI order, on a driver
- * that cannot compile anything. It says on standard error what it was asked. */
+/* A stand-in for libcuda: two cards, listed against their PCI order. It says on standard error what
+ * it was asked. As it is, the chip is unknown and nothing compiles. With COMPILES defined, it lacks
+ * the function that launches; with DEAD too, every launch fails. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { PCI_BUS_ID = 33, COMPUTE_CAPABILITY_MAJOR = 75, UNSUPPORTED_PTX_VERSION = 222 };
+#ifndef MAJOR
+#define MAJOR 15
+#endif
+
+enum { PCI_BUS_ID = 33, COMPUTE_CAPABILITY_MAJOR = 75, UNSUPPORTED_PTX_VERSION = 222, UNKNOWN = 999 };
 
 int cuDriverGetVersion(int *version) { *version = 11020; return 0; }
 int cuDeviceGetCount(int *count) { *count = 2; return 0; }
 int cuDeviceGet(int *card, int ordinal) { *card = ordinal; return 0; }
 int cuDeviceGetName(char *name, int size, int card) { snprintf(name, size, "card-%d", card); return 0; }
 int cuDeviceGetUuid(char *uuid, int card) { memset(uuid, card + 1, 16); return 0; }
+int cuDeviceGetUuid_v2(char *uuid, int card) { memset(uuid, card ? 2 : 0x11, 16); return 0; }
+int cuGetErrorString(int code, const char **text) { *text = code == UNKNOWN ? "own words" : NULL; return !*text; }
 int cuMemHostAlloc(void **memory, size_t size) { *memory = calloc(1, size); return 0; }
 
 int cuDeviceGetAttribute(int *value, int which, int card) {
-    *value = which == PCI_BUS_ID ? (card == 0 ? 0x0a : 0x01) : which == COMPUTE_CAPABILITY_MAJOR ? 15 : 0;
+    *value = which == PCI_BUS_ID ? (card == 0 ? 0x0a : 0x01) : which == COMPUTE_CAPABILITY_MAJOR ? MAJOR : 0;
     return 0;
 }
 
@@ -26,8 +33,15 @@ int cuDevicePrimaryCtxSetFlags_v2(int card, unsigned flags) {
 int cuModuleLoadDataEx(void **module, const char *ptx) {
     *module = NULL;
     fprintf(stderr, "asked for %.13s\n", strstr(ptx, ".target"));
+#ifdef COMPILES
+    return 0;
+#endif
     return UNSUPPORTED_PTX_VERSION;
 }
+
+#ifdef DEAD
+int cuLaunchKernel(void) { return UNKNOWN; }
+#endif
 
 #define SUCCEEDS(name) int name(void) { return 0; }
 SUCCEEDS(cuInit)
@@ -40,3 +54,8 @@ SUCCEEDS(cuMemcpyHtoDAsync_v2)
 SUCCEEDS(cuStreamCreate)
 SUCCEEDS(cuStreamSynchronize)
 SUCCEEDS(cuStreamDestroy_v2)
+SUCCEEDS(cuModuleGetFunction)
+SUCCEEDS(cuModuleUnload)
+SUCCEEDS(cuEventCreate)
+SUCCEEDS(cuEventRecord)
+SUCCEEDS(cuEventDestroy_v2)
