@@ -146,6 +146,10 @@ impl Device for Simulated {
         1
     }
 
+    fn is_processor(&self) -> bool {
+        self.info.kind == DeviceKind::Cpu
+    }
+
     fn hashes_every_nonce(&self) -> bool {
         self.hashes_per_second <= HONEST_SPEED
     }

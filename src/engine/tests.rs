@@ -6,6 +6,7 @@ use hashloom_kernels::Accept;
 use tokio::time::{Instant, advance, sleep, timeout};
 
 use super::*;
+use crate::device::DeviceKind;
 use crate::device::simulated::{Behaviour, Compile, Simulated};
 use crate::work::{AlgorithmSpec, IndexRange, Ledger, Space, Target, algorithm};
 
@@ -279,6 +280,20 @@ async fn time_in_which_the_process_is_frozen_does_not_count_towards_a_hang() {
         sleep(SECOND / 100).await;
     }
     assert!((7..=8).contains(&rig.until_state(DeviceState::SetAside).await.as_secs()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_processor_that_other_programs_starve_is_neither_slow_nor_hung() {
+    let mut cpu = Simulated::new(0, 1e3);
+    Arc::make_mut(&mut cpu).info.kind = DeviceKind::Cpu;
+    let (engine, _reports) = Engine::start(vec![cpu.clone()], WatchdogSettings::default());
+    engine.publish(endless_job(), Switch::Interrupt);
+    for behaviour in [Behaviour::Healthy, Behaviour::Slow(30), Behaviour::Hung] {
+        cpu.behave(behaviour);
+        sleep(30 * SECOND).await;
+    }
+    let status = engine.status().devices.remove(0);
+    assert_eq!((status.state, status.faults), (DeviceState::Searching, 0));
 }
 
 #[tokio::test(start_paused = true)]
