@@ -253,6 +253,16 @@ async fn where_counts_say_nothing_a_silent_card_is_caught_by_a_planted_nonce() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn work_goes_on_between_planted_nonces_however_close_they_are() {
+    let (rig, job) = (Rig::new(&[5e3]), job(1, 1000));
+    let check_interval = Duration::from_millis(1);
+    rig.engine.reconfigure(WatchdogSettings { check_interval, ..Default::default() });
+    rig.engine.publish(job.clone(), Switch::Interrupt);
+    rig.until_spent(&job).await;
+    assert_eq!(rig.hits(), brute_force(&job, 1, 1000));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_starved_host_moves_neither_the_size_of_launches_nor_the_slow_test() {
     let rig = Rig::new(&[5e3]);
     rig.engine.publish(endless_job(), Switch::Interrupt);

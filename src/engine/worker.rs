@@ -168,10 +168,14 @@ impl Worker {
                 self.self_test().await?;
                 continue;
             };
-            self.launch(job, epoch);
             if tested_at.elapsed() >= self.dispatcher.watchdog().check_interval {
+                // Results are not read during a self-test, so their hits would be held back.
+                if !self.running.is_empty() {
+                    break;
+                }
                 self.self_test().await?;
             }
+            self.launch(job, epoch);
         }
         Ok(())
     }
