@@ -78,12 +78,16 @@ impl Pace {
         took.as_secs_f64() >= self.launch_seconds / 8.0
     }
 
+    pub(super) fn is_overdue(&self, took: Duration) -> bool {
+        took.as_secs_f64() > 2.0 * self.launch_seconds
+    }
+
     pub(super) fn note_crowding(&mut self, size: u32, overflowed: bool) {
         let raised = (self.ceiling + self.ceiling / 8 + 1).min(MAX_LAUNCH);
         self.ceiling = if overflowed { (size / 4).max(1) } else { raised };
     }
 
-    /// Counts a launch that ran to its end. At the close of each window, returns the
+    /// Counts a launch that shows the speed. At the close of each window, returns the
     /// window's rate as a fraction of the best.
     pub(super) fn record(&mut self, hashes: u32, took: Duration) -> Option<f64> {
         let (hashes, seconds) = (f64::from(hashes), took.as_secs_f64());

@@ -231,7 +231,9 @@ impl Worker {
         }
         let complete = count == lease.count;
         pace.note_crowding(lease.count, overflowed);
-        let shows_speed = complete && (full_sized || pace.shows_speed(took));
+        // A card may have slowed so far that new jobs cut every one of its launches short.
+        let is_overdue = count > 0 && pace.is_overdue(took);
+        let shows_speed = is_overdue || complete && (full_sized || pace.shows_speed(took));
         let relative_rate = if shows_speed { pace.record(count, took) } else { None };
         let speed = pace.hashes_per_second() * self.device.parallelism() as f64;
         self.gauges.count_launch(self.number, count, hits.len(), speed);
