@@ -170,7 +170,9 @@ mod tests {
         for seed in 0..seeds {
             let (mut random, edge) = (Rng::with_seed(seed), Edge::ALL[seed as usize % 4]);
             let stages = random.usize(1..=3);
-            let chain = random_chain(&mut random, stages);
+            // As in the self-test: a driver would take minutes to compile the others.
+            let too_slow = edge == Edge::LongestHeader && device.as_gpu().is_some();
+            let chain = if too_slow { "sha256".into() } else { random_chain(&mut random, stages) };
             let algorithm = random_algorithm(&mut random, chain, edge);
             let checked = check_search(&device, &mut random, &algorithm, edge);
             assert_eq!(checked, Ok(()), "seed {seed}: {algorithm:?}");

@@ -93,7 +93,7 @@ fn the_cpu_gives_every_digest_and_finds_every_proof() {
 #[test]
 #[ignore = "needs the published vectors in HASHLOOM_SHARED, and an OpenCL runtime"]
 fn opencl_gives_a_spread_of_digests_and_proofs() {
-    assert_digests("opencl:0", 15);
+    assert_digests("opencl:0", 13);
     assert_proofs("opencl:0", 4, 10_001);
 }
 

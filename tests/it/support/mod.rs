@@ -22,6 +22,11 @@ pub(crate) fn hashloom(arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_hashloom"));
     let state = format!("{}/state/{:016x}", env!("CARGO_TARGET_TMPDIR"), fastrand::u64(..));
     command.args(arguments).env("STATE_DIRECTORY", state);
+    // For AVX-512, PoCL's compiler takes over a minute on a Keccak kernel.
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx512f") {
+        command.envs([("POCL_KERNELLIB_NAME", "avx2"), ("POCL_LLVM_CPU_NAME", "haswell")]);
+    }
     command
 }
 
