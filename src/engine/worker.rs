@@ -181,7 +181,7 @@ impl Worker {
     }
 
     /// How long the device may take over a launch. Other programs can keep a processor from
-    /// running, and NVIDIA's driver holds launches back while it compiles.
+    /// running, and an OpenCL driver may hold launches back while it compiles.
     fn patience(&self) -> Duration {
         let is_excused = self.device.is_processor() || self.kernels.is_compiling();
         let hang_timeout = self.dispatcher.watchdog().hang_timeout;

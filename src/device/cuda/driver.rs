@@ -249,27 +249,55 @@ pub(super) struct Function {
 impl Function {
     pub(super) fn compile(context: &Arc<Context>, ptx: String, entry: &str) -> Result<Self, Fault> {
         context.enter()?;
-        let version = ptx.lines().find_map(|line| line.strip_prefix(".version "));
-        let versions = format!("PTX {} on {}", version.unwrap_or_default(), context.driver);
-        let [ptx, entry] = [ptx, entry.into()].map(|text| CString::new(text).unwrap_or_default());
-        let mut log = [0u8; 2048];
-        let mut options = [Jit::CU_JIT_ERROR_LOG_BUFFER, Jit::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-        let mut values =
-            [log.as_mut_ptr().cast::<c_void>(), std::ptr::without_provenance_mut(log.len() - 1)];
-        let (mut module, image) = (null_mut(), ptx.as_ptr().cast());
-        let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
-        // SAFETY: the text ends in a zero, there are two options, and the log has the size given.
-        let loaded = unsafe { call!(cuModuleLoadDataEx(&mut module, image, 2, options, values)) };
-        if let Err(Fault::Uncompilable(error)) = loaded {
-            return Err(Fault::Uncompilable(format!("{error} ({versions}) {}", text(&log))));
-        }
-        loaded?;
+        let (image, mut module) = (assemble(context.driver, ptx)?, null_mut());
+        let entry = CString::new(entry).unwrap_or_default();
+        // SAFETY: the image is the driver's own work, and holds its length.
+        unsafe { call!(cuModuleLoadData(&mut module, image.as_ptr().cast())) }?;
         let mut function =
             Self { context: context.clone(), module: Handle(module), handle: Handle(null_mut()) };
         // SAFETY: the module is loaded, and the name ends in a zero.
         unsafe { call!(cuModuleGetFunction(&mut function.handle.0, module, entry.as_ptr())) }?;
         Ok(function)
     }
+}
+
+/// PTX as machine code for the current context's card. Loading the PTX itself would compile it too,
+/// but every launch on the card would wait for that. The linker holds none up.
+fn assemble(driver: Driver, ptx: String) -> Result<Vec<u8>, Fault> {
+    let version = ptx.lines().find_map(|line| line.strip_prefix(".version "));
+    let versions = format!("PTX {} on {driver}", version.unwrap_or_default());
+    let mut ptx = CString::new(ptx).unwrap_or_default().into_bytes_with_nul();
+    let mut log = [0u8; 2048];
+    let mut options = [Jit::CU_JIT_ERROR_LOG_BUFFER, Jit::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut values =
+        [log.as_mut_ptr().cast::<c_void>(), std::ptr::without_provenance_mut(log.len() - 1)];
+    let (kind, source) = (sys::CUjitInputType::CU_JIT_INPUT_PTX, ptx.as_mut_ptr().cast());
+    let (mut linker, mut image, mut bytes, name) = (null_mut(), null_mut(), 0, c"kernel".as_ptr());
+    // SAFETY: there are two options, which outlive the linker, and the log has the size given. The
+    // text ends in a zero. The image belongs to the linker, and is copied while that lives.
+    let assembled = unsafe {
+        call!(cuLinkCreate_v2(2, options.as_mut_ptr(), values.as_mut_ptr(), &mut linker))?;
+        let copy = call!(cuLinkAddData_v2(
+            linker,
+            kind,
+            source,
+            ptx.len(),
+            name,
+            0,
+            null_mut(),
+            null_mut()
+        ))
+        .and_then(|()| call!(cuLinkComplete(linker, &mut image, &mut bytes)))
+        .map(|()| std::slice::from_raw_parts(image.cast::<u8>(), bytes).to_vec());
+        let _ = call!(cuLinkDestroy(linker));
+        copy
+    };
+    assembled.map_err(|fault| match fault {
+        Fault::Uncompilable(error) => {
+            Fault::Uncompilable(format!("{error} ({versions}) {}", text(&log)))
+        }
+        other => other,
+    })
 }
 
 impl Drop for Function {

@@ -30,8 +30,12 @@ int cuDevicePrimaryCtxSetFlags_v2(int card, unsigned flags) {
     return 0;
 }
 
-int cuModuleLoadDataEx(void **module, const char *ptx) {
-    *module = NULL;
+/* There is no cuModuleLoadDataEx, and PTX is not taken as a module: that would hold up launches. */
+int cuModuleLoadData(void **module, const char *image) { *module = NULL; return strcmp(image, "code") != 0; }
+int cuLinkComplete(void *linker, const char **image, size_t *size) { (void)linker; *image = "code"; *size = 5; return 0; }
+
+int cuLinkAddData_v2(void *linker, int kind, const char *ptx) {
+    (void)linker, (void)kind;
     fprintf(stderr, "asked for %.13s\n", strstr(ptx, ".target"));
 #ifdef COMPILES
     return 0;
@@ -55,6 +59,8 @@ SUCCEEDS(cuStreamCreate)
 SUCCEEDS(cuStreamSynchronize)
 SUCCEEDS(cuStreamDestroy_v2)
 SUCCEEDS(cuModuleGetFunction)
+SUCCEEDS(cuLinkCreate_v2)
+SUCCEEDS(cuLinkDestroy)
 SUCCEEDS(cuModuleUnload)
 SUCCEEDS(cuEventCreate)
 SUCCEEDS(cuEventRecord)
