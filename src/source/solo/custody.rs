@@ -1,6 +1,7 @@
 //! The found blocks that no node has judged yet. They belong to the process, not to an upstream's
 //! task, so a reload cannot drop one.
 
+use std::fmt;
 use std::future::pending;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -170,9 +171,11 @@ impl Waiting {
         let pieces = self.in_memory().as_ref().map(Block::pieces).unwrap_or_default();
         let log = move || {
             for (number, line) in pieces.chunks(PIECES_IN_A_LINE).enumerate() {
-                let (part, hex) =
-                    (if number == 0 { "" } else { ", continued," }, to_hex(&line.concat()));
-                let hex = String::from_utf8_lossy(&hex);
+                let part = if number == 0 { "" } else { ", continued," };
+                let hex = fmt::from_fn(|f| {
+                    line.iter()
+                        .try_for_each(|piece| f.write_str(&String::from_utf8_lossy(&to_hex(piece))))
+                });
                 error!(target: "block", "block {height}{part} for {method}: {hex}");
             }
         };

@@ -22,7 +22,7 @@ use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{timeout, timeout_at};
 
-use super::block::{Block, Hash256, Template, to_hex};
+use super::block::{Block, Hash256, Template, buffer_for, to_hex};
 use super::interface::{self, Interface};
 use super::json::{self, Fields, MAX_VALUE_BYTES};
 use super::settings::NodeSettings;
@@ -258,14 +258,14 @@ async fn read_body(mut body: Incoming, limit: usize) -> Result<Vec<u8>, Disconne
         failed(format!("the node's reply is over the limit of {size} {unit}"))
     };
     let announced = Some(body.size_hint().lower()).filter(|&bytes| bytes <= limit as u64);
-    let mut whole = Vec::with_capacity(announced.ok_or_else(too_long)? as usize);
+    let mut whole = buffer_for(announced.ok_or_else(too_long)? as usize);
     while let Some(frame) = body.frame().await {
         let piece = frame.map_err(broken)?.into_data().unwrap_or_default();
         let length = Some(whole.len() + piece.len()).filter(|&length| length <= limit);
         let length = length.ok_or_else(too_long)?;
         if length > whole.capacity() {
-            // Left to itself, it could double to nearly twice the limit.
-            whole.reserve_exact((2 * length).min(limit) - whole.len());
+            let outgrown = std::mem::replace(&mut whole, buffer_for((2 * length).min(limit)));
+            whole.extend_from_slice(&outgrown);
         }
         whole.extend_from_slice(&piece);
     }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::block::{Block, Hash256, PIECE_BYTES, append_from_hex, to_hex};
+use super::block::{Block, Hash256, PIECE_BYTES, append_from_hex, buffer_for, to_hex};
 use crate::state::{PARTIAL, write_durably};
 
 const FORMAT: u64 = 1;
@@ -89,12 +89,13 @@ fn read<T>(
 
 pub(super) fn load(path: &Path) -> Result<Option<Block>, String> {
     read(path, |line, file| {
-        let (mut bytes, mut digits) = (Vec::with_capacity(line.bytes), Vec::new());
+        let (mut bytes, mut digits) = (buffer_for(line.bytes), Vec::new());
         let mut hex = file.take(2 * line.bytes as u64);
         while hex.by_ref().take(2 * PIECE_BYTES as u64).read_to_end(&mut digits)? > 0 {
             append_from_hex(&mut bytes, &digits).ok_or_else(damaged)?;
             digits.clear();
         }
+        bytes.shrink_to_fit();
         let is_whole = Sha256::digest(&bytes)[..] == line.sha256;
         is_whole.then(|| Block { own: bytes.into(), shared: Bytes::new() }).ok_or_else(damaged)
     })

@@ -15,7 +15,7 @@ use super::Interface;
 use super::coinbase::{self, Coinbase};
 use crate::source::disconnect::Disconnect;
 use crate::source::solo::SoloSettings;
-use crate::source::solo::block::{Block, Blocks, Hash256, Template};
+use crate::source::solo::block::{Block, Blocks, Hash256, Template, buffer_for};
 use crate::source::solo::json::{self, Fields, Hex};
 use crate::source::solo::rpc::failed;
 use crate::source::status::Outcome;
@@ -84,7 +84,7 @@ impl Interface for GetBlockTemplate {
         };
 
         // A transaction's data is never decoded, since chains differ in what one holds.
-        let mut data = Vec::with_capacity(result.get().len() / 2);
+        let mut data = buffer_for(result.get().len() / 2);
         let (mut txids, mut wtxids) = (Vec::new(), Vec::new());
         offer.for_each("transactions", |transaction| {
             let wtxid: Hash256 = transaction.get("hash")?;

@@ -288,7 +288,8 @@ async fn no_secret_comes_back_in_a_nodes_words() {
     ];
     for method in ["getblocktemplate", "getbestblockhash", "submitblock"] {
         for (status, body) in replies.clone() {
-            let ((node, home), log) = (node(EASY), Log::capture());
+            let bits = if method == "submitblock" { EASY } else { HARD };
+            let ((node, home), log) = (node(bits), Log::capture());
             node.state().login = "rig:cookie-secret";
             node.state().overrides.push((method, status, body));
             fs::write(home.path().join("cookie"), "rig:cookie-secret").unwrap();
