@@ -18,7 +18,7 @@ pub struct Chain {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ChainError {
     /// No stage has this name.
-    #[error("unknown stage {0:?}; the stages are {names}, joined by +", names = Function::NAMES.join(", "))]
+    #[error("unknown stage {0:?}; the stages are {names}, joined by +", names = Chain::stage_names())]
     UnknownStage(String),
     /// The stage exists, but not with these arguments.
     #[error("{0}")]
@@ -61,6 +61,11 @@ impl Chain {
     /// The longest message that a kernel hashes. The host takes any length.
     pub fn longest_device_input(&self) -> usize {
         self.stages[0].function.longest_device_input() - self.stages[0].affix_bytes()
+    }
+
+    /// How the stages are spelled, for people to read.
+    pub fn stage_names() -> String {
+        Function::NAMES.join(", ")
     }
 
     /// A name for each kind of stage, with random sizes and arguments, for self-tests.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::document::Problem;
 use super::section::Section;
+use crate::source::stratum::dialect::{self, DialectRef};
 use crate::work::{Algorithm, AlgorithmSpec, Catalog};
 
 /// Returns the tables too, which `check` shows after the keys that have to come first.
@@ -20,8 +21,12 @@ pub(super) fn read<'a>(top: &mut Section<'a>) -> Result<(Catalog, Vec<Section<'a
         table.finish()?;
         let algorithm =
             Algorithm::new(name, &spec).map_err(|error| table.refuse(error.key, error.problem))?;
-        table.show(&AlgorithmSpec::from(&algorithm));
-        catalog.insert(algorithm);
+        if let Some(named) = table.get::<DialectRef>("dialect")? {
+            dialect::check(named, &algorithm)
+                .map_err(|problem| table.refuse("dialect", problem))?;
+        }
+        table.show(&AlgorithmSpec { aliases: spec.aliases.clone(), ..(&algorithm).into() });
+        catalog.insert(algorithm, &spec.aliases);
     }
     Ok((catalog, tables.into_iter().map(|(_, table)| table).collect()))
 }

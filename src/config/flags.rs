@@ -23,8 +23,8 @@ pub(crate) struct GlobalFlags {
     /// A TOML config file; flags override it
     #[arg(short, long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// A built-in algorithm (bsl, sha256d, sha256t, sha256q, blake2b, luffa, sia, nano), one from
-    /// the config file, or a chain such as blake2b-256+sha256 [default: bsl]
+    /// An algorithm that `hashloom algorithms` lists, such as sha256d or decred, or a chain such as
+    /// blake2b-256+sha256 [default: bsl]
     #[arg(short, long, alias = "algo", global = true, value_name = "ALGO")]
     pub algorithm: Option<String>,
     /// Comma-separated: gpu, cpu, N, cuda:N, opencl:N, a PCI address or a UUID [default: every
@@ -57,7 +57,7 @@ pub(crate) struct PoolFlags {
     #[arg(short, long = "password", alias = "pass", value_name = "PASS")]
     #[arg(allow_hyphen_values = true)]
     pub passwords: Vec<String>,
-    /// The pool's form of Stratum [default: the one that fits the algorithm]
+    /// The pool's form of Stratum [default: the algorithm's own]
     #[arg(long, value_name = "D", ignore_case = true)]
     pub dialect: Option<DialectRef>,
     /// The address that blocks mined on a node pay to

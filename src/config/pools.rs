@@ -129,6 +129,9 @@ fn read_protocol(
     flags: &PoolFlags,
 ) -> Result<Protocol, Problem> {
     let (mut stratum, mut solo): (StratumSettings, SoloSettings) = (table.read()?, table.read()?);
+    let usual = StratumSettings::fitting(&pool.algorithm);
+    let coinbase_hash = table.get("coinbase_hash")?.unwrap_or(usual.coinbase_hash);
+    (stratum.coinbase_hash, solo.coinbase_hash) = (coinbase_hash, coinbase_hash);
     if pool.endpoint.url.scheme.is_node() {
         // The flag overrides either way of naming the payout.
         if flags.coinbase_address.is_some() {
@@ -137,7 +140,8 @@ fn read_protocol(
         table.show(&solo);
         return Ok(Protocol::Solo(solo));
     }
-    let usual = StratumSettings::fitting(&pool.algorithm);
+    stratum.difficulty_multiplier =
+        table.get("difficulty_multiplier")?.unwrap_or(usual.difficulty_multiplier);
     stratum.dialect = flags.dialect.or(table.get("dialect")?).unwrap_or(usual.dialect);
     table.show(&stratum);
     Ok(Protocol::Stratum(stratum))

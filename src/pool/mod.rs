@@ -29,7 +29,7 @@ pub(crate) struct PoolArgs {
     /// Where to listen: stratum+tcp://, stratum+ssl://, ws:// or wss://; port 0 takes a free one
     #[arg(long, value_name = "URL", default_value = "stratum+tcp://127.0.0.1:3333")]
     listen: String,
-    /// The form of jobs and shares [default: the one that fits the algorithm]
+    /// The form of jobs and shares [default: the algorithm's own]
     #[arg(long)]
     dialect: Option<DialectRef>,
     /// A fixed share difficulty, where 1 takes about 2^32 hashes [default: adjusted for each miner]

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::Setup;
-use super::dialect::{EXTRANONCE2_BYTES, Share, Work, random_work};
+use super::dialect::{EXTRANONCE2_BYTES, Request, Share, Work, envelope, random_work};
 use super::difficulty::Difficulty;
 use super::refusal::Refusal;
 use crate::net::json::Json;
@@ -111,14 +111,26 @@ impl Session {
         let id = id.ok_or(format!(
             "its id is neither a number nor a string of up to {MAX_ID_BYTES} bytes"
         ))?;
-        let reply = match self.answer(&method, params, now) {
-            Ok(result) => json!({"id": id, "result": result, "error": null}),
-            Err(Refusal(code, why)) => {
-                json!({"id": id, "result": null, "error": [code, why, null]})
+        let envelope = envelope(self.setup.dialect);
+        let answer = match envelope.read_request(&method, params) {
+            Some(Request::Login) if self.mining.is_some() => {
+                Err(Refusal::other("already logged in"))
             }
+            Some(Request::Login) => {
+                self.start_mining(now);
+                self.handle_time(now)?;
+                let mut announcement = self.messages.pop().unwrap_or_default();
+                Ok(envelope.welcome(hex::encode(self.extranonce1), announcement["params"].take()))
+            }
+            Some(Request::Submit { job_id, nonce }) => {
+                let verdict = self.judge(&job_id, &[&nonce], now);
+                self.note(verdict)
+            }
+            Some(Request::Keepalive) => Ok(json!(true)),
+            None => self.answer(&method, params, now),
         };
         if !id.is_null() {
-            self.messages.push(reply);
+            self.messages.push(envelope.reply(id, answer));
         }
         self.handle_time(now)
     }
@@ -159,7 +171,7 @@ impl Session {
         };
 
         if features.session_terms && before != Some(difficulty) {
-            self.notify(("mining.set_difficulty", json!([difficulty])));
+            self.notify(("mining.set_difficulty", json!([difficulty * self.multiplier()])));
         }
         self.jobs_issued += 1;
         let unix_time = self.unix_time_opened.wrapping_add((now - self.opened).as_secs() as u32);
@@ -172,6 +184,11 @@ impl Session {
         }
         self.jobs.push_back(job);
         Ok(())
+    }
+
+    /// From the pool's own scale of difficulty, which is Bitcoin's, to that of the network.
+    fn multiplier(&self) -> f64 {
+        self.setup.algorithm.conventions.difficulty_multiplier
     }
 
     fn work_of(&self, job: &OpenJob) -> (Box<dyn Work>, Target) {
@@ -217,16 +234,16 @@ impl Session {
                 self.finish_login(now);
             }
             "mining.submit" => {
-                let verdict = self.judge(params, now);
-                self.verdicts.push(verdict);
-                verdict?;
+                let verdict = self.judge_listed(params, now);
+                return self.note(verdict);
             }
             _ if self.setup.dialect.features().more_work_method == Some(method) => {
                 self.mining.as_mut().ok_or(Refusal::UNAUTHORIZED)?.job_wanted = true;
             }
             "mining.suggest_difficulty" => {
                 let value = first.read::<f64>().filter(|&value| value > 0.0);
-                let value = value.ok_or(Refusal::other("a difficulty is a number above 0"))?;
+                let value = value.ok_or(Refusal::other("a difficulty is a number above 0"))?
+                    / self.multiplier();
                 match &mut self.mining {
                     Some(mining) => mining.difficulty.suggest(value, now),
                     None => self.suggested_difficulty = Some(value),
@@ -243,18 +260,13 @@ impl Session {
     fn configure(&mut self, params: Json) -> Value {
         let mut result = json!({});
         let [names, options] = params.items();
-        for name in names
-            .items::<8>()
-            .into_iter()
-            .filter_map(Json::text)
-            .filter(|name| name.len() <= MAX_ID_BYTES)
-        {
+        let names = names.items::<8>().into_iter().filter_map(Json::text);
+        for name in names.filter(|name| name.len() <= MAX_ID_BYTES) {
             let offered = name == "version-rolling" && self.setup.dialect.features().rolls_header;
             result[name] = json!(offered);
             if offered {
-                let theirs = options.members(["version-rolling.mask"])[0]
-                    .text()
-                    .unwrap_or("ffffffff".into());
+                let [theirs] = options.members(["version-rolling.mask"]);
+                let theirs = theirs.text().unwrap_or("ffffffff".into());
                 self.version_mask = VERSION_MASK & u32::from_str_radix(&theirs, 16).unwrap_or(0);
                 result["version-rolling.mask"] = json!(format!("{:08x}", self.version_mask));
             }
@@ -264,15 +276,25 @@ impl Session {
 
     fn finish_login(&mut self, now: Instant) {
         if self.subscribed && !self.workers.is_empty() && self.mining.is_none() {
-            let mut difficulty = Difficulty::new(self.setup.fixed_difficulty, now);
-            if let Some(value) = self.suggested_difficulty {
-                difficulty.suggest(value, now);
-            }
-            self.mining = Some(Mining { difficulty, next_block: now, job_wanted: false });
+            self.start_mining(now);
         }
     }
 
-    fn judge(&mut self, params: Json, now: Instant) -> Verdict {
+    fn start_mining(&mut self, now: Instant) {
+        let mut difficulty = Difficulty::new(self.setup.fixed_difficulty, now);
+        if let Some(value) = self.suggested_difficulty {
+            difficulty.suggest(value, now);
+        }
+        self.mining = Some(Mining { difficulty, next_block: now, job_wanted: false });
+    }
+
+    fn note(&mut self, verdict: Verdict) -> Result<Value, Refusal> {
+        self.verdicts.push(verdict);
+        verdict.map(|()| json!(true))
+    }
+
+    /// A share as `mining.submit` has it.
+    fn judge_listed(&mut self, params: Json, now: Instant) -> Verdict {
         if !self.subscribed {
             return Err(Refusal::NOT_SUBSCRIBED);
         }
@@ -280,10 +302,14 @@ impl Session {
         let [worker, job_id, fields @ ..] = texts.as_slice() else {
             return Err(Refusal::other("a share is a list of strings: the worker, the job, ..."));
         };
-        let known = self.workers.contains(&self.fingerprints.hash_one(worker));
-        if !known {
+        if !self.workers.contains(&self.fingerprints.hash_one(worker)) {
             return Err(Refusal::UNAUTHORIZED);
         }
+        self.judge(job_id, fields, now)
+    }
+
+    fn judge(&mut self, job_id: &str, fields: &[&str], now: Instant) -> Verdict {
+        self.mining.as_ref().ok_or(Refusal::UNAUTHORIZED)?;
         let number = u64::from_str_radix(job_id, 16).ok();
         let index = self.jobs.iter().rposition(|open| Some(open.number) == number);
         let index = index.ok_or(Refusal::STALE)?;

@@ -112,6 +112,25 @@ fn a_sia_nonce_is_little_endian_and_a_multiple_of_the_step() {
 }
 
 #[test]
+fn a_tari_login_brings_a_job_and_each_nonce_has_to_begin_with_its_xn() {
+    let mut miner = Miner::connect("sha3x", "tari", TRIVIAL);
+    let mut ask = |method: &str, params: Value| {
+        let line = json!({"id": 1, "method": method, "params": params}).to_string();
+        miner.session.handle_line(&line, miner.now).unwrap();
+        let [reply] = miner.session.take_messages().try_into().unwrap();
+        reply
+    };
+    let share = |nonce: String| json!({"id": "any", "job_id": "1", "nonce": nonce});
+    assert_eq!(ask("submit", share("00".repeat(8)))["error"], "unauthorized worker");
+    let job = ask("login", json!({"login": "w"}))["result"]["job"].take();
+    assert_eq!(job["target"], "ffffffffffffffff");
+    let nonce = format!("{}000000000001", job["xn"].as_str().unwrap());
+    assert_eq!(ask("submit", share(nonce.clone()))["result"], true);
+    assert_eq!(ask("submit", share(nonce))["error"], "duplicate share");
+    assert!(ask("submit", share("00".repeat(8)))["error"].as_str().unwrap().contains("xn"));
+}
+
+#[test]
 fn templates_queue_on_request_and_a_new_block_voids_them() {
     let mut miner = Miner::log_in("nano", "template", TRIVIAL);
     assert_eq!(miner.call("mining.get_template", json!([])), true);

@@ -41,7 +41,10 @@ fn pick<T>(
 }
 
 fn random_pool(random: &mut Rng, name: &str) -> MockPool {
-    let pool = MockPool::new(name, pick(random, ["sha256d", "blake2b", "sia", "nano"]));
+    let pool = MockPool::new(
+        name,
+        pick(random, ["sha256d", "blake2b", "sia", "decred", "sha3x", "nano", "nano"]),
+    );
     let mut state = pool.state();
     state.difficulty = one_in(random.u32(20..100));
     state.extranonce2_size = pick(random, [0, 1, 4, 8]);
@@ -49,6 +52,7 @@ fn random_pool(random: &mut Rng, name: &str) -> MockPool {
     state.range = pick(random, [40, 400, 1 << 40]);
     state.restores_sessions = random.bool();
     state.has_one_extranonce = random.bool();
+    state.gives_xn = random.bool();
     drop(state);
     pool
 }

@@ -10,11 +10,14 @@ use crate::work::{Algorithm, Target};
 
 /// The most that pools let a header's time run past the job's.
 const TIME_WINDOW: u32 = 7000;
+pub(super) const TARI_SESSION: &str = "e0b5baa28cb125ed";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Dialect {
     Bitcoin,
     Sia,
+    Decred,
+    Tari,
     Template,
 }
 
@@ -23,6 +26,8 @@ impl Dialect {
         match dialect::fitting(algorithm).name() {
             "bitcoin" => Self::Bitcoin,
             "sia" => Self::Sia,
+            "decred" => Self::Decred,
+            "tari" => Self::Tari,
             _ => Self::Template,
         }
     }
@@ -74,6 +79,8 @@ impl SentJob {
         let header = match dialect {
             Dialect::Bitcoin => self.bitcoin_header(submit),
             Dialect::Sia => self.sia_header(submit),
+            Dialect::Decred => self.decred_header(submit),
+            Dialect::Tari => self.tari_header(submit),
             Dialect::Template => self.template_header(submit),
         }?;
         self.target
@@ -130,6 +137,26 @@ impl SentJob {
         let time = bytes(&submit[3]).filter(|_| submit[3] == self.params[7])?;
         let header = [bytes(&self.params[1])?, nonce.to_vec(), time, root].concat();
         u64::from_le_bytes(nonce).is_multiple_of(1009).then_some(header)
+    }
+
+    /// dcrpool writes the share's text over that of the job's header.
+    fn decred_header(&self, submit: &Value) -> Option<Vec<u8>> {
+        let mut header = [5, 1, 2].map(|index| self.params[index].as_str().unwrap()).concat();
+        let [extranonce2, time, nonce] = [2, 3, 4].map(|index| submit[index].as_str());
+        let text = [time?, nonce?, &hex::encode(&self.extranonce1), extranonce2?].concat();
+        header.replace_range(272..296 + 2 * self.extranonce2_size, &text);
+        hex::decode(header).ok().filter(|header| header.len() == 180 && submit[3] == self.params[7])
+    }
+
+    /// `submit` is `[id, job_id, nonce, result]`.
+    fn tari_header(&self, submit: &Value) -> Option<Vec<u8>> {
+        let (job, nonce) = (&self.params[0], bytes(&submit[2])?);
+        let header = [nonce.clone(), bytes(&job["blob"])?, vec![1]].concat();
+        let is_right = submit[0] == TARI_SESSION
+            && nonce.len() == 8
+            && nonce.starts_with(&bytes(&job["xn"]).unwrap_or_default())
+            && bytes(&submit[3])? == self.algorithm.digest(&header);
+        is_right.then_some(header)
     }
 
     fn template_header(&self, submit: &Value) -> Option<Vec<u8>> {

@@ -11,11 +11,11 @@ use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::judge::{Dialect, SentJob, VersionBits};
+use super::judge::{Dialect, SentJob, TARI_SESSION, VersionBits};
 use crate::net::{Endpoint, NetError};
 use crate::source::settings::UpstreamSettings;
 use crate::source::stratum::{PoolSettings, StratumSettings};
-use crate::work::{Algorithm, Target, algorithm};
+use crate::work::{Algorithm, algorithm};
 
 pub(super) const PASSWORD: &str = "hunter\"2";
 const PIPE_BYTES: usize = 64 * 1024;
@@ -83,6 +83,8 @@ pub(super) struct State {
     /// Every connection gets the same extranonce, and so the same work.
     pub has_one_extranonce: bool,
     pub coinbase_bytes: usize,
+    /// In the `tari` dialect, jobs fix the nonce's first two bytes.
+    pub gives_xn: bool,
     /// How many nonces a job of the `template` dialect has.
     pub range: u64,
     /// The parameters of the job that a new login gets. It is made when first needed.
@@ -101,8 +103,8 @@ pub(super) struct State {
     pub received: Vec<Value>,
     pub shares: Vec<Share>,
 
-    dialect: Dialect,
-    random: fastrand::Rng,
+    pub dialect: Dialect,
+    pub random: fastrand::Rng,
     connections: BTreeMap<usize, Connection>,
     solved: HashSet<Vec<u8>>,
 }
@@ -127,6 +129,7 @@ impl MockPool {
             judges_by_latest: false,
             has_one_extranonce: false,
             coinbase_bytes: 60,
+            gives_xn: false,
             range: 1 << 32,
             job: None,
             is_listening: true,
@@ -162,14 +165,19 @@ impl MockPool {
         settings
     }
 
-    /// Changes the answers to one method.
+    /// Changes the answers to one method, or to its counterpart in the `tari` dialect.
     pub(super) fn on(
         &self,
         method: &'static str,
         mut change: impl FnMut(&Value, &mut Vec<Value>) + Send + 'static,
     ) {
         self.state().quirk = Box::new(move |request, messages| {
-            if request["method"] == method {
+            let asked = match request["method"].as_str().unwrap_or_default() {
+                "login" => "mining.authorize",
+                "submit" => "mining.submit",
+                other => other,
+            };
+            if asked == method {
                 change(request, messages);
             }
         });
@@ -343,48 +351,13 @@ impl Connection {
 }
 
 impl State {
-    fn target(&self) -> Target {
-        Target::from_difficulty(self.difficulty).unwrap()
-    }
-
-    pub(super) fn random_job(&mut self, clean: bool) -> Value {
-        let mut random = self.random.fork();
-        let mut noise = |count| hex::encode((0..count).map(|_| random.u8(..)).collect::<Vec<u8>>());
-        let (version, time) = match self.dialect {
-            Dialect::Bitcoin => ("20000000", "6b2e53ce"),
-            Dialect::Sia => ("", "ce532e6b00000000"),
-            Dialect::Template => {
-                let (layout, rule) = (self.algorithm.layout(), self.algorithm.rule());
-                let first = self.random.u64(..=layout.max_nonce() - self.range);
-                // These pools mine `nano`, where high numbers win.
-                let target = (!self.target().0) >> (256 - 8 * rule.compare_bytes);
-                return json!([{
-                    "job_id": noise(4),
-                    "header": noise(layout.header_bytes),
-                    "target": format!("{target:x}"),
-                    "nonce_first": format!("{first:x}"),
-                    "nonce_last": format!("{:x}", first + self.range - 1),
-                    "clean": clean,
-                }]);
-            }
-        };
-        let (start, end, branch) =
-            (noise(40), noise(self.coinbase_bytes - 40), [noise(32), noise(32)]);
-        json!([noise(4), noise(32), start, end, branch, version, "1d00ffff", time, clean])
-    }
-
     /// Notes that a connection has the latest job, and returns the message that says so.
     fn give_job(&mut self, number: usize) -> Value {
         let params = self.job.take().unwrap_or_else(|| self.random_job(true));
         self.job = Some(params.clone());
-        let (method, target, clean) = match params[0]["target"].as_str() {
-            Some(target) => {
-                ("mining.template", Target::from_hex(target).unwrap(), &params[0]["clean"])
-            }
-            None => ("mining.notify", self.target(), &params[8]),
-        };
+        let (method, announced, target, clean) = self.announcement(&params);
         let connection = self.connections.get_mut(&number).unwrap();
-        connection.jobs.iter_mut().for_each(|job| job.is_void |= *clean == true);
+        connection.jobs.iter_mut().for_each(|job| job.is_void |= clean);
         connection.jobs.push(SentJob {
             params: params.clone(),
             extranonce1: connection.extranonce1.clone(),
@@ -395,12 +368,18 @@ impl State {
             algorithm: params[0]["algorithm"].as_str().map_or(self.algorithm.clone(), algorithm),
             is_void: false,
         });
-        notification(method, params)
+        notification(method, announced)
     }
 
     fn answer(&mut self, number: usize, request: Value) {
         let Some(connection) = self.connections.get_mut(&number) else { return };
         let mut messages = match request["method"].as_str().unwrap_or_default() {
+            _ if self.dialect == Dialect::Tari => self.answer_as_tari(number, &request),
+            "mining.configure" | "mining.suggest_difficulty" | ""
+                if self.dialect == Dialect::Decred =>
+            {
+                vec![HANG_UP]
+            }
             "mining.configure" if self.version_mask != 0 => {
                 connection.version_mask = self.version_mask;
                 let mask = format!("{:08x}", self.version_mask);
@@ -440,6 +419,26 @@ impl State {
         (self.quirk)(&request, &mut messages);
         self.connections[&number].send(messages);
         self.received.push(request);
+    }
+
+    fn answer_as_tari(&mut self, number: usize, request: &Value) -> Vec<Value> {
+        let (key, value) = match request["method"].as_str() {
+            Some("login") => {
+                self.connections.get_mut(&number).unwrap().is_authorized = true;
+                let job = self.give_job(number)["params"].take();
+                ("result", json!({"id": TARI_SESSION, "job": job, "status": "OK"}))
+            }
+            Some("submit") => {
+                let listed = ["id", "job_id", "nonce", "result"].map(|key| &request["params"][key]);
+                match self.judge(number, &json!(listed)) {
+                    Verdict::Accepted => ("result", json!(true)),
+                    verdict => ("error", json!(format!("{verdict:?}"))),
+                }
+            }
+            Some("keepalived") => ("result", json!("KEEPALIVED")),
+            _ => return Vec::new(),
+        };
+        vec![json!({"id": request["id"], "jsonrpc": "2.0", key: value})]
     }
 
     /// A share that crossed a resent job on the wire is judged by the job that it was made for.

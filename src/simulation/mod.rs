@@ -4,6 +4,7 @@
 mod faults;
 mod judge;
 mod losses;
+mod mock_jobs;
 mod mock_pool;
 pub(crate) mod rig;
 mod scenarios;

@@ -30,10 +30,16 @@ pub(crate) enum Disconnect {
          user, which is often a wallet address, and the password"
     )]
     HungUpOnLogin(NetError),
-    #[error("it refused the subscription: {0}")]
+    #[error("it refused the subscription: {0}; if it admits only known miners, set user_agent")]
     SubscriptionRefused(String),
     #[error("it refused the login ({0}); check the user and password")]
     LoginRefused(String),
+    /// Where the login also names the miner.
+    #[error(
+        "it refused the login ({0}); check the user and password, or if it admits only known \
+         miners, set user_agent"
+    )]
+    LoginOrAgentRefused(String),
     #[error("it answered no share in {0:?} (reply_timeout)")]
     SharesUnanswered(Duration),
     #[error("it rejected nearly every share for {0:?}")]
@@ -58,7 +64,12 @@ impl Disconnect {
     /// Whether it will most likely recur until someone changes a setting. Pools ban clients that
     /// keep trying, so the waits between such tries grow faster.
     pub(super) fn needs_the_operator(&self) -> bool {
-        use Disconnect::{LoginRefused, NotStratum, WrongDialect};
-        matches!(self, NotStratum(_) | WrongDialect(_) | LoginRefused(_))
+        matches!(
+            self,
+            Self::NotStratum(_)
+                | Self::WrongDialect(_)
+                | Self::LoginRefused(_)
+                | Self::LoginOrAgentRefused(_)
+        )
     }
 }

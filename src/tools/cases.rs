@@ -69,6 +69,7 @@ pub(super) fn random_algorithm(random: &mut Rng, chain: String, edge: Edge) -> A
         compare_bytes: Some([32, random.usize(1..=5), random.usize(1..=32)][random.usize(..3)]),
         compare_order: order(random),
         accept: Some(if random.bool() { Accept::AtMost } else { Accept::AtLeast }),
+        ..AlgorithmSpec::default()
     };
     Arc::new(Algorithm::new("a random algorithm", &spec).expect("the parts are in range"))
 }

@@ -1,5 +1,6 @@
 //! The commands that use the kernels directly, with no work source.
 
+mod algorithms;
 mod bench;
 mod cases;
 mod emit;
@@ -61,6 +62,8 @@ pub(crate) enum Tool {
     Bench(bench::Arguments),
     /// Print an algorithm's search kernel
     Emit(emit::Arguments),
+    /// List the algorithms with their dialects and networks, and the stages
+    Algorithms,
     /// List the devices that can search
     Devices,
     /// Check each device against the host
@@ -77,6 +80,7 @@ impl Tool {
             Self::Hash(arguments) => hash::run(&arguments, &context),
             Self::Bench(arguments) => bench::run(&arguments, &context),
             Self::Emit(arguments) => emit::run(&arguments, &context),
+            Self::Algorithms => algorithms::run(&context),
             Self::Devices => list_devices(&context),
             Self::Selftest => selftest::run(&context),
             Self::Tune(arguments) => tune::run(&arguments, &context),

@@ -8,6 +8,8 @@ use hashloom_kernels::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::CoinbaseHash;
+
 /// The built-in algorithms, in the form that users write their own.
 const BUILT_IN: &str = include_str!("built_in.toml");
 
@@ -24,13 +26,31 @@ pub(crate) struct AlgorithmSpec {
     pub compare_bytes: Option<usize>,
     pub compare_order: Option<ByteOrder>,
     pub accept: Option<Accept>,
+    pub dialect: Option<String>,
+    pub difficulty_multiplier: Option<f64>,
+    pub coinbase_hash: Option<CoinbaseHash>,
+    pub network: Option<String>,
+    #[serde(default)]
+    pub aliases: Vec<String>,
+}
+
+/// What goes with an algorithm on its network. The first three are defaults for its upstreams.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Conventions {
+    /// By name. Absent where the layout decides.
+    pub dialect: Option<String>,
+    pub difficulty_multiplier: f64,
+    pub coinbase_hash: CoinbaseHash,
+    /// For people to read.
+    pub network: Option<String>,
 }
 
 /// A proof of work with a name. It dereferences to [`ProofOfWork`].
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Algorithm {
     pub name: String,
     pub pow: ProofOfWork,
+    pub conventions: Conventions,
 }
 
 impl Algorithm {
@@ -54,14 +74,26 @@ impl Algorithm {
             compare_order: spec.compare_order.unwrap_or(ByteOrder::Little),
             accept: spec.accept.unwrap_or(Accept::AtMost),
         };
-        Ok(Self { name: name.to_owned(), pow: ProofOfWork::new(chain, layout, rule)? })
+        let difficulty_multiplier = spec.difficulty_multiplier.unwrap_or(1.0);
+        if !(difficulty_multiplier > 0.0 && difficulty_multiplier.is_finite()) {
+            let problem = "it must be a number above zero".into();
+            return Err(DescriptionError { key: "difficulty_multiplier", problem });
+        }
+        let conventions = Conventions {
+            dialect: spec.dialect.as_deref().map(str::to_ascii_lowercase),
+            difficulty_multiplier,
+            coinbase_hash: spec.coinbase_hash.unwrap_or_default(),
+            network: spec.network.clone(),
+        };
+        Ok(Self { name: name.to_owned(), pow: ProofOfWork::new(chain, layout, rule)?, conventions })
     }
 }
 
 impl From<&Algorithm> for AlgorithmSpec {
-    /// With every default filled in, and any key hidden.
+    /// With the defaults filled in, and any key hidden. Aliases are the catalog's to know.
     fn from(algorithm: &Algorithm) -> Self {
         let (layout, rule) = (algorithm.layout(), algorithm.rule());
+        let conventions = algorithm.conventions.clone();
         Self {
             chain: algorithm.chain().to_string(),
             header_bytes: Some(layout.header_bytes),
@@ -72,6 +104,11 @@ impl From<&Algorithm> for AlgorithmSpec {
             compare_bytes: Some(rule.compare_bytes),
             compare_order: Some(rule.compare_order),
             accept: Some(rule.accept),
+            dialect: conventions.dialect,
+            difficulty_multiplier: Some(conventions.difficulty_multiplier),
+            coinbase_hash: Some(conventions.coinbase_hash),
+            network: conventions.network,
+            aliases: Vec::new(),
         }
     }
 }
@@ -97,10 +134,12 @@ pub(crate) enum AlgorithmError {
 }
 
 /// The algorithms that have names. Letter case and surrounding spaces do not matter in a name.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Catalog {
     /// By name in lower case.
     algorithms: BTreeMap<String, Arc<Algorithm>>,
+    /// The name for each alias, both in lower case.
+    aliases: BTreeMap<String, String>,
 }
 
 impl Catalog {
@@ -109,16 +148,27 @@ impl Catalog {
     pub(crate) fn built_in() -> Self {
         let specs: BTreeMap<String, AlgorithmSpec> =
             toml::from_str(BUILT_IN).expect("built_in.toml is valid");
-        let mut catalog = Self { algorithms: BTreeMap::new() };
+        let mut catalog = Self::default();
         for (name, spec) in specs {
-            catalog.insert(Algorithm::new(&name, &spec).expect("built_in.toml is valid"));
+            catalog.insert(
+                Algorithm::new(&name, &spec).expect("built_in.toml is valid"),
+                &spec.aliases,
+            );
         }
         catalog
     }
 
-    /// Adds an algorithm, in place of any other of that name.
-    pub(crate) fn insert(&mut self, algorithm: Algorithm) {
-        self.algorithms.insert(algorithm.name.to_ascii_lowercase(), Arc::new(algorithm));
+    /// Adds an algorithm, in place of any other that had its name or one of its aliases.
+    pub(crate) fn insert(&mut self, algorithm: Algorithm, aliases: &[String]) {
+        let name = algorithm.name.to_ascii_lowercase();
+        self.aliases.extend(aliases.iter().map(|alias| (alias.to_ascii_lowercase(), name.clone())));
+        self.aliases.remove(&name);
+        self.algorithms.insert(name, Arc::new(algorithm));
+    }
+
+    pub(crate) fn aliases_of(&self, name: &str) -> Vec<&str> {
+        let own = self.aliases.iter().filter(|(_, of)| of.eq_ignore_ascii_case(name));
+        own.map(|(alias, _)| alias.as_str()).collect()
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<Algorithm>> {
@@ -128,8 +178,7 @@ impl Catalog {
     /// Looks up a name, never a bare chain: a pool must not choose what gets compiled.
     pub(crate) fn named(&self, name: &str) -> Option<Arc<Algorithm>> {
         let name = name.trim().to_ascii_lowercase();
-        let aliased = || self.algorithms.get("luffa").filter(|_| name == "doom");
-        self.algorithms.get(&name).or_else(aliased).cloned()
+        self.algorithms.get(self.aliases.get(&name).unwrap_or(&name)).cloned()
     }
 
     /// Looks up a name, or gives a bare chain the 80-byte layout.

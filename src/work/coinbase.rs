@@ -1,5 +1,8 @@
 //! From a coinbase transaction to the merkle root, as Bitcoin and its kin have it.
 
+use std::sync::LazyLock;
+
+use hashloom_kernels::Chain;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -10,17 +13,24 @@ pub(crate) enum CoinbaseHash {
     #[default]
     Sha256d,
     Sha256,
+    Sha3d,
 }
 
 impl CoinbaseHash {
     /// `branch` holds the hashes that the leaf is joined with on its way to the root.
     pub(crate) fn merkle_root(self, coinbase: &[u8], branch: &[[u8; 32]]) -> [u8; 32] {
         let leaf = match self {
-            Self::Sha256d => Sha256::digest(Sha256::digest(coinbase)),
-            Self::Sha256 => Sha256::digest(coinbase),
+            Self::Sha256d => Sha256::digest(Sha256::digest(coinbase)).into(),
+            Self::Sha256 => Sha256::digest(coinbase).into(),
+            Self::Sha3d => sha3d(coinbase),
         };
-        branch.iter().fold(leaf.into(), merkle_join)
+        branch.iter().fold(leaf, merkle_join)
     }
+}
+
+fn sha3d(bytes: &[u8]) -> [u8; 32] {
+    static CHAIN: LazyLock<Chain> = LazyLock::new(|| "sha3-256+sha3-256".parse().expect("stages"));
+    CHAIN.digest(bytes).expect("SHA-3 takes any length").try_into().expect("it gives 32 bytes")
 }
 
 pub(crate) fn merkle_join(left: [u8; 32], right: &[u8; 32]) -> [u8; 32] {

@@ -35,6 +35,11 @@ impl Target {
         (bits & 0x0080_0000 == 0).then_some(Self(value))
     }
 
+    /// Met by every number whose top 64 bits are at most `word`.
+    pub(crate) fn from_top_word(word: u64) -> Self {
+        Self(U256::from(word) << 192 | U256::MAX >> 64)
+    }
+
     /// `floor(0xffff × 2^208 / difficulty)`, exactly, saturating at the top. `None` unless the
     /// difficulty is positive and finite.
     pub(crate) fn from_difficulty(difficulty: f64) -> Option<Self> {

@@ -40,9 +40,14 @@ require('bignum');
 require.cache[require.resolve('bignum')].exports = bignum;
 
 const Stratum = require('stratum-pool-sugarchain');
+const util = require('stratum-pool-sugarchain/lib/util');
 
 // Only double SHA-256, which it calls "sha256", is the library's own.
-const sha256 = (bytes) => crypto.createHash('sha256').update(bytes).digest();
+const hasher = (name) => (bytes) => crypto.createHash(name).update(bytes).digest();
+const [sha256, sha3, sha512256] = ['sha256', 'sha3-256', 'sha512-256'].map(hasher);
+const tag = sha256('PoW');
+const tagged = (bytes) => sha256(Buffer.concat([tag, tag, bytes]));
+const padded = (bytes) => Buffer.concat([bytes, Buffer.alloc(32)]);
 const blake2b = (length) => (bytes) => Buffer.from(blake.blake2b(bytes, null, length));
 const luffa = (bytes) => Buffer.from(x11.luffa([...bytes], 1, 1)).subarray(0, 32);
 const chains = {
@@ -51,11 +56,26 @@ const chains = {
   blake2b: [blake2b(32)],
   luffa: [luffa],
   bsl: [blake2b(64), sha256, luffa],
+  sha3t: [sha3, sha3, sha3],
+  sha3d: [sha3, sha3],
+  sha512256d: [sha512256, sha512256],
+  sha256dt: [tagged, tagged],
+  sha256csm: [padded, sha256, sha256],
 };
 for (const [name, stages] of Object.entries(chains)) {
   const digest = (header) => stages.reduce((bytes, stage) => stage(bytes), header);
   global.algos[name] = { multiplier: 1, hash: () => digest };
 }
+
+// sha3d hashes the coinbase that way too. The library has no setting for it, but takes its
+// coinbase's hash from util.sha256d right after it asks for the header's.
+const sha3d = global.algos.sha3d.hash();
+global.algos.sha3d.hash = () => {
+  const { sha256d } = util;
+  util.sha256d = sha3d;
+  process.nextTick(() => (util.sha256d = sha256d));
+  return sha3d;
+};
 
 const diff = Number(difficulty);
 const varDiff = {

@@ -58,6 +58,29 @@ fn the_sia_dialect_works_over_every_transport() {
 }
 
 #[test]
+fn the_decred_dialect_works_over_every_transport() {
+    over_every_transport("decred", "decred");
+}
+
+#[test]
+fn the_tari_dialect_works_over_every_transport() {
+    over_every_transport("tari", "sha3x");
+}
+
+#[test]
+fn a_name_or_an_alias_is_all_that_a_network_needs() {
+    for (served, mined) in
+        [("decred", "blake3_decred"), ("sha3x", "tari"), ("sha3d", "SHA3d"), ("knots", "knots")]
+    {
+        let arguments = ["-a", served, "--difficulty", DIFFICULTY];
+        let mut pool = BuiltInPool::start("stratum+tcp://127.0.0.1:0", &arguments);
+        let mut miner =
+            hashloom(&["-a", mined, "-o", &pool.url, "-u", "me", "-d", "cpu", "-t", "1"]);
+        assert_all_accepted(&mut pool, &mut miner);
+    }
+}
+
+#[test]
 fn the_template_dialect_works_over_every_transport() {
     over_every_transport("template", "nano");
 }

@@ -24,6 +24,47 @@ fn with_no_arguments_it_prints_help_that_points_to_the_demo() {
 }
 
 #[test]
+fn algorithms_lists_each_name_with_its_dialect_and_network_and_the_stages() {
+    let folder = Folder::new();
+    let own = "[algorithms.tari]\nchain = 'sha256'\nheader_bytes = 180\nnonce_offset = 140";
+    let listed = stdout(&["algorithms", "-c", &folder.write("own.toml", own)]);
+    let rows: Vec<String> =
+        listed.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")).collect();
+    for row in [
+        "decred blake3_decred decred Decred blake3",
+        "luffa doom bitcoin - luffa-512",
+        // The file's name wins over an alias, and its layout alone does not make it Decred.
+        "sha3x - tari Tari sha3-256+sha3-256+sha3-256",
+        "tari - template - sha256",
+    ] {
+        assert!(rows.contains(&row.into()), "no {row} in {listed}");
+    }
+    assert!(listed.contains("keccak-") && listed.contains("bls12-381-reduce"));
+}
+
+#[test]
+fn an_algorithms_conventions_reach_pools_and_nodes_unless_these_say_otherwise() {
+    let folder = Folder::new();
+    let check = |name, table: &str| {
+        stdout(&[
+            "check",
+            "-a",
+            name,
+            "-c",
+            &folder.write("rig.toml", format!("[[pool]]\n{table}")),
+        ])
+    };
+    let (pool, node) = ("url = 'a:1'\n", "url = 'http://a:1'\ncoinbase_script = '51'\n");
+    for upstream in [pool, node] {
+        assert!(check("sha3d", upstream).contains(r#"coinbase_hash = "sha3d""#));
+        let own = check("sha3d", &format!("{upstream}coinbase_hash = 'sha256d'"));
+        assert!(own.contains(r#"coinbase_hash = "sha256d""#));
+    }
+    assert!(check("decred", pool).contains("difficulty_multiplier = 1.0000152"));
+    assert!(check("decred", &format!("{pool}difficulty_multiplier = 256")).contains("= 256.0"));
+}
+
+#[test]
 fn no_usage_error_repeats_a_secret() {
     for line in [
         "stratum+tcp://me:s3cret-word@pool.example:1",

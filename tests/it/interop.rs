@@ -54,6 +54,17 @@ fn the_real_pool_accepts_luffa() {
 
 #[test]
 #[ignore = "needs Node.js and the packages of tests/interop"]
+fn the_real_pool_accepts_each_bitcoin_shaped_network() {
+    let node = Node::start(UNREACHABLE_BITS, Node::SEGWIT_HEIGHT);
+    for algorithm in ["sha3t", "sha3d", "sha512256d", "sha256dt", "sha256csm"] {
+        let pool = RealPool::start(&node, algorithm, DIFFICULTY);
+        let url = format!("stratum+tcp://127.0.0.1:{}", pool.port);
+        assert_shares_accepted(&pool, &mut Folder::new().miner(algorithm, &url, ""));
+    }
+}
+
+#[test]
+#[ignore = "needs Node.js and the packages of tests/interop"]
 fn the_real_pool_accepts_sha256d_and_the_node_its_block() {
     let (node, pool) = start("sha256d", REACHABLE_BITS);
     let folder = Folder::new();

@@ -40,9 +40,11 @@ fn no_module_uses_one_above_it() {
 #[test]
 fn only_the_dialect_folders_name_a_dialect() {
     for (path, code) in product_code(&repository("src")) {
-        for name in
-            ["\"bitcoin\"", "\"sia\"", "\"template\"", "mining.template", "mining.get_template"]
-        {
+        let dialects =
+            ["bitcoin", "sia", "decred", "tari", "template"].map(|name| format!("{name:?}"));
+        let own_words =
+            ["mining.template", "mining.get_template", "keepalived", "\"xn\"", "\"blob\""];
+        for name in dialects.iter().map(String::as_str).chain(own_words) {
             let is_allowed = path.parent().unwrap().ends_with("dialect");
             assert!(is_allowed || !code.contains(name), "{path:?} names {name}");
         }

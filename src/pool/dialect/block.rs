@@ -45,11 +45,11 @@ impl Block {
             [&self.coinbase_start, COINBASE_END].map(|part| hex::decode(part).expect("it is hex"));
         Ok([&start[..], &share.extranonce1, &extranonce2, &end].concat())
     }
+}
 
-    pub(super) fn check_time(&self, time: u64) -> Result<(), Refusal> {
-        match time.checked_sub(self.time.into()) {
-            Some(..=MAX_ROLLED_SECONDS) => Ok(()),
-            _ => Err(Refusal::other("ntime out of range")),
-        }
+pub(super) fn check_time(time: u64, of_job: u32) -> Result<(), Refusal> {
+    match time.checked_sub(of_job.into()) {
+        Some(..=MAX_ROLLED_SECONDS) => Ok(()),
+        _ => Err(Refusal::other("ntime out of range")),
     }
 }

@@ -3,12 +3,17 @@
 
 mod bitcoin;
 mod block;
+mod decred;
 mod sia;
+mod tari;
 mod template;
 
 use fastrand::Rng;
+use hashloom_kernels::ByteOrder;
+use serde_json::{Value, json};
 
 use super::refusal::Refusal;
+use crate::net::json::Json;
 use crate::source::stratum::dialect::{Call, DialectRef};
 use crate::work::{Algorithm, Target};
 
@@ -39,9 +44,51 @@ pub(super) fn random_work(
     match dialect.name() {
         "bitcoin" => Box::new(bitcoin::Bitcoin(block::Block::random(unix_time, random))),
         "sia" => Box::new(sia::Sia(block::Block::random(unix_time, random))),
+        "decred" => Box::new(decred::Decred::random(unix_time, random)),
+        "tari" => Box::new(tari::Tari::random(random)),
         "template" => Box::new(template::Template(noise(algorithm.layout().header_bytes, random))),
         other => unreachable!("the {other} dialect needs a file in pool/dialect"),
     }
+}
+
+/// A request that the original Stratum lacks.
+pub(super) enum Request {
+    /// Subscribes and logs in. Its reply holds the first job.
+    Login,
+    Submit {
+        job_id: String,
+        nonce: String,
+    },
+    Keepalive,
+}
+
+/// How a dialect wraps its messages. The defaults are those of the original Stratum.
+pub(super) trait Envelope: Sync {
+    fn read_request(&self, _method: &str, _params: Json) -> Option<Request> {
+        None
+    }
+
+    /// The result of a [`Request::Login`].
+    fn welcome(&self, _session_id: String, first_job: Value) -> Value {
+        first_job
+    }
+
+    fn reply(&self, id: Value, answer: Result<Value, Refusal>) -> Value {
+        match answer {
+            Ok(result) => json!({"id": id, "result": result, "error": null}),
+            Err(Refusal(code, why)) => {
+                json!({"id": id, "result": null, "error": [code, why, null]})
+            }
+        }
+    }
+}
+
+struct OriginalEnvelope;
+
+impl Envelope for OriginalEnvelope {}
+
+pub(super) fn envelope(dialect: DialectRef) -> &'static dyn Envelope {
+    if dialect.name() == "tari" { &tari::TariEnvelope } else { &OriginalEnvelope }
 }
 
 const WRONG_FIELDS: Refusal = Refusal::other("wrong number of parameters for this dialect");
@@ -55,7 +102,13 @@ fn field<const N: usize>(digits: &str, rule: &'static str) -> Result<[u8; N], Re
     hex::decode_to_slice(digits, &mut bytes).map(|()| bytes).map_err(|_| Refusal::other(rule))
 }
 
-fn check_step(nonce: u64, algorithm: &Algorithm) -> Result<(), Refusal> {
-    let fits = nonce.is_multiple_of(algorithm.layout().nonce_step.into());
+/// `nonce` is as it lies in the header.
+fn check_step(nonce: &[u8], algorithm: &Algorithm) -> Result<(), Refusal> {
+    let append = |number: u64, &byte: &u8| number << 8 | u64::from(byte);
+    let number = match algorithm.layout().nonce_order {
+        ByteOrder::Little => nonce.iter().rev().fold(0, append),
+        ByteOrder::Big => nonce.iter().fold(0, append),
+    };
+    let fits = number.is_multiple_of(algorithm.layout().nonce_step.into());
     fits.then_some(()).ok_or(Refusal::other("the nonce is not a multiple of the step"))
 }

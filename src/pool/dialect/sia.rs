@@ -2,9 +2,9 @@
 
 use std::sync::LazyLock;
 
-use hashloom_kernels::{ByteOrder, Chain};
+use hashloom_kernels::Chain;
 
-use super::block::Block;
+use super::block::{Block, check_time};
 use super::{Algorithm, Call, Refusal, Share, Target, WRONG_FIELDS, Work, check_step, field};
 
 pub(super) struct Sia(pub Block);
@@ -18,14 +18,12 @@ impl Work for Sia {
         static BLAKE2B: LazyLock<Chain> = LazyLock::new(|| "blake2b-256".parse().expect("a stage"));
         let [extranonce2, time, nonce] = *share.fields else { return Err(WRONG_FIELDS) };
         let time = field(time, "ntime takes 16 hex digits")?;
-        self.0.check_time(u64::from_le_bytes(time))?;
+        check_time(u64::from_le_bytes(time), self.0.time)?;
         let hash = |parts: &[&[u8]]| BLAKE2B.digest(&parts.concat()).expect("it takes any length");
         let leaf = hash(&[&[0], &self.0.coinbase(share, extranonce2)?]);
         let root = self.0.branch.iter().fold(leaf, |root, left| hash(&[&[1], left, &root]));
-        let nonce = field(nonce, "the nonce takes 16 hex digits")?;
-        let is_little = algorithm.layout().nonce_order == ByteOrder::Little;
-        let number = if is_little { u64::from_le_bytes(nonce) } else { u64::from_be_bytes(nonce) };
-        check_step(number, algorithm)?;
+        let nonce: [u8; 8] = field(nonce, "the nonce takes 16 hex digits")?;
+        check_step(&nonce, algorithm)?;
         Ok([&self.0.previous[..], &nonce, &time, &root].concat())
     }
 }

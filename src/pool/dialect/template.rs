@@ -36,10 +36,10 @@ impl Work for Template {
         let field = &mut header[layout.nonce_offset..][..layout.nonce_bytes];
         hex::decode_to_slice(nonce, field)
             .map_err(|_| Refusal::other("the nonce takes two hex digits for each byte"))?;
-        check_step(field.iter().fold(0, |number, &byte| number << 8 | u64::from(byte)), algorithm)?;
         if layout.nonce_order == ByteOrder::Little {
             field.reverse();
         }
+        check_step(field, algorithm)?;
         Ok(header)
     }
 }

@@ -4,6 +4,7 @@ mod accounting;
 mod dialects;
 mod failover;
 mod jobs;
+mod networks;
 mod real_pools;
 mod sessions;
 mod transports;

@@ -177,7 +177,7 @@ impl Entry {
 fn difficulty(job: &Job, protocol: &Protocol) -> f64 {
     let multiplier = match protocol {
         Protocol::Stratum(pool) => pool.difficulty_multiplier,
-        Protocol::Solo(_) => 1.0,
+        Protocol::Solo(_) => job.algorithm().conventions.difficulty_multiplier,
     };
     let hashes_at_one = 2f64.powi(48) / 65535.0;
     let exact = job.target.expected_hashes(job.algorithm().rule()) / hashes_at_one * multiplier;

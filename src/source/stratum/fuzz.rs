@@ -23,7 +23,8 @@ pub(crate) fn session(dialect: DialectRef, bytes: &[u8]) -> Vec<String> {
     let algorithm = algorithms.find(|algorithm| dialect::check(dialect, algorithm).is_ok());
     let url = "pool.example:3333".parse().expect("a valid URL");
     let pool = UpstreamSettings::new(url, algorithm.expect("one fits").clone());
-    let pool = pool.speaking(StratumSettings { dialect, ..StratumSettings::default() });
+    let pool =
+        pool.speaking(StratumSettings { dialect, ..StratumSettings::fitting(&pool.algorithm) });
     let (mut now, mut sent) = (Instant::now(), Vec::new());
     let (memory, catalog) = (WorkMemory::default(), watch::channel(CATALOG.clone()).1);
     let mut session = Session::new(Arc::new(pool), UpstreamId(1), memory, catalog, now);

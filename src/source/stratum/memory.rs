@@ -79,9 +79,15 @@ struct Remembered {
     /// The keys of the shares that were sent, and the same in order.
     sent: HashSet<u64>,
     sent_order: VecDeque<u64>,
+    scatter: Option<u64>,
 }
 
 impl WorkMemory {
+    /// A random number that stays the same, so that a job sent again gets the same nonces.
+    pub(super) fn scatter(&self) -> u64 {
+        *self.0.lock().scatter.get_or_insert_with(|| fastrand::u64(..))
+    }
+
     pub(super) fn was_sent(&self, share_key: u64) -> bool {
         self.0.lock().sent.contains(&share_key)
     }

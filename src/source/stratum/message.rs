@@ -105,8 +105,12 @@ pub(super) fn hex_array<const N: usize>(value: Json) -> Option<[u8; N]> {
     hex_bytes(value)?.try_into().ok()
 }
 
-pub(super) fn request(id: u64, (method, params): (&str, Value)) -> String {
-    json!({"id": id, "method": method, "params": params}).to_string()
+pub(super) fn request(id: u64, (method, params): (&str, Value), names_json_rpc: bool) -> String {
+    let mut request = json!({"id": id, "method": method, "params": params});
+    if names_json_rpc {
+        request["jsonrpc"] = "2.0".into();
+    }
+    request.to_string()
 }
 
 pub(super) fn answer(id: Value, result: Value) -> String {

@@ -13,6 +13,7 @@ use crate::work::{Algorithm, CoinbaseHash, Target};
 
 /// The most that a header's time may run ahead on a Bitcoin-like chain.
 const MAX_TIME_ROLLING: Duration = Duration::from_secs(7200);
+const MAX_AGENT_BYTES: usize = 200;
 
 pub(crate) type PoolSettings = UpstreamSettings<StratumSettings>;
 
@@ -58,6 +59,8 @@ pub(crate) struct StratumSettings {
     pub suggest_difficulty: Option<f64>,
     pub difficulty_multiplier: f64,
     pub difficulty_policy: DifficultyPolicy,
+    /// What hashloom calls itself to the pool.
+    pub user_agent: String,
     /// Other hosts that `client.reconnect` may name.
     pub redirect_hosts: Vec<String>,
 }
@@ -78,6 +81,7 @@ impl Default for StratumSettings {
             suggest_difficulty: None,
             difficulty_multiplier: 1.0,
             difficulty_policy: DifficultyPolicy::Auto,
+            user_agent: concat!("hashloom/", env!("CARGO_PKG_VERSION")).into(),
             redirect_hosts: Vec::new(),
         }
     }
@@ -86,7 +90,12 @@ impl Default for StratumSettings {
 impl StratumSettings {
     /// The defaults for pools of this algorithm.
     pub(crate) fn fitting(algorithm: &Algorithm) -> Self {
-        Self { dialect: dialect::fitting(algorithm), ..Self::default() }
+        Self {
+            dialect: dialect::fitting(algorithm),
+            coinbase_hash: algorithm.conventions.coinbase_hash,
+            difficulty_multiplier: algorithm.conventions.difficulty_multiplier,
+            ..Self::default()
+        }
     }
 
     /// Finds what would keep the pool from ever working: the config key, and the problem.
@@ -99,6 +108,11 @@ impl StratumSettings {
         } else if self.time_rolling > MAX_TIME_ROLLING {
             let most = MAX_TIME_ROLLING.as_secs();
             Err(("time_rolling", format!("no pool allows more than {most} seconds")))
+        } else if !(1..=MAX_AGENT_BYTES).contains(&self.user_agent.len()) {
+            Err((
+                "user_agent",
+                format!("expected 1 to {MAX_AGENT_BYTES} bytes, such as \"name/1.0.0\""),
+            ))
         } else if self.redirect_hosts.iter().any(|host| host_name(host).is_none()) {
             let problem = "each entry is a host name or IP address, with no scheme or port";
             Err(("redirect_hosts", problem.into()))

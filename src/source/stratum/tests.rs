@@ -32,7 +32,10 @@ impl Replay {
             algorithm(algorithm_name),
         );
         let (pool, now) = (
-            pool.speaking(StratumSettings { coinbase_hash, ..StratumSettings::default() }),
+            pool.speaking(StratumSettings {
+                coinbase_hash,
+                ..StratumSettings::fitting(&pool.algorithm)
+            }),
             Instant::now(),
         );
         let (memory, catalog) = (WorkMemory::default(), watch::channel(Catalog::built_in()).1);
@@ -179,15 +182,40 @@ fn a_single_coinbase_hash_still_joins_the_branch_with_two() {
     assert_eq!(first_headers(&replay.offered[0])[0][36..68], root);
 }
 
+/// Decred's block 794,368, cut up as dcrpool would send it.
+#[test]
+fn a_real_decred_block_is_rebuilt_from_its_job() {
+    let block = "0a000000f04e765c994d860e77afcd25ea4704965ed00974c6d893c20000000000000000609e379d61a43226fc875bf232c5406085109932a13e3d226e1f6d0362772abe5ff6678090180b3534830a6daae8b02ccec81c628fca089907720ca15363838f01009f1e7b7d200705000b007d9f0000a6a5001b097f8c8205000000001f0c00cf7e00008af1ed64bd193281b6233e65040b01a00000000000000000000000000000000000000000000000000a000000";
+    let part = |bytes: std::ops::Range<usize>| &block[2 * bytes.start..2 * bytes.end];
+    let mut replay = Replay::new("decred", CoinbaseHash::Sha256d);
+    replay.answer("mining.subscribe", json!({"result": [[], part(144..148), 0]}));
+    replay.answer("mining.authorize", json!({"result": true}));
+    let rest = [part(36..136), &"ff".repeat(12), part(148..180)].concat();
+    let params =
+        json!(["j", part(4..36), rest, "", [], part(0..4), part(116..120), part(136..140), true]);
+    replay.receive(&json!({"method": "mining.notify", "params": params}));
+    let (job, mut header) = (&replay.offered[0], first_headers(&replay.offered[0]).remove(0));
+    job.algorithm().layout().place_nonce(&mut header, 0x8132_19bd);
+    assert!(job.target.is_met_by(job.algorithm().rule(), &job.algorithm().digest(&header)));
+    assert_eq!(hex::encode(header), block);
+}
+
 #[test]
 fn damaged_conversations_cause_no_panic() {
     let template = json!({"method": "mining.template", "params": [{
         "job_id": "j", "header": "00".repeat(80), "target": "ff", "nonce_first": "0", "nonce_last": "9", "clean": true,
     }]});
+    let mut decred = notify("ce532e6b");
+    decred["params"][2] = "33".repeat(144).into();
+    let tari = json!({"method": "job", "params": {
+        "job_id": "j", "blob": "11".repeat(32), "target": "ffffffff00000000", "xn": "ab09",
+    }});
     let mut random = fastrand::Rng::with_seed(1);
     for (name, first_id, job) in [
         ("sha256d", 2, notify("fffffffe")),
         ("sia", 1, notify("ce532e6b00000000")),
+        ("decred", 1, decred),
+        ("sha3x", 0, tari),
         ("nano", 1, template),
     ] {
         let dialect = dialect::fitting(&algorithm(name));
@@ -203,7 +231,7 @@ fn damaged_conversations_cause_no_panic() {
             json!({"method": "client.reconnect", "params": ["", "1", 2]}),
         ];
         let whole = conversation.map(|message| message.to_string()).join("\n").into_bytes();
-        assert!(fuzz::session(dialect, &whole).iter().any(|line| line.contains("mining.submit")));
+        assert!(fuzz::session(dialect, &whole).iter().any(|line| line.contains("submit")));
         for _ in 0..500 {
             let mut damaged = whole.clone();
             for _ in 0..random.usize(1..4) {

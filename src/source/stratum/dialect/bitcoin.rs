@@ -5,7 +5,7 @@ use hashloom_kernels::{Accept, Layout};
 
 use super::job::unusable;
 use super::notify::{self, Notify};
-use super::{Dialect, Features, Headers, JobContext, PoolJob};
+use super::{Dialect, Features, Headers, JobContext, PoolJob, decred};
 use crate::net::json::Json;
 use crate::source::disconnect::Disconnect;
 use crate::source::stratum::message::{hex_bytes, hex_number};
@@ -33,6 +33,11 @@ impl Dialect for Bitcoin {
         if hex_bytes(notify.time).is_some_and(|time| time.len() == 8) {
             return Err(Disconnect::WrongDialect(
                 "its jobs are shaped for Sia, but the dialect is bitcoin; use the sia algorithm and dialect".into(),
+            ));
+        }
+        if notify.coinbase.start.len() == decred::REST_BYTES && notify.coinbase.end.is_empty() {
+            return Err(Disconnect::WrongDialect(
+                "its jobs are shaped for Decred, but the dialect is bitcoin; use the decred algorithm".into(),
             ));
         }
         let word = |value, what| {

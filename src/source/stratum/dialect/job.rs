@@ -17,7 +17,7 @@ const MAX_EXTRANONCE_BYTES: usize = 128;
 /// which the miner counts through.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Extranonce {
-    first: Vec<u8>,
+    pub(super) first: Vec<u8>,
     pub second_bytes: usize,
 }
 
@@ -45,6 +45,8 @@ pub(crate) struct JobContext<'a> {
     pub extranonce: &'a Extranonce,
     /// The algorithms that a job may name.
     pub catalog: &'a Catalog,
+    /// Random, and the same for as long as the process runs.
+    pub scatter: u64,
 }
 
 pub(crate) struct PoolJob {

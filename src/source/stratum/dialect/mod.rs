@@ -2,9 +2,11 @@
 //! The built-in pool has its own side of each, in `pool/dialect`.
 
 mod bitcoin;
+mod decred;
 mod job;
 mod notify;
 mod sia;
+mod tari;
 mod template;
 
 use std::fmt;
@@ -14,21 +16,24 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::{Value, json};
 
 pub(crate) use self::job::{Extranonce, Headers, JobContext, PoolJob};
-use super::message::Refusal;
+use super::message::{Refusal, approval};
 use crate::net::json::Json;
 use crate::source::disconnect::Disconnect;
 use crate::work::{Algorithm, Hit};
 
 pub(crate) type DialectRef = &'static dyn Dialect;
 
-/// An algorithm's usual dialect is the first that fits it. The last fits all.
-pub(crate) const ALL: &[DialectRef] = &[&bitcoin::Bitcoin, &sia::Sia, &template::Template];
+/// An algorithm that names none gets the first that follows from its layout. The last fits all.
+pub(crate) const ALL: &[DialectRef] =
+    &[&bitcoin::Bitcoin, &sia::Sia, &decred::Decred, &tari::Tari, &template::Template];
 
 /// A request's method and parameters.
 pub(crate) type Call = (&'static str, Value);
 
 /// Which parts of the protocol a dialect has.
 pub(crate) struct Features {
+    /// It serves any algorithm that fits, rather than only those that name it.
+    pub follows_from_layout: bool,
     /// The notification that brings a job.
     pub job_method: &'static str,
     /// `mining.subscribe` goes before the login.
@@ -39,6 +44,8 @@ pub(crate) struct Features {
     pub rolls_header: bool,
     /// Where jobs queue rather than replace each other, the request for another.
     pub more_work_method: Option<&'static str>,
+    /// Requests carry `"jsonrpc": "2.0"`.
+    pub names_json_rpc: bool,
 }
 
 /// The defaults are those of the original Stratum.
@@ -75,6 +82,11 @@ pub(crate) trait Dialect: Sync {
         let start = [user.into(), job.clone()];
         ("mining.submit", start.into_iter().chain(fields.into_iter().map(Value::from)).collect())
     }
+
+    /// From the result of a reply that has no error.
+    fn read_verdict(&self, result: Json) -> Result<(), Refusal> {
+        approval(result)
+    }
 }
 
 /// What the reply to a login may bring.
@@ -84,10 +96,17 @@ pub(crate) struct Welcome<'a> {
     pub token: Value,
     /// As the parameters of a job's notification.
     pub first_job: Option<Json<'a>>,
+    /// A request that makes a silent pool show that it is still there.
+    pub keepalive: Option<Call>,
 }
 
+/// The algorithm's own, or else the one that follows from its layout.
 pub(crate) fn fitting(algorithm: &Algorithm) -> DialectRef {
-    *ALL.iter().find(|dialect| dialect.unmet_need(algorithm).is_none()).expect("the last fits all")
+    let fitting = || ALL.iter().filter(|dialect| dialect.unmet_need(algorithm).is_none());
+    let own =
+        fitting().find(|dialect| algorithm.conventions.dialect.as_deref() == Some(dialect.name()));
+    *own.or_else(|| fitting().find(|it| it.features().follows_from_layout))
+        .expect("the last fits all")
 }
 
 /// Whether `dialect` can carry this algorithm's jobs.
@@ -103,8 +122,13 @@ pub(crate) fn check(dialect: DialectRef, algorithm: &Algorithm) -> Result<(), St
 
 /// Fails if `method`, which `dialect` does not know, brings jobs in another.
 pub(super) fn check_foreign_method(dialect: DialectRef, method: &str) -> Result<(), Disconnect> {
-    let senders = ALL.iter().filter(|other| other.features().job_method == method);
-    match senders.map(|other| other.name()).collect::<Vec<_>>().join(" or ").as_str() {
+    let mut senders: Vec<_> =
+        ALL.iter().filter(|other| other.features().job_method == method).collect();
+    // A dialect that only its own algorithm speaks is the less likely guess.
+    if senders.len() > 1 {
+        senders.retain(|other| other.features().follows_from_layout);
+    }
+    match senders.iter().map(|other| other.name()).collect::<Vec<_>>().join(" or ").as_str() {
         "" => Ok(()),
         names => Err(Disconnect::WrongDialect(format!(
             "it sends {method}, but the dialect is {dialect}; use the {names} dialect, with an \

@@ -14,11 +14,13 @@ use crate::source::stratum::rolling::Variant;
 const MAX_PARAMETERS: usize = 16;
 
 pub(super) const FEATURES: Features = Features {
+    follows_from_layout: true,
     job_method: "mining.notify",
     subscribes: true,
     session_terms: true,
     rolls_header: false,
     more_work_method: None,
+    names_json_rpc: false,
 };
 
 /// `[subscriptions, extranonce1, extranonce2_size]`
@@ -52,9 +54,9 @@ pub(super) struct Notify<'a> {
 
 #[derive(Clone)]
 pub(super) struct Coinbase {
-    start: Vec<u8>,
+    pub start: Vec<u8>,
     extranonce: Extranonce,
-    end: Vec<u8>,
+    pub end: Vec<u8>,
     /// The hashes that lead from the coinbase's to the merkle root.
     pub branch: Vec<[u8; 32]>,
 }

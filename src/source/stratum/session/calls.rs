@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 use tracing::info;
 
-use super::login::{AGENT, LoginStep};
+use super::login::LoginStep;
 use super::{Action, Session};
 use crate::net::json::Json;
 use crate::source::disconnect::Disconnect;
@@ -74,7 +74,7 @@ impl Session {
                 }
                 self.answer(id, true.into());
             }
-            "client.get_version" => self.answer(id, AGENT.into()),
+            "client.get_version" => self.answer(id, self.pool.protocol.user_agent.as_str().into()),
             "mining.ping" => self.answer(id, "pong".into()),
             _ => {
                 dialect::check_foreign_method(self.pool.protocol.dialect, method)?;
@@ -108,7 +108,13 @@ impl Session {
         };
         let (algorithm, coinbase_hash) = (&self.pool.algorithm, self.pool.protocol.coinbase_hash);
         let catalog = self.catalog.borrow();
-        let context = JobContext { algorithm, coinbase_hash, extranonce, catalog: &catalog };
+        let context = JobContext {
+            algorithm,
+            coinbase_hash,
+            extranonce,
+            catalog: &catalog,
+            scatter: self.memory.scatter(),
+        };
         // A bad job ends the connection, as the one before may be void by now.
         let mut job = self.pool.protocol.dialect.read_job(params, &context)?;
         drop(catalog);

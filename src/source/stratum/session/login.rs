@@ -16,7 +16,6 @@ use crate::source::stratum::message::{self, MAX_NAME_BYTES, Refusal, hex_number}
 use crate::source::stratum::outbox::OUTAGE_PATIENCE;
 use crate::work::Switch;
 
-pub(super) const AGENT: &str = concat!("hashloom/", env!("CARGO_PKG_VERSION"));
 /// A pool that hangs up this soon after the login may have choked on an extension.
 const SUSPICIOUSLY_SOON: Duration = Duration::from_secs(1);
 
@@ -50,6 +49,8 @@ pub(super) struct LoginHistory {
     /// Until it is answered.
     extranonce_subscribe_id: Option<u64>,
     suggestion_was_taken: bool,
+    /// Why this connection's subscription was refused, when it last named the agent.
+    refusal: Option<String>,
 }
 
 impl Session {
@@ -58,6 +59,7 @@ impl Session {
             && self.features.rolls_header
             && !self.history.skip_version_rolling;
         (self.history.suggestion_id, self.history.suggestion_was_taken) = (None, false);
+        self.history.refusal = None;
         // Some pools never answer this, so nothing waits for it.
         self.history.configure_id = (wanted && !self.history.skip_extensions).then(|| {
             let options = json!({
@@ -73,7 +75,9 @@ impl Session {
     }
 
     fn subscribe(&mut self, most_params: usize, now: Instant) {
-        let known = [AGENT.into()].into_iter().chain(self.history.session_id.clone());
+        let known = [self.pool.protocol.user_agent.as_str().into()]
+            .into_iter()
+            .chain(self.history.session_id.clone());
         let params: Vec<Value> = known.take(most_params).collect();
         let count = params.len();
         let id = self.request(("mining.subscribe", params.into()));
@@ -100,14 +104,23 @@ impl Session {
             }
             (LoginStep::Subscribing { id, params, .. }, result) if id == reply_id => match result {
                 Ok(result) => self.subscribed(result, now)?,
-                Err(_) if params > 0 => self.subscribe(params - 1, now),
-                Err(refusal) => return Err(Disconnect::SubscriptionRefused(refusal.reason())),
+                Err(refusal) if params > 0 => {
+                    self.history.refusal = Some(self.pool.quote(&refusal.reason()));
+                    self.subscribe(params - 1, now);
+                }
+                Err(_) => {
+                    return Err(Disconnect::SubscriptionRefused(
+                        self.history.refusal.take().unwrap_or_default(),
+                    ));
+                }
             },
             (LoginStep::Authorizing { id, .. }, result) if id == reply_id => {
                 let welcome =
                     result.and_then(|result| self.pool.protocol.dialect.read_login(result));
-                let refused =
-                    |why: Refusal| Disconnect::LoginRefused(self.pool.quote(&why.reason()));
+                let refused = |why: Refusal| match self.pool.quote(&why.reason()) {
+                    why if self.features.subscribes => Disconnect::LoginRefused(why),
+                    why => Disconnect::LoginOrAgentRefused(why),
+                };
                 self.authorized(welcome.map_err(refused)?, now)?;
             }
             _ => {}
@@ -125,6 +138,10 @@ impl Session {
         self.history.suggestion_id = suggestion
             .map(|difficulty| self.request(("mining.suggest_difficulty", json!([difficulty]))));
         self.authorize(now);
+        self.take_early_jobs(now)
+    }
+
+    fn take_early_jobs(&mut self, now: Instant) -> Result<(), Disconnect> {
         for (params, target) in std::mem::take(&mut self.connection.unparsed) {
             self.take_job(Json::parse(&params).expect("it was JSON when it came"), target, now)?;
         }
@@ -133,9 +150,11 @@ impl Session {
 
     fn authorize(&mut self, now: Instant) {
         let id = self.next_id();
-        let (login, dialect) = (&self.pool.login, self.pool.protocol.dialect);
-        let line =
-            |password| message::request(id, dialect.login_call(&login.user, password, AGENT));
+        let (login, protocol) = (&self.pool.login, &self.pool.protocol);
+        let line = |password| {
+            let call = protocol.dialect.login_call(&login.user, password, &protocol.user_agent);
+            message::request(id, call, self.features.names_json_rpc)
+        };
         self.actions
             .push(Action::SendSecret { line: line(login.password.expose()), shown: line(HIDDEN) });
         self.connection.login = LoginStep::Authorizing { id, since: now };
@@ -144,7 +163,9 @@ impl Session {
     fn authorized(&mut self, welcome: Welcome, now: Instant) -> Result<(), Disconnect> {
         self.connection.login = LoginStep::Done { since: now };
         self.connection.token = welcome.token;
+        self.connection.keepalive = welcome.keepalive.map(|call| (call, now));
         self.connection.extranonce.get_or_insert_with(Extranonce::default);
+        self.take_early_jobs(now)?;
         for job in std::mem::take(&mut self.connection.unoffered).iter() {
             self.offer(job.clone(), Switch::Append, now);
         }
@@ -168,7 +189,10 @@ impl Session {
     pub(in crate::source::stratum) fn explain(&self, error: NetError) -> Disconnect {
         match self.connection.login {
             _ if !matches!(error, NetError::Closed | NetError::Lost(_)) => error.into(),
-            LoginStep::Subscribing { .. } => Disconnect::HungUpOnSubscription(error),
+            LoginStep::Subscribing { .. } => match self.history.refusal.clone() {
+                Some(why) => Disconnect::SubscriptionRefused(why),
+                None => Disconnect::HungUpOnSubscription(error),
+            },
             LoginStep::Authorizing { .. } => Disconnect::HungUpOnLogin(error),
             LoginStep::Offline | LoginStep::Done { .. } => error.into(),
         }

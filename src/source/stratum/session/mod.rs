@@ -32,6 +32,7 @@ use crate::work::{Catalog, Job, JobQueue, Report, Switch, Target, UpstreamId};
 
 /// A connection that holds a job for this long has worked, even if no share was found.
 const PROVEN_AFTER: Duration = Duration::from_secs(2);
+const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub(super) enum Action {
@@ -80,6 +81,8 @@ struct Connection {
     login: LoginStep,
     /// From the reply to the login.
     token: Value,
+    /// The same, with when it was last sent.
+    keepalive: Option<(Call, Instant)>,
     last_id: u64,
     last_heard: Instant,
     /// When the last job came, or else the connection began.
@@ -108,6 +111,7 @@ impl Connection {
         Self {
             login: LoginStep::Offline,
             token: Value::Null,
+            keepalive: None,
             last_id: 0,
             last_heard: now,
             last_job: now,
@@ -188,7 +192,10 @@ impl Session {
                 self.take_call(id, &method, params, now)?;
             }
             Some(Message::Reply { id: Some(id), result }) => match self.outbox.stop_awaiting(id) {
-                Some(sent) => self.take_verdict(&sent, result.and_then(message::approval), now),
+                Some(sent) => {
+                    let dialect = self.pool.protocol.dialect;
+                    self.take_verdict(&sent, result.and_then(|it| dialect.read_verdict(it)), now);
+                }
                 None => self.take_login_reply(id, result, now)?,
             },
             Some(Message::Reply { id: None, result: Err(refusal) }) => {
@@ -235,6 +242,13 @@ impl Session {
             self.connection.supply.requested(now);
             self.request((method, json!([])));
         }
+        if self.keepalive_due().is_some_and(|due| due <= now)
+            && let Some((call, sent_at)) = &mut self.connection.keepalive
+        {
+            *sent_at = now;
+            let call = call.clone();
+            self.request(call);
+        }
         let all_answered = self.outbox.oldest_awaited().is_none();
         match self.connection.leaving {
             Some((_, latest)) if all_answered || latest <= now => Err(Disconnect::Redirected),
@@ -251,8 +265,14 @@ impl Session {
         let leaving = self.connection.leaving.as_ref().map(|&(_, latest)| latest);
         let more_work =
             self.features.more_work_method.and(self.connection.supply.next_request(now));
-        let others = [leaving, more_work, self.shares_deadline(now)];
+        let others = [leaving, more_work, self.keepalive_due(), self.shares_deadline(now)];
         self.timeouts().into_iter().map(|(due, ..)| due).chain(others.into_iter().flatten()).min()
+    }
+
+    fn keepalive_due(&self) -> Option<Instant> {
+        let (_, sent_at) = self.connection.keepalive.as_ref()?;
+        let quiet = KEEPALIVE_AFTER.min(self.pool.protocol.silence_timeout / 2);
+        Some(self.connection.last_heard.max(*sent_at) + quiet)
     }
 
     /// What the pool owes: by when, under which limit, and in words.
@@ -283,7 +303,7 @@ impl Session {
 
     fn request(&mut self, call: Call) -> u64 {
         let id = self.next_id();
-        self.actions.push(Action::Send(message::request(id, call)));
+        self.actions.push(Action::Send(message::request(id, call, self.features.names_json_rpc)));
         id
     }
 

@@ -81,7 +81,7 @@ impl Session {
     /// Sends the first share, unless a limit holds it back.
     fn try_to_send(&mut self, submission: &Submission, needs_leniency: bool, now: Instant) -> bool {
         let id = self.connection.last_id + 1;
-        let line = message::request(id, submission.call.clone());
+        let line = message::request(id, submission.call.clone(), self.features.names_json_rpc);
         let sent =
             Sent { at: now, bytes: line.len() + 1, hashes: submission.hashes, needs_leniency };
         let may_send = self.outbox.may_send(sent.bytes, now);
