@@ -116,7 +116,7 @@ fn an_error_gives_the_place_and_the_way_out_and_no_secret() {
         ("password = 'x'\rdialect = 'sia'", ":4:", "line endings"),
         ("user = 'again'", ":4:1: ", "once"),
         ("USER = 'again'", ":4:1: ", "twice"),
-        ("dialect = 'stratum'", ":4:11: ", r#""bitcoin", "sia", "template""#),
+        ("dialect = 'stratum'", ":4:11: ", r#""bitcoin", "sia", "decred", "tari", "template""#),
         ("algorithm = 'x11'", ":4:13: ", "sha256d"),
         ("algorithm = 'nano'\ndialect = 'bitcoin'", ":5:11: ", "template"),
         ("reply_timeout = '30s'", ":4:17: ", "seconds"),

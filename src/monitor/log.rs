@@ -74,9 +74,19 @@ impl Default for LogSettings {
 
 /// Queues what is written to it, which is always one whole line.
 #[derive(Clone)]
-struct LineWriter {
+pub(crate) struct LineWriter {
     sinks: Arc<Sinks>,
     is_block: bool,
+}
+
+#[cfg(test)]
+impl LineWriter {
+    /// One whose only sink is `writer`.
+    pub(crate) fn to(writer: impl Write + Send + 'static) -> Self {
+        let (sinks, name) = (Sinks::start(), "a test's reader".into());
+        sinks.set_output(Sink::StandardError, Some(Output { name, writer: Box::new(writer) }));
+        Self { sinks, is_block: false }
+    }
 }
 
 impl Write for LineWriter {

@@ -4,6 +4,7 @@
 //!
 //! `HASHLOOM_SEEDS` is a count of seeds, or a range such as `1234..1235`. A seed fixes the faults
 //! but not the order in which tokio wakes the workers, so a failure may take a few tries to repeat.
+//! A range of one seed prints its log, with no stalls in it.
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -13,10 +14,12 @@ use fastrand::Rng;
 use serde_json::json;
 use tokio::runtime::Builder;
 use tokio::time::{Instant, advance};
+use tracing::info;
 
 use super::losses::{FUSE, excusable_drops};
 use super::mock_pool::{MockPool, one_in, reply};
 use super::rig::{Rig, list, pass, renamed, seconds, until};
+use super::slow_log::SlowLog;
 use crate::device::simulated::Behaviour;
 use crate::engine::{DeviceState, WatchdogSettings};
 use crate::source::failover::FailoverSettings;
@@ -82,6 +85,7 @@ fn random_list(random: &mut Rng, pools: &[MockPool]) -> FailoverSettings {
 fn upset_pool(random: &mut Rng, pool: &MockPool) -> bool {
     let has_job = pool.state().job.is_some();
     let kind = random.u8(..17);
+    info!("fault {kind} at {}", pool.host);
     match kind {
         0 | 1 => pool.hang_up(),
         2 => pool.kill(),
@@ -132,10 +136,12 @@ fn upset_device(random: &mut Rng, rig: &Rig) {
         2 if number > 0 => pick(random, [Behaviour::Hung, Behaviour::Dead, Behaviour::Erring]),
         _ => pick(random, passing),
     };
+    info!("cuda:{number} becomes {behaviour:?}");
     rig.devices[number].behave(behaviour);
 }
 
-async fn simulate(seed: u64) -> ShareCounts {
+async fn simulate(seed: u64, log: &SlowLog) -> ShareCounts {
+    let _attached = log.attach();
     fastrand::seed(seed);
     let random = &mut Rng::new();
     let names = &["a", "b", "c"][..random.usize(1..=3)];
@@ -152,7 +158,7 @@ async fn simulate(seed: u64) -> ShareCounts {
     let mut disruptions = Vec::new();
     for _ in 0..FAULTS_PER_SEED {
         pass(0.6 * random.f64().powi(2)).await;
-        let may_disconnect = match random.u8(..31) {
+        let may_disconnect = match random.u8(..32) {
             0..3 => {
                 rig.reload(random_list(random, &pools));
                 true
@@ -169,6 +175,10 @@ async fn simulate(seed: u64) -> ShareCounts {
                 advance(seconds(4.0)).await;
                 is_pending
             }
+            10 => {
+                log.stall();
+                false
+            }
             _ => {
                 let pool = pick(random, &pools);
                 upset_pool(random, pool)
@@ -180,7 +190,9 @@ async fn simulate(seed: u64) -> ShareCounts {
     if !seed.is_multiple_of(5) {
         pools.iter().for_each(calm);
         rig.devices.iter().for_each(|device| device.behave(Behaviour::Healthy));
-        // A first pool that has run dry must not keep the work from the others.
+        // A first pool that has run dry must not keep the work from the others. A reload may
+        // just have changed which is first.
+        pass(0.001).await;
         let first = rig.failover.status().remove(0).url;
         let first = pools.iter().find(|pool| first.contains(&pool.host)).unwrap();
         if rig.states().len() > 1 && first.runs_out_soon() {
@@ -202,16 +214,21 @@ async fn simulate(seed: u64) -> ShareCounts {
 }
 
 /// `None` if a check failed, which has then been printed.
-fn run(seed: u64) -> Option<ShareCounts> {
+fn run(seed: u64, log: &SlowLog) -> Option<ShareCounts> {
     let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    catch_unwind(AssertUnwindSafe(|| runtime.block_on(simulate(seed)))).ok()
+    let totals = catch_unwind(AssertUnwindSafe(|| runtime.block_on(simulate(seed, log))));
+    log.resume();
+    totals.ok()
 }
 
 #[test]
 fn nothing_is_lost_or_repeated_whatever_goes_wrong() {
     let threads = thread::available_parallelism().map_or(1, usize::from);
     let runs: Vec<(u64, Option<ShareCounts>)> = thread::scope(|scope| {
-        let run_from = |first| seeds().skip(first).step_by(threads).map(|seed| (seed, run(seed)));
+        let run_from = |first| {
+            let log = SlowLog::new(seeds().count() == 1);
+            seeds().skip(first).step_by(threads).map(move |seed| (seed, run(seed, &log)))
+        };
         let workers: Vec<_> =
             (0..threads).map(run_from).map(|runs| scope.spawn(|| Vec::from_iter(runs))).collect();
         workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()

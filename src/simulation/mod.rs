@@ -8,3 +8,4 @@ mod mock_jobs;
 mod mock_pool;
 pub(crate) mod rig;
 mod scenarios;
+mod slow_log;

@@ -61,6 +61,7 @@ async fn a_job_of_another_era_or_network_is_named_as_the_mismatch() {
         let rig = Rig::tuned(&pool, SLOW, |settings| {
             settings.algorithm = algorithm(mined);
             settings.protocol = StratumSettings::fitting(&settings.algorithm);
+            settings.protocol.version_rolling = false;
         });
         let error = rig.error().await;
         assert!(error.contains(sign) && rig.hashes() == 0, "{error}");
