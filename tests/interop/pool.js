@@ -86,7 +86,7 @@ const varDiff = {
   variancePercent: 10,
 };
 const options = {
-  coin: { name: 'regtest', symbol: 'RT', algorithm: algorithm.replace('sha256d', 'sha256') },
+  coin: { name: 'regtest', symbol: 'RT', algorithm: algorithm.replace(/^sha256d$/, 'sha256') },
   address,
   rewardRecipients: {},
   blockRefreshInterval: 500,
