@@ -1,7 +1,8 @@
 //! Hash chains and proof-of-work searches, on a GPU or the CPU.
 //!
 //! This is the library behind the `hashloom` daemon. It offers [`digest`] for one message,
-//! [`Devices::hash_batch`] for many, and [`Devices::search`] for nonces. A GPU needs only its driver.
+//! [`Devices::hash_batch`] for many, [`Devices::search`] for nonces, and [`Algorithm::verify`] to
+//! check one. A GPU needs only its driver.
 
 mod cli;
 mod config;

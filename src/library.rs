@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use hashloom_kernels::Chain;
-
 use crate::device::{self, Device, DeviceSettings};
 use crate::standalone::{self, BatchHash, Error, Query};
-use crate::work::{self, AlgorithmSpec, Catalog, Target};
+use crate::work::{self, AlgorithmSpec, Catalog, Target, parse_chain};
 
-/// Hashes one message on the CPU. `chain` is stage names joined by `+`.
+/// Hashes one message on the CPU. `chain` is stage names joined by `+`. Here and wherever a chain is
+/// taken, a built-in algorithm's name, such as `sha256d`, stands for its stages.
 ///
 /// ```
 /// let digest = hashloom::digest("sha256", b"abc")?;
@@ -16,7 +15,7 @@ use crate::work::{self, AlgorithmSpec, Catalog, Target};
 /// # Ok::<(), hashloom::Error>(())
 /// ```
 pub fn digest(chain: &str, message: &[u8]) -> Result<Vec<u8>, Error> {
-    chain.parse::<Chain>().and_then(|chain| chain.digest(message)).map_err(Error::input)
+    parse_chain(chain).and_then(|chain| chain.digest(message)).map_err(Error::input)
 }
 
 /// A chain, a header layout, and a rule for comparing the digest with a target.
@@ -42,6 +41,40 @@ impl Algorithm {
         let algorithm = work::Algorithm::new("the algorithm", &spec).map_err(Error::input)?;
         Ok(Self(Arc::new(algorithm)))
     }
+
+    /// The chain's whole output for a header, nonce included. It needs no device.
+    pub fn digest(&self, header: &[u8]) -> Result<Vec<u8>, Error> {
+        let (name, wanted, given) = (&self.0.name, self.0.layout().header_bytes, header.len());
+        if given != wanted {
+            return Err(Error::Input(format!(
+                "{name} takes a header of {wanted} bytes, not {given}"
+            )));
+        }
+        Ok(self.0.digest(header))
+    }
+
+    /// Whether a header is a hit: its digest meets `target`, a big-endian number in hex, and its
+    /// nonce is a multiple of the algorithm's step.
+    ///
+    /// ```
+    /// let algorithm = hashloom::Algorithm::named("nano")?;
+    /// let mut header = [7; 40];
+    /// header[..8].copy_from_slice(&179_u64.to_le_bytes());
+    /// assert!(algorithm.verify(&header, "ff00000000000000")?);
+    /// assert!(!algorithm.verify(&header, "fff0000000000000")?);
+    /// # Ok::<(), hashloom::Error>(())
+    /// ```
+    pub fn verify(&self, header: &[u8], target: &str) -> Result<bool, Error> {
+        let (target, digest) = (parse_target(target)?, self.digest(header)?);
+        self.0.check_target(target).map_err(Error::Input)?;
+        let layout = self.0.layout();
+        let is_on_step = layout.nonce(header).is_multiple_of(layout.nonce_step.into());
+        Ok(is_on_step && target.is_met_by(self.0.rule(), &digest))
+    }
+}
+
+fn parse_target(text: &str) -> Result<Target, Error> {
+    Target::from_pasted(text).ok_or(Error::input("a target is 1 to 64 hex digits"))
 }
 
 /// What to search for.
@@ -51,9 +84,7 @@ pub struct Search(Query);
 impl Search {
     /// Every nonce of `header`, against `target`: a big-endian number in hex.
     pub fn new(algorithm: &Algorithm, header: &[u8], target: &str) -> Result<Self, Error> {
-        let target =
-            Target::from_pasted(target).ok_or(Error::input("a target is 1 to 64 hex digits"))?;
-        Ok(Self(Query::new(algorithm.0.clone(), header.to_vec(), target)))
+        Ok(Self(Query::new(algorithm.0.clone(), header.to_vec(), parse_target(target)?)))
     }
 
     /// Begins at this nonce, rounded up to the algorithm's step.
@@ -105,7 +136,7 @@ impl Devices {
         chain: &str,
         messages: &[impl AsRef<[u8]>],
     ) -> Result<Vec<Vec<u8>>, Error> {
-        let chain: Chain = chain.parse().map_err(Error::input)?;
+        let chain = parse_chain(chain).map_err(Error::input)?;
         let digests = BatchHash::new(&chain, self.0.iter().map(Arc::as_ref))?.digests(messages)?;
         Ok(digests.chunks(chain.digest_bytes()).map(Vec::from).collect())
     }

@@ -26,3 +26,7 @@ pub use lanes::{CpuPath, LoadedHeader};
 pub use proof_of_work::{Accept, ByteOrder, DescriptionError, Layout, ProofOfWork, Rule};
 pub use search::SearchKernel;
 pub use tuning::Tuning;
+
+/// The stack for a thread that searches. A program that uses the library in a debug build leaves
+/// this crate unoptimised, and an unrolled hash then has a frame of megabytes.
+pub const STACK_BYTES: usize = if cfg!(debug_assertions) { 64 << 20 } else { 2 << 20 };

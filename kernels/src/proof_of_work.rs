@@ -68,6 +68,16 @@ impl Layout {
         }
     }
 
+    /// The nonce in a header of the right length.
+    pub fn nonce(&self, header: &[u8]) -> u64 {
+        let field = header[self.nonce_offset..][..self.nonce_bytes].iter();
+        let append = |nonce: u64, &byte: &u8| nonce << 8 | u64::from(byte);
+        match self.nonce_order {
+            ByteOrder::Little => field.rfold(0, append),
+            ByteOrder::Big => field.fold(0, append),
+        }
+    }
+
     /// A header with zeros in the nonce's place.
     pub(crate) fn without_nonce(&self, header: &[u8]) -> Vec<u8> {
         let mut blank = header.to_vec();

@@ -26,6 +26,7 @@ impl<S: Send + 'static> DeviceThreads<S> {
             let inbox = inbox.clone();
             thread::Builder::new()
                 .name(name.to_owned())
+                .stack_size(hashloom_kernels::STACK_BYTES)
                 .spawn(move || inbox.iter().for_each(|task| task(&mut state)))
                 .map_err(|error| Fault::Fatal(format!("cannot start a thread: {error}")))?;
         }

@@ -12,6 +12,7 @@ use crate::device::MAX_BATCH_MESSAGE_BYTES;
 use crate::failure::Failure;
 use crate::input;
 use crate::standalone::BatchHash;
+use crate::work::parse_chain;
 
 /// Messages gathered before they are hashed, and the most bytes in them.
 const BATCH_MESSAGES: usize = 1 << 18;
@@ -38,7 +39,9 @@ pub(super) fn run(arguments: &Arguments, context: &Context) -> Result<(), Failur
     let chain = match (&arguments.chain, &context.algorithm) {
         (Some(text), _) => match context.catalog.named(text) {
             Some(algorithm) => algorithm.chain().clone(),
-            None => text.parse().map_err(|error| Failure::Usage(format!("--chain: {error}")))?,
+            None => {
+                parse_chain(text).map_err(|error| Failure::Usage(format!("--chain: {error}")))?
+            }
         },
         (None, Some(algorithm)) => algorithm.chain().clone(),
         (None, None) => {

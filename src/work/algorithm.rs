@@ -1,14 +1,14 @@
 //! Named algorithms: the built-in ones, those from the config file, and bare chains.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use hashloom_kernels::{
     Accept, ByteOrder, Chain, ChainError, DescriptionError, Layout, ProofOfWork, Rule,
 };
 use serde::{Deserialize, Serialize};
 
-use super::CoinbaseHash;
+use super::{CoinbaseHash, Target};
 
 /// The built-in algorithms, in the form that users write their own.
 const BUILT_IN: &str = include_str!("built_in.toml");
@@ -55,10 +55,8 @@ pub(crate) struct Algorithm {
 
 impl Algorithm {
     pub(crate) fn new(name: &str, spec: &AlgorithmSpec) -> Result<Self, DescriptionError> {
-        let chain = spec.chain.parse().map_err(|error: ChainError| DescriptionError {
-            key: "chain",
-            problem: error.to_string(),
-        })?;
+        let chain = parse_chain(&spec.chain)
+            .map_err(|error| DescriptionError { key: "chain", problem: error.to_string() })?;
         let usual = Layout::BITCOIN;
         let header_bytes = spec.header_bytes.unwrap_or(usual.header_bytes);
         let nonce_bytes = spec.nonce_bytes.unwrap_or(usual.nonce_bytes);
@@ -87,6 +85,26 @@ impl Algorithm {
         };
         Ok(Self { name: name.to_owned(), pow: ProofOfWork::new(chain, layout, rule)?, conventions })
     }
+
+    pub(crate) fn check_target(&self, target: Target) -> Result<(), String> {
+        let (bytes, name) = (self.rule().compare_bytes, &self.name);
+        let too_wide =
+            || format!("the target is wider than the {bytes} bytes that {name} compares");
+        target.fits(self.rule()).then_some(()).ok_or_else(too_wide)
+    }
+}
+
+/// A chain, in which a built-in algorithm's name stands for its stages. A stage's own name wins.
+pub(crate) fn parse_chain(text: &str) -> Result<Chain, ChainError> {
+    static CATALOG: OnceLock<Catalog> = OnceLock::new();
+    text.parse().or_else(|_| {
+        let catalog = CATALOG.get_or_init(Catalog::built_in);
+        let spelled_out = |part: &str| match (part.parse::<Chain>(), catalog.named(part)) {
+            (Err(_), Some(algorithm)) => algorithm.chain().to_string(),
+            _ => part.to_owned(),
+        };
+        text.split('+').map(spelled_out).collect::<Vec<_>>().join("+").parse()
+    })
 }
 
 impl From<&Algorithm> for AlgorithmSpec {
@@ -150,6 +168,8 @@ impl Catalog {
             toml::from_str(BUILT_IN).expect("built_in.toml is valid");
         let mut catalog = Self::default();
         for (name, spec) in specs {
+            // `parse_chain` would come back here to look for a name.
+            spec.chain.parse::<Chain>().expect("built_in.toml spells its chains out");
             catalog.insert(
                 Algorithm::new(&name, &spec).expect("built_in.toml is valid"),
                 &spec.aliases,
@@ -186,7 +206,7 @@ impl Catalog {
         if let Some(algorithm) = self.named(text) {
             return Ok(algorithm);
         }
-        let chain = match text.parse::<Chain>() {
+        let chain = match parse_chain(text) {
             Err(ChainError::UnknownStage(name)) if !text.contains('+') => {
                 let names: Vec<&str> =
                     self.iter().map(|algorithm| algorithm.name.as_str()).collect();

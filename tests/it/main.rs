@@ -4,6 +4,7 @@ mod builtin_pool;
 mod cli;
 mod docs;
 mod interop;
+mod library;
 mod limits;
 mod nano;
 mod pools;
