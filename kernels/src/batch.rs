@@ -90,12 +90,9 @@ impl BatchKernel {
     /// For messages of a length that the chain takes on a device.
     pub fn plan(&self, message_bytes: usize) -> BatchPlan {
         let blocks = Blocks::new(&self.chain.stages()[0], message_bytes).without_leading_blocks();
-        let rows = blocks.words.chunks(self.block_words).zip(blocks.tweaks.chunks(TWEAK_WORDS));
-        let count = rows.len() as u32;
-        let rows = rows.flat_map(|(block, tweak)| block.iter().chain(tweak));
         BatchPlan {
-            table: blocks.state.iter().chain(rows).copied().collect(),
-            blocks: count,
+            table: blocks.table(),
+            blocks: (blocks.words.len() / self.block_words) as u32,
             message_start: (blocks.message_start / 4) as u32,
             message_words: message_bytes.div_ceil(4) as u32,
         }

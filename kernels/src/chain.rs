@@ -53,6 +53,11 @@ impl Chain {
         self.stages.len()
     }
 
+    /// Whether any stage has a key.
+    pub fn has_key(&self) -> bool {
+        self.stages.iter().any(|stage| !stage.function.key_block().is_empty())
+    }
+
     /// Whether the chain takes a message of `length` bytes.
     pub fn check_input(&self, length: u64) -> Result<(), ChainError> {
         check_input(&self.stages[0], length)

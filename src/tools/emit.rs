@@ -1,6 +1,7 @@
 //! `hashloom emit`.
 
 use hashloom_kernels::{SearchKernel, Tuning};
+use tracing::warn;
 
 use super::{Context, print};
 use crate::failure::Failure;
@@ -9,11 +10,12 @@ use crate::failure::Failure;
 enum Language {
     Ptx,
     Opencl,
+    C,
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// The language to print
+    /// A GPU's search kernel, or portable C99 with which a node verifies a header
     #[arg(long, ignore_case = true, default_value = "ptx")]
     target: Language,
     /// The NVIDIA chip to tune for
@@ -39,6 +41,14 @@ pub(super) fn run(arguments: &Arguments, context: &Context) -> Result<(), Failur
                 .ptx(arguments.arch)
         }
         Language::Opencl => SearchKernel::new(&algorithm, Tuning::PLAIN).opencl(),
+        Language::C => {
+            if algorithm.chain().has_key() {
+                warn!(
+                    "this C computes the keyed hash for whoever has it: keep it as secret as the key"
+                );
+            }
+            algorithm.portable_c()
+        }
     };
     print(text.trim_end())
 }

@@ -1,5 +1,6 @@
 //! Prints a program into the holes of a frame from `frames/`.
 
+mod c;
 pub(crate) mod opencl;
 pub(crate) mod ptx;
 

@@ -53,10 +53,7 @@ fn statement(&Instruction { op, result, .. }: &Instruction, args: &[String]) -> 
     match op {
         Op::Sum => word(args.join(" + ")),
         Op::Xor => word(args.join(" ^ ")),
-        Op::Gate(table) => {
-            let formula = &FORMULAS[usize::from(table)];
-            word(formula.replace('A', a).replace('B', &args[1]).replace('C', &args[2]))
-        }
+        Op::Gate(table) => word(gate_formula(table, args)),
         Op::ShiftLeft(bits) => word(format!("{a} << {bits}")),
         Op::ShiftRight(bits) => word(format!("{a} >> {bits}")),
         Op::Funnel(bits) if *a == args[1] => word(format!("rotate({a}, {}u)", 32 - bits)),
@@ -85,6 +82,15 @@ fn statement(&Instruction { op, result, .. }: &Instruction, args: &[String]) -> 
             unreachable!("{op:?} is an operand")
         }
     }
+}
+
+/// A gate as a C expression in its three arguments.
+pub(super) fn gate_formula(table: u8, args: &[String]) -> String {
+    let spell = |letter: char| match "ABC".find(letter) {
+        Some(index) => args[index].clone(),
+        None => letter.into(),
+    };
+    FORMULAS[usize::from(table)].chars().map(spell).collect()
 }
 
 /// A shortest formula in `A`, `B` and `C` for each truth table.

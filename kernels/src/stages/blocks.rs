@@ -50,6 +50,13 @@ impl<'a> Blocks<'a> {
         Self { state, message_start: self.message_start - 4 * words.len(), ..self }
     }
 
+    /// The state, and then each block's words and its tweak.
+    pub(crate) fn table(&self) -> Vec<u32> {
+        let rows = self.words.chunks(self.block_words).zip(self.tweaks.chunks(TWEAK_WORDS));
+        let rows = rows.flat_map(|(block, tweak)| block.iter().chain(tweak));
+        self.state.iter().chain(rows).copied().collect()
+    }
+
     /// Compresses each block of `words` in turn. These and `tweaks` stand in for the fields of those names.
     #[inline(always)]
     pub(crate) fn absorb<W: Word>(&self, state: &mut [W], words: &[W], tweaks: &[W]) {

@@ -46,6 +46,10 @@ impl Shape for Keccak {
         200 - 2 * self.digest_bytes()
     }
 
+    fn widest_block_bytes(&self) -> usize {
+        Self { bits: SIZES[0], ..*self }.block_bytes()
+    }
+
     fn digest_bytes(&self) -> usize {
         self.bits / 8
     }

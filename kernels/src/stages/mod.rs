@@ -50,6 +50,12 @@ pub(crate) trait Shape {
         usize::MAX
     }
 
+    /// A longer block with which it compresses alike, if zeros follow its own and it has no tweak.
+    /// Sponges of several rates then share one printed C function.
+    fn widest_block_bytes(&self) -> usize {
+        self.block_bytes()
+    }
+
     /// Whole blocks of secret that go before the message. They reach a GPU as launch values.
     fn key_block(&self) -> Vec<u8> {
         Vec::new()

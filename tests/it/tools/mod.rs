@@ -4,6 +4,7 @@ mod assembly;
 #[cfg(target_os = "linux")]
 mod driver;
 mod hash;
+mod portable_c;
 mod search;
 
 use std::io::Write;
