@@ -63,6 +63,9 @@ pub(crate) struct PoolFlags {
     /// The address that blocks mined on a node pay to
     #[arg(long = "coinbase-addr", value_name = "ADDR")]
     pub coinbase_address: Option<String>,
+    /// Text of up to 64 bytes for the coinbase of blocks mined on a node
+    #[arg(long, alias = "coinbase-sig", value_name = "TEXT")]
+    pub coinbase_tag: Option<String>,
     /// Exit with status 3 once every pool has failed this many retries in a row
     #[arg(short, long, alias = "retries", value_name = "N")]
     pub retry_limit: Option<u32>,

@@ -57,6 +57,12 @@ pub(super) fn read(
         let problem = "it is for a node, as in -o http://127.0.0.1:8332; a pool pays the -u login";
         return Err(Problem::in_flag("--coinbase-addr", problem));
     }
+    if pool_flags.coinbase_tag.is_some() && !has_node {
+        return Err(Problem::in_flag(
+            "--coinbase-tag",
+            "it is for a node; a pool builds its own coinbase",
+        ));
+    }
     Ok(pools)
 }
 
@@ -137,6 +143,7 @@ fn read_protocol(
         if flags.coinbase_address.is_some() {
             (solo.coinbase_address, solo.coinbase_script) = (flags.coinbase_address.clone(), None);
         }
+        solo.coinbase_tag = flags.coinbase_tag.clone().or(solo.coinbase_tag);
         table.show(&solo);
         return Ok(Protocol::Solo(solo));
     }

@@ -145,6 +145,7 @@ fn an_error_gives_the_place_and_the_way_out_and_no_secret() {
     assert_refused("", "-o ftp://me:hunter2@host:1", "-o: ", "stratum+tcp://");
     assert_refused("", "-o a:1 -o b:1 -o c:1 -p hunter2 -p x", "-p: ", "once for each");
     assert_refused(POOL, "--coinbase-addr 1abc", "--coinbase-addr: ", "node");
+    assert_refused(POOL, "--coinbase-tag mine", "--coinbase-tag: ", "node");
 }
 
 #[test]

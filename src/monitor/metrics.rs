@@ -45,7 +45,7 @@ fn states<S: serde::Serialize + PartialEq>(
     all.iter().map(|state| (with(labels, "state", name(state)), f64::from(state == now))).collect()
 }
 
-fn outcomes(labels: &Labels, counts: [(&str, u64); 5]) -> [(Labels, f64); 5] {
+fn outcomes<const N: usize>(labels: &Labels, counts: [(&str, u64); N]) -> [(Labels, f64); N] {
     counts.map(|(outcome, count)| (with(labels, "outcome", outcome.into()), count as f64))
 }
 

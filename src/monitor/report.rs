@@ -6,21 +6,22 @@ use tracing::info;
 use super::{DeviceRow, Status};
 use crate::engine::DeviceState;
 use crate::source::nano::NanoCounts;
-use crate::source::status::ShareCounts;
+use crate::source::status::{ShareCounts, UpstreamState};
 
 /// A state as the API spells it.
 pub(super) fn name(state: impl Serialize) -> String {
     serde_json::json!(state).as_str().unwrap_or_default().to_owned()
 }
 
-pub(super) fn share_outcomes(shares: &ShareCounts) -> [(&'static str, u64); 5] {
-    let ShareCounts { accepted, rejected, stale, unanswered, dropped, .. } = *shares;
+pub(super) fn share_outcomes(shares: &ShareCounts) -> [(&'static str, u64); 6] {
+    let ShareCounts { accepted, rejected, stale, unanswered, dropped, surplus, .. } = *shares;
     [
         ("accepted", accepted),
         ("rejected", rejected),
         ("stale", stale),
         ("unanswered", unanswered),
         ("dropped", dropped),
+        ("surplus", surplus),
     ]
 }
 
@@ -44,6 +45,22 @@ pub(crate) fn rate(hashes_per_second: f64) -> String {
     format!("{scaled:.decimals$} {}H/s", prefixes[step])
 }
 
+/// In the largest unit of which there are at least two, as in `3 hours`.
+pub(crate) fn rough_time(seconds: f64) -> String {
+    let units = [
+        (31_557_600.0, "years"),
+        (86_400.0, "days"),
+        (3600.0, "hours"),
+        (60.0, "minutes"),
+        (1.0, "seconds"),
+    ];
+    match units.into_iter().find(|(unit, _)| seconds >= 2.0 * unit) {
+        Some((unit, name)) if seconds / unit >= 1e6 => format!("{:.1e} {name}", seconds / unit),
+        Some((unit, name)) => format!("{:.0} {name}", seconds / unit),
+        None => "under 2 seconds".into(),
+    }
+}
+
 fn describe(DeviceRow { status, sensors }: &DeviceRow) -> String {
     let activity = match status.state {
         DeviceState::Searching | DeviceState::Idle => rate(status.hashes_per_second),
@@ -56,21 +73,33 @@ fn describe(DeviceRow { status, sensors }: &DeviceRow) -> String {
 }
 
 impl Status {
-    /// The first three outcomes always, and the rarer ones once they have happened.
+    /// The first three outcomes always, and the rarer ones once they have happened. Surplus hits
+    /// are no loss, and an easy chain has no end of them.
     fn outcomes(&self) -> String {
         let counts = match &self.nano {
-            Some(nano) => request_outcomes(nano.requests),
-            None => share_outcomes(&self.shares),
+            Some(nano) => request_outcomes(nano.requests).to_vec(),
+            None => share_outcomes(&ShareCounts { surplus: 0, ..self.shares.clone() }).to_vec(),
         };
         let shown = counts.iter().enumerate().filter(|&(place, &(_, n))| place < 3 || n > 0);
         let words = shown.map(|(_, (outcome, count))| format!("{count} {outcome}"));
         words.collect::<Vec<_>>().join(", ").replace('_', " ")
     }
 
+    /// While a node is being mined.
+    fn outlook(&self, hashes_per_second: f64) -> Option<String> {
+        let mined = self.pools.iter().find(|pool| pool.state == UpstreamState::Mining)?;
+        let next = mined.next_block.filter(|_| hashes_per_second > 0.0)?;
+        Some(format!(
+            "{next}; a block takes {} on average",
+            rough_time(next.hashes / hashes_per_second)
+        ))
+    }
+
     pub(crate) fn line(&self) -> String {
         let devices: Vec<String> = self.devices.iter().map(describe).collect();
         let mut parts = vec![rate(self.hashes_per_second), devices.join(", "), self.outcomes()];
         parts.extend(self.nano.as_ref().map(|nano| format!("{} waiting", nano.waiting)));
+        parts.extend(self.outlook(self.hashes_per_second));
         parts.extend(self.problem.clone());
         parts.join(" | ")
     }
@@ -121,4 +150,10 @@ fn rates_have_four_digits_and_a_prefix() {
     let expected =
         ["0 H/s", "0 H/s", "999 H/s", "1.000 kH/s", "45.68 kH/s", "1.893 GH/s", "120.1 GH/s"];
     assert_eq!(rates, expected);
+}
+
+#[test]
+fn times_are_rounded_to_a_unit_that_suits_them() {
+    let times = [0.1, 119.0, 7200.0, 1e6, 1e30].map(rough_time);
+    assert_eq!(times, ["under 2 seconds", "119 seconds", "2 hours", "12 days", "3.2e22 years"]);
 }

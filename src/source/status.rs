@@ -1,6 +1,7 @@
 //! What an upstream shows of itself: its state, and how its shares have ended.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +24,8 @@ pub(crate) enum Outcome {
     Unanswered,
     /// Never sent: over a limit, or its session was lost.
     Dropped,
+    /// A further hit on a parent for which a node has, or is about to get, a block of ours.
+    Surplus,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -32,6 +35,7 @@ pub(crate) struct ShareCounts {
     pub stale: u64,
     pub unanswered: u64,
     pub dropped: u64,
+    pub surplus: u64,
     /// The hashes that the accepted shares stand for, on average.
     pub accepted_hashes: f64,
     /// A bounded number of them; the rest count as "other".
@@ -55,6 +59,7 @@ impl ShareCounts {
             Outcome::Stale => self.stale += 1,
             Outcome::Unanswered => self.unanswered += 1,
             Outcome::Dropped => self.dropped += 1,
+            Outcome::Surplus => self.surplus += 1,
         }
     }
 }
@@ -70,6 +75,26 @@ pub(crate) enum UpstreamState {
     Down,
 }
 
+/// The block that a node's latest template is for.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub(crate) struct NextBlock {
+    pub height: u32,
+    /// The mean number that it takes.
+    pub hashes: f64,
+}
+
+impl fmt::Display for NextBlock {
+    /// The difficulty is on Bitcoin's scale, where 1 is the target 1d00ffff.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let difficulty = self.hashes * f64::from(0xffff) / 2f64.powi(48);
+        write!(f, "height {}, network difficulty ", self.height)?;
+        match difficulty {
+            0.1..1e6 => write!(f, "{difficulty:.3}"),
+            _ => write!(f, "{difficulty:.3e}"),
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default, Serialize)]
 pub(crate) struct UpstreamStatus {
     /// Free of secrets.
@@ -79,6 +104,8 @@ pub(crate) struct UpstreamStatus {
     pub state: UpstreamState,
     pub last_error: Option<String>,
     pub difficulty: Option<f64>,
+    /// Only a node has one.
+    pub next_block: Option<NextBlock>,
     /// The round trip of the latest share.
     pub latency_seconds: Option<f64>,
     pub shares: ShareCounts,

@@ -36,3 +36,8 @@ fn sha3d(bytes: &[u8]) -> [u8; 32] {
 pub(crate) fn merkle_join(left: [u8; 32], right: &[u8; 32]) -> [u8; 32] {
     Sha256::digest(Sha256::digest([left, *right].as_flattened())).into()
 }
+
+/// A hash as nodes print it: backwards. Of a longer digest, they keep the first 32 bytes.
+pub(crate) fn display_order(digest: &[u8]) -> String {
+    hex::encode(digest.iter().take(32).rev().copied().collect::<Vec<u8>>())
+}

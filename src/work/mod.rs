@@ -11,7 +11,7 @@ mod target;
 #[cfg(test)]
 pub(crate) use algorithm::algorithm;
 pub(crate) use algorithm::{Algorithm, AlgorithmError, AlgorithmSpec, Catalog, parse_chain};
-pub(crate) use coinbase::{CoinbaseHash, merkle_join};
+pub(crate) use coinbase::{CoinbaseHash, display_order, merkle_join};
 pub(crate) use job::{Hit, Job, JobId, Origin, Report, UpstreamId};
 pub(crate) use ledger::{IndexRange, Ledger};
 pub(crate) use queue::{JobQueue, Switch};

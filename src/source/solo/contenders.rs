@@ -13,11 +13,14 @@ const WINS_REMEMBERED: usize = 16;
 /// test chain's target there are thousands a second.
 const MAX_SPARES: usize = 4;
 
+/// With a block in fewer hashes than this, a whole launch would bring a flood of them.
+const EASY_HASHES: f64 = 65_536.0;
+
 /// What to do about a hit.
 pub(super) enum Step {
     Submit(Hit),
     /// A rival block of ours has won, or is ahead of it.
-    CountStale,
+    CountSurplus,
 }
 
 #[derive(Default)]
@@ -49,7 +52,12 @@ impl Contenders {
         let origin = Some(Origin { upstream: finder.upstream, terms: terms.clone() });
         let ledger = Ledger::new(u64::MAX, IndexRange::full(algorithm.layout()));
         let header = move |number| terms.template.blocks.header(number);
-        let job = Job { origin, ..Job::new(Space::new(algorithm.clone(), ledger, header), target) };
+        let first_hit_wins = target.expected_hashes(algorithm.rule()) < EASY_HASHES;
+        let job = Job {
+            origin,
+            first_hit_wins,
+            ..Job::new(Space::new(algorithm.clone(), ledger, header), target)
+        };
         let same_tip = self.newest.replace((job.id, parent)).is_some_and(|(_, tip)| tip == parent);
         (Arc::new(job), if same_tip { Switch::Replace } else { Switch::Interrupt })
     }
@@ -59,14 +67,14 @@ impl Contenders {
         let job = hit.job.id;
         let is_open =
             |parent: &Hash256| !self.won.iter().any(|(last, won)| won == parent && job <= *last);
-        let Some(parent) = parent_of(&hit).filter(is_open) else { return vec![Step::CountStale] };
+        let Some(parent) = parent_of(&hit).filter(is_open) else { return vec![Step::CountSurplus] };
         if !self.submitted.contains(&parent) {
             self.submitted.push(parent);
             return vec![Step::Submit(hit)];
         }
         let outdated = self.drop_spares(|spare| spare.job.id < job);
         if self.spares.len() == MAX_SPARES || self.spares.iter().any(|spare| spare.job.id > job) {
-            return vec![Step::CountStale];
+            return vec![Step::CountSurplus];
         }
         self.spares.push_back(hit);
         outdated
@@ -93,8 +101,8 @@ impl Contenders {
         self.spares.len()
     }
 
-    fn drop_spares(&mut self, is_stale: impl Fn(&Hit) -> bool) -> Vec<Step> {
-        let count = if self.spares.front().is_some_and(is_stale) { self.spares.len() } else { 0 };
-        self.spares.drain(..count).map(|_| Step::CountStale).collect()
+    fn drop_spares(&mut self, is_surplus: impl Fn(&Hit) -> bool) -> Vec<Step> {
+        let count = if self.spares.front().is_some_and(is_surplus) { self.spares.len() } else { 0 };
+        self.spares.drain(..count).map(|_| Step::CountSurplus).collect()
     }
 }

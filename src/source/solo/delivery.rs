@@ -12,12 +12,14 @@ use tokio::sync::Mutex as AsyncMutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::{debug, error, info, warn};
 
+use super::block::Block;
 use super::custody::{Custody, Waiting};
 use super::rpc::{Node, failed};
 use super::store::Label;
 use crate::source::backoff::Backoff;
 use crate::source::disconnect::Disconnect;
 use crate::source::status::Outcome;
+use crate::work::display_order;
 
 /// The longest that a slow disk may hold up a block.
 const SAVE_PATIENCE: Duration = Duration::from_millis(250);
@@ -167,11 +169,25 @@ impl<'a> Courier<'a> {
             Outcome::Rejected(reason) => Outcome::Rejected(node.quote(&reason)),
             other => other,
         };
-        self.record(waiting, &outcome, sent.elapsed());
+        self.record(waiting, &block, &outcome, sent.elapsed());
         Ok(())
     }
 
-    fn record(&self, waiting: &Waiting, outcome: &Outcome, round_trip: Duration) {
+    /// Some forks name a block by Bitcoin's hash and some by their proof of work, so both are given.
+    fn hashes(&self, block: &Block) -> String {
+        let algorithm = &self.node.settings.algorithm;
+        let bytes = block.own.iter().chain(&block.shared).copied();
+        let header: Vec<u8> = bytes.take(algorithm.layout().header_bytes).collect();
+        let proof = algorithm.chain().digest(&header).map(|digest| display_order(&digest));
+        let proof = proof.unwrap_or_default();
+        match self.node.interface.block_id(&header).map(|id| id.to_string()) {
+            Some(id) if id == proof => id,
+            Some(id) => format!("{id}, proof of work {proof}"),
+            None => format!("proof of work {proof}"),
+        }
+    }
+
+    fn record(&self, waiting: &Waiting, block: &Block, outcome: &Outcome, round_trip: Duration) {
         let (url, height) = (&self.node.settings, waiting.label.height);
         if let Outcome::Rejected(reason) = outcome {
             let hint = match reason.as_str() {
@@ -188,7 +204,7 @@ impl<'a> Courier<'a> {
             }
         } else if waiting.end(outcome, Some(round_trip)) {
             match outcome {
-                Outcome::Accepted => info!("{url} accepted block {height}"),
+                Outcome::Accepted => info!("{url} accepted block {height}: {}", self.hashes(block)),
                 _ => info!("{url} already had a block {height}"),
             }
             self.node.tip_moved.notify_one();

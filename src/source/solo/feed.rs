@@ -12,7 +12,7 @@ use super::custody::Custody;
 use super::rpc::Node;
 use crate::source::backoff::Backoff;
 use crate::source::disconnect::Disconnect;
-use crate::source::status::UpstreamState;
+use crate::source::status::{NextBlock, UpstreamState};
 
 /// On average half of it is wasted at each new block.
 const TIP_INTERVAL: Duration = Duration::from_millis(200);
@@ -70,6 +70,7 @@ impl<'a> Feed<'a> {
     fn note(&mut self, template: &Template) {
         let node = self.node;
         self.backoff.reset();
+        self.show_height(template);
         self.long_poll.take_if(|(tip, _)| *tip != template.parent);
         let is_wanted = node.settings.protocol.long_poll && self.long_poll.is_none();
         if let Some(id) = template.long_poll_id.clone().filter(|_| is_wanted) {
@@ -89,6 +90,16 @@ impl<'a> Feed<'a> {
                 info!("{}: its blocks will have the `{extra}` that it asks for", node.settings);
                 self.extras.push(extra);
             }
+        }
+    }
+
+    fn show_height(&self, template: &Template) {
+        let (node, rule) = (self.node, self.node.settings.algorithm.rule());
+        let hashes = template.target.top_bytes(rule).expected_hashes(rule);
+        let next = NextBlock { height: template.height, hashes };
+        let before = node.link.scoreboard.status.lock().next_block.replace(next);
+        if before.is_none_or(|before| before.height != next.height && !is_standby(node)) {
+            info!("{}: {next}", node.settings);
         }
     }
 

@@ -10,6 +10,7 @@ mod delivery;
 mod feed;
 mod interface;
 mod json;
+mod payout;
 mod rpc;
 mod settings;
 mod store;
@@ -101,12 +102,12 @@ pub(super) async fn run(
         for step in steps {
             match step {
                 Step::Submit(hit) => submitted.extend(custody.take(&hit).map(Waiting::ending)),
-                Step::CountStale => link.scoreboard.count(&Outcome::Stale, 0.0, None),
+                Step::CountSurplus => link.scoreboard.count(&Outcome::Surplus, 0.0, None),
             }
         }
     }
     for _ in 0..contenders.spare_count() {
-        link.scoreboard.count(&Outcome::Stale, 0.0, None);
+        link.scoreboard.count(&Outcome::Surplus, 0.0, None);
     }
 }
 

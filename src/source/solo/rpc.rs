@@ -25,6 +25,7 @@ use tokio::time::{timeout, timeout_at};
 use super::block::{Block, Hash256, Template, buffer_for, to_hex};
 use super::interface::{self, Interface};
 use super::json::{self, Fields, MAX_VALUE_BYTES};
+use super::payout::Payee;
 use super::settings::NodeSettings;
 use crate::input::read_text;
 use crate::net::Dialler;
@@ -72,25 +73,40 @@ pub(super) struct Node {
     dialler: Dialler,
     /// Kept until it is refused, so that a stalled disk cannot hold up a call.
     cookie: Mutex<Option<Password>>,
+    /// What the coinbase address stands for, once that is settled.
+    address_script: Mutex<Option<Vec<u8>>>,
 }
 
 impl Node {
     pub(super) fn new(settings: NodeSettings, link: Link, dialler: Dialler) -> Self {
         let interface = interface::fitting(&settings.algorithm).expect("the settings are checked");
-        let (tip, tip_moved, cookie) = Default::default();
-        Self { settings, link, interface, tip, tip_moved, dialler, cookie }
+        let (tip, tip_moved, cookie, address_script) = Default::default();
+        Self { settings, link, interface, tip, tip_moved, dialler, cookie, address_script }
     }
 
     pub(super) async fn template(&self) -> Result<Template, Disconnect> {
-        let (interface, settings) = (self.interface, self.settings.protocol.clone());
+        let (interface, mut settings) = (self.interface, self.settings.protocol.clone());
         let (method, parameters) = interface.template_call(&settings, None);
         let call = Call { max_reply_bytes: MAX_TEMPLATE_BYTES, ..self.plain(method, parameters) };
         let (status, reply) = self.exchange(&call).await?;
+        // A node that gives no template has its own reason, which matters more.
+        if let Some(address) = settings.coinbase_address.as_ref().filter(|_| status.is_success()) {
+            settings.coinbase_script = Some(self.script_for(address).await?);
+        }
         let read = move || {
             let template = interface.read_template(&settings, read_reply(status, &reply)?);
             template.map_err(|why| failed(format!("the node's template cannot be used: {why}")))
         };
-        spawn_blocking(read).await.map_err(failed)?.map_err(|error| self.quoted(error))
+        spawn_blocking(read).await.map_err(failed)?.map_err(|error| with_hint(self.quoted(error)))
+    }
+
+    async fn script_for(&self, address: &str) -> Result<Vec<u8>, Disconnect> {
+        if let Some(script) = self.address_script.lock().clone() {
+            return Ok(script);
+        }
+        let (script, is_settled) = Payee::parse(address).map_err(failed)?.script(self).await?;
+        *self.address_script.lock() = is_settled.then(|| script.clone());
+        Ok(script)
     }
 
     /// Returns when the node has news, or the call has failed. The template that it answers with
@@ -249,6 +265,17 @@ async fn within<T>(patience: Duration, work: impl Future<Output = T>) -> Option<
         clock.now();
     }
     None
+}
+
+/// Bitcoin Core refuses a template in two ways if a rule is not asked for, and both name "rule".
+fn with_hint(error: Disconnect) -> Disconnect {
+    match error {
+        Disconnect::CallRefused { code, mut message } if message.contains(" rule") => {
+            message += "; add the rule's name to template_rules in the node's [[pool]] table";
+            Disconnect::CallRefused { code, message }
+        }
+        other => other,
+    }
 }
 
 async fn read_body(mut body: Incoming, limit: usize) -> Result<Vec<u8>, Disconnect> {

@@ -2,16 +2,16 @@
 
 use std::path::PathBuf;
 
-use bitcoin::address::{Address, NetworkUnchecked};
 use serde::{Deserialize, Serialize};
 
 use super::interface;
+use super::payout::{MAX_SCRIPT_BYTES, Payee};
 use crate::input::keys::{self, hex_digits};
 use crate::source::settings::UpstreamSettings;
 use crate::work::{Algorithm, CoinbaseHash};
 
-/// No chain can spend a longer script.
-const MAX_SCRIPT_BYTES: usize = 10_000;
+/// A coinbase script has 100 bytes, and the rest are for the height, the node and the extranonce.
+const MAX_TAG_BYTES: usize = 64;
 const NO_PAYOUT: &str = "a node needs an address for the reward: give --coinbase-addr, or \
                          coinbase_address or coinbase_script in the config file";
 
@@ -25,6 +25,8 @@ pub(crate) struct SoloSettings {
     #[serde(with = "hex_digits")]
     pub coinbase_script: Option<Vec<u8>>,
     pub coinbase_address: Option<String>,
+    /// Text for the coinbase script.
+    pub coinbase_tag: Option<String>,
     /// The node's `.cookie`, in place of a login.
     #[serde(deserialize_with = "keys::path")]
     pub cookie_file: Option<PathBuf>,
@@ -43,6 +45,7 @@ impl Default for SoloSettings {
             coinbase_hash: CoinbaseHash::default(),
             coinbase_script: None,
             coinbase_address: None,
+            coinbase_tag: None,
             cookie_file: None,
             template_rules: vec!["segwit".into()],
             long_poll: false,
@@ -54,6 +57,11 @@ impl Default for SoloSettings {
 impl SoloSettings {
     /// Finds what would keep the node from ever working: the config key, and the problem.
     pub(crate) fn check(&self, algorithm: &Algorithm) -> Result<(), (&'static str, String)> {
+        let bytes = self.tag().len();
+        if bytes > MAX_TAG_BYTES {
+            let problem = format!("a coinbase tag has at most {MAX_TAG_BYTES} bytes, not {bytes}");
+            return Err(("coinbase_tag", problem));
+        }
         let key =
             if self.coinbase_script.is_some() { "coinbase_script" } else { "coinbase_address" };
         let interface = interface::fitting(algorithm).ok_or_else(|| {
@@ -68,13 +76,15 @@ impl SoloSettings {
             .map_err(|problem| (key, problem))
     }
 
-    /// The output script that a block's reward goes to.
-    pub(super) fn payout_script(&self) -> Result<Vec<u8>, String> {
+    pub(super) fn tag(&self) -> &[u8] {
+        self.coinbase_tag.as_deref().unwrap_or_default().as_bytes()
+    }
+
+    /// Whether the reward is named in exactly one way, and a sound one.
+    pub(super) fn check_payout(&self) -> Result<(), String> {
         match (&self.coinbase_address, &self.coinbase_script) {
-            (Some(address), None) => address_script(address.trim()),
-            (None, Some(script)) if (1..=MAX_SCRIPT_BYTES).contains(&script.len()) => {
-                Ok(script.clone())
-            }
+            (Some(address), None) => Payee::parse(address).map(drop),
+            (None, Some(script)) if (1..=MAX_SCRIPT_BYTES).contains(&script.len()) => Ok(()),
             (None, Some(_)) => {
                 Err(format!("coinbase_script must have 1 to {MAX_SCRIPT_BYTES} bytes"))
             }
@@ -82,13 +92,4 @@ impl SoloSettings {
             (None, None) => Err(NO_PAYOUT.into()),
         }
     }
-}
-
-/// Any network's address will do: one key has the same script on all of them.
-fn address_script(text: &str) -> Result<Vec<u8>, String> {
-    // The text is not quoted, since the likeliest wrong thing to paste here is a private key.
-    let address: Address<NetworkUnchecked> = text.parse().map_err(|_| {
-        "the coinbase address is not a valid Bitcoin address: check it for a typing mistake, or give coinbase_script if the chain has its own address format"
-    })?;
-    Ok(address.assume_checked().script_pubkey().into_bytes())
 }

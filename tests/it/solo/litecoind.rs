@@ -216,3 +216,38 @@ fn blocks_with_an_mweb_part_are_accepted() {
         assert!(serde_json::from_str::<Value>(&block).unwrap()["mweb"].is_object(), "{block}");
     }
 }
+
+#[test]
+#[ignore = "needs litecoind"]
+fn a_forks_own_addresses_are_paid_with_a_tag_and_the_log_tells_of_the_chain() {
+    let node = Litecoind::start();
+    node.call(&["createwallet", "test"]);
+    let config =
+        "[log]\nstatus_interval = 0.1\n[[pool]]\ncookie_file = 'regtest/.cookie'\nstate_dir = '.'";
+    let config = format!("{config}\nurl = 'http://127.0.0.1:{}'", node.rpc_port);
+    let config = node.folders[0].write("fork.toml", config);
+    let rig = |address: &str| {
+        mine(&["-c", &config, "--coinbase-addr", address, "--coinbase-tag", "/loom/", "-r", "0"])
+    };
+    // Litecoin has its own prefixes for both.
+    for kind in ["bech32", "p2sh-segwit"] {
+        let address = node.call(&["getnewaddress", "", kind]);
+        let mut rig = rig(&address);
+        let accepted = rig.wait_for_line("accepted block");
+        let status = rig.wait_for_line("; a block takes ");
+        rig.signal("INT");
+        assert!(rig.wait().success());
+        // The node gives 4.656542373906925e-10.
+        assert!(status.contains("network difficulty 4.657e-10"), "{status}");
+        let block = node.call(&["getblock", accepted.rsplit(' ').next().unwrap(), "2"]);
+        let block: Value = serde_json::from_str(&block).unwrap();
+        assert!(rig.stderr().contains(&format!("height {}, ", block["height"])));
+        let coinbase = &block["tx"][0];
+        assert_eq!(coinbase["vout"][0]["scriptPubKey"]["addresses"][0], address);
+        assert!(coinbase["vin"][0]["coinbase"].as_str().unwrap().contains(&hex::encode("/loom/")));
+        assert!(rig.wait_for_line("summary").contains(" 0 stale"));
+    }
+    let mut rig = rig("loom1qw508d6qejxtdg4y5r3zarvary0c5xw7k4gl0fr");
+    assert_eq!(rig.wait().code(), Some(3));
+    assert!(rig.stderr().contains("not one of its chain's"));
+}

@@ -10,6 +10,7 @@ use bitcoin::{Amount, ScriptBuf, Sequence, Transaction, TxIn, TxOut, Witness};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use crate::source::solo::SoloSettings;
 use crate::source::solo::json::{self, Fields, Hex};
 use crate::work::merkle_join;
 
@@ -87,10 +88,11 @@ impl Coinbase {
     /// `witness_root` is absent if no transaction has a witness.
     pub(super) fn new(
         offer: &Fields,
-        payout: Vec<u8>,
+        settings: &SoloSettings,
         witness_root: Option<[u8; 32]>,
         has_segwit: bool,
     ) -> Result<Self, String> {
+        let payout = settings.coinbase_script.clone().ok_or("no script is known for the reward")?;
         let output = |value, script| TxOut {
             value: Amount::from_sat(value),
             script_pubkey: ScriptBuf::from_bytes(script),
@@ -121,7 +123,8 @@ impl Coinbase {
         let height: u32 = offer.get("height")?;
         let aux: BTreeMap<String, Hex<Vec<u8>>> =
             offer.optional("coinbaseaux")?.unwrap_or_default();
-        let aux: Vec<u8> = aux.into_values().flat_map(|aux| aux.0).take(MAX_AUX_BYTES).collect();
+        let (aux, tag) = (aux.into_values().flat_map(|aux| aux.0), settings.tag());
+        let aux: Vec<u8> = aux.take(MAX_AUX_BYTES - tag.len()).chain(tag.iter().copied()).collect();
         // `push_int` writes heights 1 to 16 as single opcodes, as BIP 34's consensus code does.
         let script_sig = push(Builder::new().push_int(height.into()), aux);
         let transaction = Transaction {

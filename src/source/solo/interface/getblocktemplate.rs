@@ -36,7 +36,7 @@ impl Interface for GetBlockTemplate {
     }
 
     fn check_payout(&self, settings: &SoloSettings) -> Result<(), String> {
-        settings.payout_script().map(drop)
+        settings.check_payout()
     }
 
     /// A new one has a later time, and transactions with better fees.
@@ -106,7 +106,7 @@ impl Interface for GetBlockTemplate {
         let witness_root =
             (wtxids != txids).then(|| merkle_branch(wtxids).iter().fold([0; 32], merkle_join));
         let has_segwit = rules.iter().any(|rule| rule.trim_start_matches('!') == "segwit");
-        let coinbase = Coinbase::new(&offer, settings.payout_script()?, witness_root, has_segwit)?;
+        let coinbase = Coinbase::new(&offer, settings, witness_root, has_segwit)?;
         extras.extend(&coinbase.extras);
         let (branch, coinbase_hash) = (merkle_branch(txids), settings.coinbase_hash);
         Ok(Template {
@@ -124,6 +124,10 @@ impl Interface for GetBlockTemplate {
                 rest: data.into(),
             }),
         })
+    }
+
+    fn block_id(&self, header: &[u8]) -> Option<Hash256> {
+        Some(Hash256::from_hashed(BlockHash::hash(header).to_byte_array()))
     }
 
     fn submit_method(&self) -> &'static str {

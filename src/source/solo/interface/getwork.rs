@@ -40,6 +40,9 @@ impl Interface for GetWork {
 
     fn check_payout(&self, settings: &SoloSettings) -> Result<(), String> {
         match (&settings.coinbase_address, &settings.coinbase_script) {
+            _ if !settings.tag().is_empty() => {
+                Err("this node builds the coinbase itself, so it can have no tag".into())
+            }
             (None, None) => Ok(()),
             _ => {
                 Err("this node pays its own --miningaddr, so give the address to it instead".into())
@@ -73,6 +76,11 @@ impl Interface for GetWork {
             extras: Vec::new(),
             blocks: Box::new(Headers { header, first_extranonce: fastrand::u64(..) }),
         })
+    }
+
+    /// Decred's is BLAKE-256, which is no stage.
+    fn block_id(&self, _: &[u8]) -> Option<Hash256> {
+        None
     }
 
     fn submit_method(&self) -> &'static str {

@@ -13,7 +13,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::SoloSettings;
-use super::block::{Block, Template};
+use super::block::{Block, Hash256, Template};
 use super::rpc::Node;
 use super::store::Label;
 use crate::source::disconnect::Disconnect;
@@ -44,8 +44,12 @@ pub(super) trait Interface: Sync {
         long_poll_id: Option<&str>,
     ) -> (&'static str, Value);
 
+    /// By now the settings name the reward by its script.
     fn read_template(&self, settings: &SoloSettings, result: &RawValue)
     -> Result<Template, String>;
+
+    /// The hash by which nodes name the block, if it can be worked out here.
+    fn block_id(&self, header: &[u8]) -> Option<Hash256>;
 
     /// It takes a block's hex as its one parameter.
     fn submit_method(&self) -> &'static str;

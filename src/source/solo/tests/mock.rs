@@ -206,9 +206,13 @@ impl Rig {
         self.engine.stop().await;
         self.failover.finish().await;
         let totals = self.failover.totals();
-        let ShareCounts { accepted, rejected, stale, unanswered, dropped, .. } = totals;
+        let ShareCounts { accepted, rejected, stale, unanswered, dropped, surplus, .. } = totals;
         let hits = self.engine.status().devices[0].hits;
-        assert_eq!((accepted + rejected + stale + unanswered, dropped), (hits, 0), "{totals:?}");
+        assert_eq!(
+            (accepted + rejected + stale + unanswered + surplus, dropped),
+            (hits, 0),
+            "{totals:?}"
+        );
         (totals, self.failover.lost_blocks())
     }
 }

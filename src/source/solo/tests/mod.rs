@@ -1,3 +1,4 @@
+mod forks;
 mod mock;
 mod scenarios;
 mod store;

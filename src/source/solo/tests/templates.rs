@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 use crate::source::disconnect::Disconnect;
 use crate::source::solo::block::Template;
 use crate::source::solo::interface::{ALL, Interface};
+use crate::source::solo::payout::Payee;
 use crate::source::solo::rpc::read_reply;
 use crate::source::solo::{SoloSettings, fuzz};
 use crate::source::status::Outcome;
@@ -241,8 +242,7 @@ fn getwork_needs_a_header_with_blake3s_padding_and_takes_no_address() {
 #[test]
 fn addresses_of_each_kind_give_their_script_and_a_slip_is_refused() {
     let script = |address: &str| {
-        let settings = SoloSettings { coinbase_address: Some(address.into()), ..settings() };
-        settings.payout_script().map(hex::encode)
+        Payee::parse(address).map(|payee| hex::encode(payee.bitcoin_script.unwrap()))
     };
     let segwit = "0014751e76e8199196d454941c45d1b3a323f1433bd6";
     for (address, expected) in [
@@ -268,13 +268,13 @@ fn addresses_of_each_kind_give_their_script_and_a_slip_is_refused() {
 #[test]
 fn a_payout_needs_one_destination_and_the_80_byte_layout() {
     let raw = SoloSettings { coinbase_script: Some(vec![0x51]), ..settings() };
-    assert_eq!(raw.payout_script(), Ok(vec![0x51]));
+    assert_eq!(raw.check_payout(), Ok(()));
     for (settings, cause) in [
         (settings(), "--coinbase-addr"),
         (SoloSettings { coinbase_script: Some(Vec::new()), ..settings() }, "1 to 10000"),
         (SoloSettings { coinbase_address: Some("x".into()), ..raw.clone() }, "not both"),
     ] {
-        assert!(settings.payout_script().unwrap_err().contains(cause), "{cause}");
+        assert!(settings.check_payout().unwrap_err().contains(cause), "{cause}");
     }
     assert!(raw.check(&algorithm("sia")).unwrap_err().1.contains("80-byte"));
 }
@@ -359,4 +359,15 @@ fn captured_templates_give_the_blocks_that_the_node_took_from_cpuminer() {
         }
     }
     assert_eq!(compared, 47);
+}
+
+#[test]
+fn the_longest_tag_fits_beside_all_that_a_node_can_ask_for() {
+    let tag = "é".repeat(32);
+    let settings = SoloSettings { coinbase_tag: Some(tag.clone()), ..settings() };
+    let fields = json!({ "height": u32::MAX, "coinbaseaux": { "flags": "ab".repeat(200) } });
+    let block = block(&template_with(fields, &settings).unwrap(), 0);
+    let script = block.txdata[0].input[0].script_sig.as_bytes();
+    assert!(script.len() <= 100 && script.windows(64).any(|bytes| bytes == tag.as_bytes()));
+    assert!(block.check_merkle_root());
 }
