@@ -162,6 +162,7 @@ fn execute(line: CommandLine) -> Result<ExitCode, Failure> {
                 algorithm: config.algorithm_is_chosen.then_some(config.algorithm),
                 algorithm_from_flag: flags.global.algorithm.is_some(),
                 devices: config.devices,
+                if_stopped: Default::default(),
             };
             ending_at_panics(|| tool.run(context))?;
             Ok(ExitCode::SUCCESS)

@@ -17,7 +17,7 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use self::history::{History, Point, Sample};
-pub(crate) use self::report::rate;
+pub(crate) use self::report::{rate, rough_time};
 use crate::device::sensors::Reading;
 use crate::engine::{DeviceState, DeviceStatus, Engine, SwitchDelay};
 use crate::source::Source;

@@ -44,6 +44,31 @@ impl Query {
         Self { algorithm, header, target, start: 0, count: None, roll: None, all: false }
     }
 
+    /// With zeros for the nonce, if that was left out.
+    pub(crate) fn with_full_header(self) -> Result<Self, String> {
+        Ok(Self { header: self.full_header()?, ..self })
+    }
+
+    /// How many nonces it covers, over all rolls, or why it cannot be run.
+    pub(crate) fn size(&self) -> Result<u128, String> {
+        Ok(self.spaces()?.iter().map(|space| space.ledger.available()).sum())
+    }
+
+    /// What is left once the first `done` nonces are searched, which are fewer than [`Self::size`].
+    pub(crate) fn after(&self, done: u128) -> Self {
+        let layout = self.algorithm.layout();
+        let (first, full) =
+            (IndexRange::between(layout, self.start, u64::MAX), IndexRange::full(layout));
+        let position = u128::from(first.first) + done;
+        let mut header = self.full_header().expect("a query with a size has a header");
+        if let Ok(Some((offset, value))) = self.rolled_field(&header) {
+            let rolled = value + (position / full.count) as u32;
+            header[offset..][..4].copy_from_slice(&rolled.to_le_bytes());
+        }
+        let start = (position % full.count) as u64 * u64::from(layout.nonce_step);
+        Self { header, start, count: self.count.map(|count| count - done), ..self.clone() }
+    }
+
     fn full_header(&self) -> Result<Vec<u8>, String> {
         let (layout, mut header) = (self.algorithm.layout(), self.header.clone());
         if header.len() + layout.nonce_bytes == layout.header_bytes {
@@ -74,12 +99,9 @@ impl Query {
 
     /// What to search, in order: the rest of the first template, whole rolled ones, and a last part.
     fn spaces(&self) -> Result<Vec<Arc<Space>>, String> {
-        let (layout, rule) = (self.algorithm.layout(), self.algorithm.rule());
+        let layout = self.algorithm.layout();
         let header = self.full_header()?;
-        if !self.target.fits(rule) {
-            let (bytes, name) = (rule.compare_bytes, &self.algorithm.name);
-            return Err(format!("the target is wider than the {bytes} bytes that {name} compares"));
-        }
+        self.algorithm.check_target(self.target)?;
         if self.start > layout.max_nonce() {
             return Err(format!("the start does not fit a nonce of {} bytes", layout.nonce_bytes));
         }
@@ -181,4 +203,37 @@ pub(crate) async fn collect(
     };
     search(devices, query, keep).await?;
     Ok(hits)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::work::algorithm;
+
+    /// Each header, with its nonce in place, in the order of the search.
+    fn headers(query: &Query) -> Vec<Vec<u8>> {
+        let (layout, mut headers) = (query.algorithm.layout(), Vec::new());
+        for space in query.spaces().unwrap() {
+            while let Some(lease) = space.lease(1) {
+                let mut header = lease.header.to_vec();
+                layout.place_nonce(&mut header, lease.first_index * u64::from(layout.nonce_step));
+                headers.push(header);
+                lease.settle(1);
+            }
+        }
+        headers
+    }
+
+    #[test]
+    fn a_resumed_search_covers_just_what_was_left() {
+        let starts =
+            [("sha256d", 0xffff_fffb), ("sia", u64::MAX - 5000), ("sia", u64::MAX), ("sia", 1)];
+        for (name, start) in starts {
+            let whole = Query::new(algorithm(name), vec![7; 80], Target::MAX);
+            let whole = Query { start, count: Some(12), roll: Some(68), ..whole };
+            for done in 0..12 {
+                assert_eq!(headers(&whole.after(done as u128)), headers(&whole)[done..], "{name}");
+            }
+        }
+    }
 }

@@ -4,17 +4,23 @@ mod algorithms;
 mod bench;
 mod cases;
 mod emit;
+mod genesis;
+mod grind;
 mod hash;
+mod header;
 mod measure;
 mod search;
 mod selftest;
+mod solver;
 mod tune;
 
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
+use tracing::warn;
 
 use crate::daemon::until_stopped;
 use crate::device::{self, Device, DeviceSettings};
@@ -32,6 +38,14 @@ pub(crate) struct Context {
     /// Whether `-a` was given.
     pub algorithm_from_flag: bool,
     pub devices: DeviceSettings,
+    /// A tool keeps this up to date, since a signal ends the process without waiting for it.
+    pub if_stopped: Arc<Mutex<Option<Stopped>>>,
+}
+
+/// What to say if a signal stops a tool, and with which exit status.
+pub(crate) enum Stopped {
+    Done(String),
+    Unmet(String),
 }
 
 impl Context {
@@ -56,11 +70,15 @@ impl Context {
 pub(crate) enum Tool {
     /// Search one header for nonces that meet a target
     Search(search::Arguments),
+    /// Build and solve a new chain's first block, and print the lines for chainparams.cpp
+    Genesis(genesis::Arguments),
+    /// Solve a block header as `bitcoin-util grind` does, with sha256d unless -a is given
+    Grind(grind::Arguments),
     /// Print the digests of files, or of lines of hex
     Hash(hash::Arguments),
     /// Measure the sustained hash rate of one algorithm, or of all
     Bench(bench::Arguments),
-    /// Print an algorithm's search kernel
+    /// Print an algorithm's search kernel, or C that verifies it
     Emit(emit::Arguments),
     /// List the algorithms with their dialects and networks, and the stages
     Algorithms,
@@ -75,8 +93,11 @@ pub(crate) enum Tool {
 impl Tool {
     /// Blocks until the tool is done or a signal stops it.
     pub(crate) fn run(self, context: Context) -> Result<(), Failure> {
+        let if_stopped = context.if_stopped.clone();
         let run = move || match self {
             Self::Search(arguments) => search::run(arguments, &context),
+            Self::Genesis(arguments) => genesis::run(&arguments, &context),
+            Self::Grind(arguments) => grind::run(&arguments, &context),
             Self::Hash(arguments) => hash::run(&arguments, &context),
             Self::Bench(arguments) => bench::run(&arguments, &context),
             Self::Emit(arguments) => emit::run(&arguments, &context),
@@ -87,8 +108,16 @@ impl Tool {
         };
         until_stopped(async {
             let outcome = spawn_blocking(run).await;
+            *if_stopped.lock() = None;
             outcome.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
-        })
+        })?;
+        let stopped = if_stopped.lock().take();
+        match stopped {
+            Some(Stopped::Unmet(message)) => return Err(Failure::Unmet(message)),
+            Some(Stopped::Done(message)) => warn!("{message}"),
+            None => {}
+        }
+        Ok(())
     }
 }
 

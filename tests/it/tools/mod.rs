@@ -3,6 +3,7 @@
 mod assembly;
 #[cfg(target_os = "linux")]
 mod driver;
+mod genesis;
 mod hash;
 mod portable_c;
 mod search;

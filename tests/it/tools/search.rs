@@ -93,6 +93,48 @@ fn no_hit_is_status_1_and_bad_input_status_2() {
 }
 
 #[test]
+fn the_log_names_the_algorithm_and_warns_of_likely_slips() {
+    let log = |bits_in_header: &str, more: &str| {
+        search("sha256d", &format!("{}{bits_in_header}", "00".repeat(72)), more).stderr
+    };
+    let fine = log("ffff001f", "--bits 1f00ffff");
+    assert!(fine.contains("solving sha256d (sha256+sha256); a hit takes 65537 hashes"), "{fine}");
+    assert!(!fine.contains("WARN"), "{fine}");
+    assert!(log("ffff001d", "--bits 1f00ffff").contains("own bits are 1d00ffff\n"));
+    assert!(log("1f00ffff", "--bits 1f00ffff").contains("lowest byte first"));
+    let slim = log("ffff001d", "--bits 1d00ffff --count 1000");
+    assert!(
+        slim.contains("most unlikely: the chance in these 1000 nonces is 1 in 4295033"),
+        "{slim}"
+    );
+}
+
+#[test]
+#[cfg(unix)]
+fn an_interrupted_search_resumes_with_no_hit_lost() {
+    use crate::support::{Process, hashloom};
+
+    // The nonces run out at once, so it is stopped on a rolled header.
+    let (header, goal) = ("00".repeat(80), "--bits 1e3fffff --roll 68");
+    let flags = format!("search -d cpu -t 1 -a sha256d {goal} --all --start 0xfffffff0 --header");
+    let mut process = Process::spawn(hashloom(&flags.split(' ').collect::<Vec<_>>()).arg(&header));
+    process.wait_for_line("H/s, a hit takes");
+    process
+        .wait_until("a hit", |lines| lines.iter().any(|line| line.starts_with('{')).then_some(()));
+    process.signal("INT");
+    assert!(process.wait().success());
+    let log = process.stderr();
+    let words: Vec<&str> =
+        log.split_once("to resume, use ").unwrap().1.split_whitespace().collect();
+    let ["--start", start, "--header", rolled, ..] = words[..] else { panic!("{log}") };
+    assert_eq!(&rolled[136..144], "01000000");
+    // Every hit below that place has been printed, in order.
+    let count = u64::from_str_radix(&start[2..], 16).unwrap();
+    let below = search("sha256d", rolled, &format!("{goal} --all --count {count}")).stdout;
+    assert!(count > 0 && process.stdout().starts_with(&below), "{log}");
+}
+
+#[test]
 #[cfg(unix)]
 fn a_signal_stops_a_search_whose_output_is_not_being_read() {
     use std::io::Read;

@@ -1,0 +1,183 @@
+//! `hashloom genesis` and `hashloom grind`, judged by rust-bitcoin.
+
+use bitcoin::block::Header;
+use bitcoin::consensus::encode::{deserialize_hex, serialize_hex};
+use bitcoin::constants::genesis_block;
+use bitcoin::{CompactTarget, Network};
+use serde_json::{Value, json};
+
+use super::{Ran, run};
+
+const TIMES: &str = "The Times 03/Jan/2009 Chancellor on brink of second bailout for banks";
+const SATOSHIS_KEY: &str = "04678afdb0fe5548271967f1a67130b7105cd6a828e03909a67962e0ea1f61deb6\
+                            49f6bc3f4cef38c4f35504e51ec112de5c384df7ba0b8d578a4c702b6bf11d5f";
+
+/// The arguments for Bitcoin's regtest block, but for `changes`. An empty value stands alone.
+fn arguments<'a>(changes: &[(&'a str, &'a str)]) -> Vec<&'a str> {
+    let usual = [
+        ("-d", "cpu"),
+        ("-a", "sha256d"),
+        ("--message", TIMES),
+        ("--pubkey", SATOSHIS_KEY),
+        ("--time", "1296688602"),
+        ("--bits", "207fffff"),
+        ("--reward", "5000000000"),
+    ];
+    let kept = usual.iter().filter(|(flag, _)| changes.iter().all(|(other, _)| other != flag));
+    let words = kept.chain(changes).flat_map(|&(flag, value)| [flag, value]);
+    std::iter::once("genesis").chain(words.filter(|word| !word.is_empty())).collect()
+}
+
+fn genesis(changes: &[(&str, &str)]) -> Ran {
+    run(&arguments(changes), "")
+}
+
+fn as_json(changes: &[(&str, &str)]) -> Value {
+    genesis(&[changes, &[("--json", "")]].concat()).json_lines().remove(0)
+}
+
+fn grind(flags: &[&str], header: &str) -> Ran {
+    run(&[&["grind", "-d", "cpu"], flags, &[header]].concat(), "")
+}
+
+fn header_with_bits(bits: u32) -> Header {
+    Header { bits: CompactTarget::from_consensus(bits), ..genesis_block(Network::Signet).header }
+}
+
+#[test]
+fn the_first_blocks_of_bitcoins_networks_are_reproduced() {
+    // Testnet4's message needs a longer push, and signet's bits are not those in its coinbase.
+    let testnet4 = "03/May/2024 000000000000000000001ebd58c244970b3aa9d783bb001011fbe8ea8e98e00e";
+    for (network, message, key) in [
+        (Network::Bitcoin, TIMES, SATOSHIS_KEY),
+        (Network::Signet, TIMES, SATOSHIS_KEY),
+        (Network::Testnet4, testnet4, &"00".repeat(33)),
+    ] {
+        let header = genesis_block(network).header;
+        let found = as_json(&[
+            ("--message", message),
+            ("--pubkey", key),
+            ("--time", &header.time.to_string()),
+            ("--bits", &format!("{:x}", header.bits.to_consensus())),
+            ("--start", &(header.nonce - 100_000).to_string()),
+        ]);
+        let expected = json!({
+            "nonce": header.nonce,
+            "time": header.time,
+            "merkle_root": header.merkle_root.to_string(),
+            "pow_hash": header.block_hash().to_string(),
+            "block_id": header.block_hash().to_string(),
+            "header": serialize_hex(&header),
+        });
+        assert_eq!(found, expected);
+    }
+}
+
+#[test]
+fn the_lines_are_those_of_bitcoins_chainparams() {
+    let changes = [("--time", "1231006505"), ("--bits", "0x1D00FFFF"), ("--start", "2083236000")];
+    let text = genesis(&changes).results();
+    for line in [
+        &format!("const char* pszTimestamp = \"{TIMES}\";"),
+        "genesis = CreateGenesisBlock(1231006505, 2083236893, 0x1d00ffff, 1, 5000000000);",
+        "\"000000000019d6689c085ae165831e934ff763ae46a2a6c172b3f1b60a8ce26f\");",
+        "\"4a5e1e4baab89f3a32518a88c31bc87f618f76673e2cc77ab2127b7afdeda33b\");",
+    ] {
+        assert!(text.contains(line), "{text}");
+    }
+    let text = genesis(&[("--message", "-\"é1\"\\\n??/")]).results();
+    assert!(text.contains(r#" = "-\"\303\2511\"\\\012\?\?/";"#), "{text}");
+}
+
+#[test]
+fn the_time_is_raised_when_the_nonces_run_out_and_the_id_stays_sha256d() {
+    let found = as_json(&[("-a", "bsl"), ("--bits", "1f00ffff"), ("--start", "4294967295")]);
+    assert_eq!(found["time"], 1296688603);
+    let again = as_json(&[("-a", "bsl"), ("--bits", "1f00ffff"), ("--time", "1296688603")]);
+    assert_eq!(found, again);
+    let header = found["header"].as_str().unwrap();
+    let id = deserialize_hex::<Header>(header).unwrap().block_hash();
+    let mut digest = hashloom::digest("bsl", &hex::decode(header).unwrap()).unwrap();
+    digest[..32].reverse();
+    assert_eq!(found["block_id"], id.to_string());
+    assert!(found["pow_hash"] == hex::encode(&digest[..32]) && digest[..2] == [0, 0]);
+}
+
+#[test]
+fn genesis_refuses_what_no_node_would_take() {
+    let (longest, private_key) = ("é".repeat(45) + "x", "5a".repeat(32));
+    genesis(&[("--message", &longest), ("--time", "4294967295"), ("--reward", "0")]).results();
+    assert!(genesis(&[("-a", "sha3d")]).stderr.contains("another coinbase_hash"));
+    let rich = genesis(&[("--reward", "2100000000000001")]);
+    assert!(rich.status == 0 && rich.stderr.contains("MAX_MONEY"));
+    for (flag, value, cause) in [
+        ("--message", &*format!("{longest}x"), "room for 91 bytes of it, not 92"),
+        ("--pubkey", &private_key, "33 or 65 bytes, not 32"),
+        ("--pubkey", "02zz", "not hex"),
+        ("--time", "4294967296", "too large"),
+        ("--start", "4294967296", "too large"),
+        ("--reward", "9223372036854775808", "too large"),
+        ("--reward", "50.0", "whole number"),
+        ("--bits", "1d80ffff", "not negative"),
+        ("--bits", "ff00ffff", "fits 256 bits"),
+        ("--bits", "1d000000", "zero"),
+        ("-a", "nano", "`hashloom search` takes any layout"),
+    ] {
+        let ran = genesis(&[(flag, value)]);
+        assert!(!ran.stderr.contains(&private_key));
+        ran.assert_refused(2, cause);
+    }
+    let mut without_algorithm = arguments(&[]);
+    without_algorithm.retain(|word| !["-a", "sha256d"].contains(word));
+    run(&without_algorithm, "").assert_refused(2, "name the proof of work");
+    let last = [("--time", "4294967295"), ("--start", "4294967295"), ("--bits", "1d00ffff")];
+    genesis(&last).assert_refused(1, "no nonce");
+}
+
+#[test]
+fn a_ground_header_passes_bitcoins_check_and_only_its_nonce_has_changed() {
+    // The second is the target with which the signet miner calibrates.
+    for bits in [0x207fffff, 0x1e3ea75f] {
+        let header = Header { nonce: u32::MAX, ..header_with_bits(bits) };
+        let output = grind(&[], &serialize_hex(&header)).results();
+        let ground: Header = deserialize_hex(output.strip_suffix('\n').unwrap()).unwrap();
+        ground.validate_pow(header.target()).unwrap();
+        assert_eq!(ground, Header { nonce: ground.nonce, ..header });
+    }
+    let ground = grind(&["-a", "sha3d"], &serialize_hex(&header_with_bits(0x1f00ffff))).results();
+    let digest = hashloom::digest("sha3d", &hex::decode(ground.trim()).unwrap()).unwrap();
+    assert_eq!(digest[30..], [0, 0]);
+}
+
+#[test]
+fn grind_refuses_what_bitcoin_util_cannot_solve() {
+    let header = serialize_hex(&header_with_bits(0x207fffff));
+    grind(&[], &header[..152]).assert_refused(2, "80 bytes, not 76");
+    grind(&[], &format!("{header}00")).assert_refused(2, "80 bytes, not 81");
+    grind(&[], &header[1..]).assert_refused(2, "not hex");
+    grind(&["-a", "sia"], &header).assert_refused(2, "sia does not have");
+    for bits in [0, 0x1d80ffff, 0xff00ffff] {
+        let header = serialize_hex(&header_with_bits(bits));
+        grind(&[], &header).assert_refused(2, "zero, negative or too large");
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn a_signal_is_no_success_when_a_script_waits_for_the_answer() {
+    use crate::support::{Process, hashloom};
+
+    let header = serialize_hex(&header_with_bits(0x1400ffff));
+    let mut genesis = arguments(&[("--bits", "1400ffff"), ("--start", "4294967295")]);
+    genesis.extend(["-t", "1"]);
+    for (arguments, words) in [
+        (vec!["grind", "-d", "cpu", "-t", "1", &header], "stopped before"),
+        (genesis, "to resume, use --time 1296688603 --start "),
+    ] {
+        let mut process = Process::spawn(&mut hashloom(&arguments));
+        process.wait_for_line("H/s, a hit takes");
+        process.signal("INT");
+        assert_eq!(process.wait().code(), Some(1));
+        assert!(process.stderr().contains(words) && process.stdout().is_empty());
+    }
+}
