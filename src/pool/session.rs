@@ -8,13 +8,14 @@ use std::time::Duration;
 use hashloom_kernels::Accept;
 use serde_json::{Value, json};
 use tokio::time::Instant;
+use tracing::debug;
 
 use super::Setup;
 use super::dialect::{EXTRANONCE2_BYTES, Request, Share, Work, envelope, random_work};
 use super::difficulty::Difficulty;
 use super::refusal::Refusal;
 use crate::net::json::Json;
-use crate::work::Target;
+use crate::work::{Hashed, Target};
 
 pub(super) const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// The bits that BIP 320 sets aside.
@@ -319,11 +320,16 @@ impl Session {
         let share =
             Share { extranonce1: self.extranonce1, version_mask: self.version_mask, fields };
         let header = work.header(&share, algorithm)?;
-        if !target.is_met_by(algorithm.rule(), &algorithm.digest(&header)) {
-            return Err(Refusal::WEAK);
+        let hashed = Hashed { digest: algorithm.digest(&header), header };
+        let refuse = |refusal: Refusal| {
+            debug!("rejected the share with {hashed}: {}; its target is {target}", refusal.1);
+            Err(refusal)
+        };
+        if !target.is_met_by(algorithm.rule(), &hashed.digest) {
+            return refuse(Refusal::WEAK);
         }
-        if !job.shares.insert(self.fingerprints.hash_one(header)) {
-            return Err(Refusal::DUPLICATE);
+        if !job.shares.insert(self.fingerprints.hash_one(&hashed.header)) {
+            return refuse(Refusal::DUPLICATE);
         }
         if let Some(mining) = &mut self.mining {
             mining.difficulty.count_share(job.difficulty, now);

@@ -1,6 +1,7 @@
 //! What a source hands out, and what comes back.
 
 use std::any::Any;
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -67,6 +68,18 @@ pub(crate) struct Hit {
     /// With the nonce in place.
     pub header: Vec<u8>,
     pub digest: Vec<u8>,
+}
+
+/// What one side computed for a share. Miner and pool print it alike, so that logs can be compared.
+pub(crate) struct Hashed {
+    pub header: Vec<u8>,
+    pub digest: Vec<u8>,
+}
+
+impl fmt::Display for Hashed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "header {}, digest {}", hex::encode(&self.header), hex::encode(&self.digest))
+    }
 }
 
 /// What the engine tells the source.

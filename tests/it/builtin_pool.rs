@@ -53,6 +53,24 @@ fn the_bitcoin_dialect_works_over_every_transport() {
 }
 
 #[test]
+fn on_a_rejected_share_both_debug_logs_show_what_was_hashed() {
+    let arguments = ["-a", "sha256d", "--difficulty", DIFFICULTY, "--log-level", "debug"];
+    let mut pool = BuiltInPool::start("stratum+tcp://127.0.0.1:0", &arguments);
+    let folder = Folder::new();
+    let mut miner = Process::spawn(folder.miner("sha256t", &pool.url, "").args(&arguments[4..]));
+    let [miners, pools] =
+        [(&mut miner, "sha256t"), (&mut pool.process, "sha256d")].map(|(side, chain)| {
+            let line = side.wait_for_line("rejected the share with header ");
+            let (header, rest) =
+                line.split_once(" header ").unwrap().1.split_once(", digest ").unwrap();
+            let digest = hashloom::digest(chain, &hex::decode(header).unwrap()).unwrap();
+            assert!(rest.starts_with(&hex::encode(digest)), "{line}");
+            header.to_owned()
+        });
+    assert_eq!(miners, pools);
+}
+
+#[test]
 fn the_sia_dialect_works_over_every_transport() {
     over_every_transport("sia", "sia");
 }

@@ -12,7 +12,7 @@ use super::memory::{Fingerprint, Numbering, WorkMemory, fingerprint};
 use super::rolling::Rolling;
 use super::settings::{DifficultyPolicy, PoolSettings};
 use crate::source::status::Outcome;
-use crate::work::{Hit, Job, Origin, Space, Switch, Target, UpstreamId};
+use crate::work::{Hashed, Hit, Job, Origin, Space, Switch, Target, UpstreamId};
 
 /// The bits that BIP 320 leaves to miners.
 pub(super) const VERSION_MASK: u32 = 0x1fff_e000;
@@ -45,7 +45,7 @@ pub(super) struct Share {
     pub key: u64,
     terms: Arc<Terms>,
     rule: Rule,
-    digest: Vec<u8>,
+    hashed: Arc<Hashed>,
     fields: Vec<String>,
     version_bits: u32,
 }
@@ -53,7 +53,7 @@ pub(super) struct Share {
 impl Share {
     /// `target` is a session's, 256 bits wide.
     pub(super) fn meets(&self, target: Target) -> bool {
-        target.top_bytes(&self.rule).is_met_by(&self.rule, &self.digest)
+        target.top_bytes(&self.rule).is_met_by(&self.rule, &self.hashed.digest)
     }
 }
 
@@ -61,6 +61,7 @@ pub(super) struct Submission {
     pub call: Call,
     /// What the pool will credit it for.
     pub hashes: f64,
+    pub hashed: Arc<Hashed>,
 }
 
 pub(super) struct Jobs {
@@ -176,7 +177,7 @@ impl Jobs {
             fields: self.pool.protocol.dialect.share_fields(&hit, extranonce2),
             terms,
             rule: *hit.job.algorithm().rule(),
-            digest: hit.digest,
+            hashed: Arc::new(Hashed { header: hit.header, digest: hit.digest }),
             version_bits: variant.version_bits,
         })
     }
@@ -187,7 +188,7 @@ impl Jobs {
         let Terms { identity, connection, .. } = *share.terms;
         let void = if connection == self.connection { Outcome::Stale } else { Outcome::Dropped };
         let takes_it = |job: &&ValidJob| {
-            job.identity == identity && job.target.is_met_by(&share.rule, &share.digest)
+            job.identity == identity && job.target.is_met_by(&share.rule, &share.hashed.digest)
         };
         let mask = self.mask();
         let bits_allowed = share.version_bits & !mask.unwrap_or(0) == 0;
@@ -197,6 +198,10 @@ impl Jobs {
         let fields = share.fields.iter().cloned().chain(version_bits).collect();
         let (dialect, user) = (self.pool.protocol.dialect, &self.pool.login.user);
         let call = dialect.submit_call(user, token, &job.name, fields);
-        Ok(Submission { call, hashes: job.target.expected_hashes(&share.rule) })
+        Ok(Submission {
+            call,
+            hashes: job.target.expected_hashes(&share.rule),
+            hashed: share.hashed.clone(),
+        })
     }
 }

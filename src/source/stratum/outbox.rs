@@ -1,11 +1,13 @@
 //! Shares on their way: waiting to be sent, then awaiting a reply. Each leaves exactly once.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::jobs::Share;
+use crate::work::Hashed;
 
 pub(super) const MAX_SENT_PER_SECOND: usize = 1000;
 pub(super) const MAX_AWAITED: usize = 4096;
@@ -25,6 +27,8 @@ pub(super) struct Sent {
     pub at: Instant,
     pub bytes: usize,
     pub hashes: f64,
+    /// For the log, should it be rejected.
+    pub hashed: Arc<Hashed>,
     /// It met its job's difficulty, but not a newer one.
     pub needs_leniency: bool,
 }

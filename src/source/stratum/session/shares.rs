@@ -82,8 +82,13 @@ impl Session {
     fn try_to_send(&mut self, submission: &Submission, needs_leniency: bool, now: Instant) -> bool {
         let id = self.connection.last_id + 1;
         let line = message::request(id, submission.call.clone(), self.features.names_json_rpc);
-        let sent =
-            Sent { at: now, bytes: line.len() + 1, hashes: submission.hashes, needs_leniency };
+        let sent = Sent {
+            at: now,
+            bytes: line.len() + 1,
+            hashes: submission.hashes,
+            hashed: submission.hashed.clone(),
+            needs_leniency,
+        };
         let may_send = self.outbox.may_send(sent.bytes, now);
         if may_send {
             self.connection.last_id = id;
@@ -128,6 +133,7 @@ impl Session {
                 if self.throttles.rejections.allows(now) {
                     warn!("{url} rejected a share: {reason}{}", self.difficulty_hint(sent));
                 }
+                debug!("{url} rejected the share with {}: {reason}", sent.hashed);
                 Outcome::Rejected(without_figures(&reason))
             }
         };
