@@ -1,13 +1,15 @@
 // An in-memory bcoin regtest node. RPC is on loopback only; peer-to-peer is never started.
-// usage: node node.js RPC_PORT BITS_HEX [HEIGHT]
+// usage: node node.js RPC_PORT BITS_HEX [HEIGHT [ADDRESS_PREFIX POW_PROGRAM]]
 'use strict';
 
 process.env.NODE_BACKEND = 'js'; // no native add-ons
+const { execFileSync } = require('node:child_process');
 const bcoin = require('bcoin');
 
 const port = Number(process.argv[2]);
 const bits = parseInt(process.argv[3], 16);
 const height = Number(process.argv[4] ?? 440); // segwit activates at 432 on this network
+const [addressPrefix = 'bcrt', powProgram] = process.argv.slice(5);
 
 const COINBASE_MATURITY = 100;
 const SPENDS_PER_BLOCK = 5;
@@ -19,7 +21,15 @@ const print = (event) => console.log(JSON.stringify(event));
 bcoin.set('regtest');
 const regtest = bcoin.Network.get('regtest');
 regtest.block.bip34height = 1;
-Object.assign(regtest.addressPrefix, { pubkeyhash: 0x6f, scripthash: 0xc4, bech32: 'bcrt' });
+Object.assign(regtest.addressPrefix, { pubkeyhash: 0x6f, scripthash: 0xc4, bech32: addressPrefix });
+
+// A fork, whose program takes a header in hex and prints its proof-of-work hash.
+if (powProgram) {
+  bcoin.Block.prototype.verifyPOW = function verifyPOW() {
+    const shown = execFileSync(powProgram, [this.toHead().toString('hex')], { encoding: 'utf8' });
+    return bcoin.consensus.verifyPOW(Buffer.from(shown.trim(), 'hex').reverse(), this.bits);
+  };
+}
 
 const node = new bcoin.FullNode({
   network: 'regtest',

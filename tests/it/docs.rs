@@ -5,6 +5,8 @@
 //! | `sh` | Each line with a `hashloom` command is run. A server's flags are only checked. |
 //! | `sh no-run` | Only checked: it is slow, or needs a GPU, root or a file of the reader's. |
 //! | `toml` | Loaded by `hashloom check`. It is the file that later commands on the page name. |
+//!
+//! "Launch a chain" is also followed in full, with a real node and a real compiler.
 #![cfg(unix)]
 
 use std::fs;
@@ -15,7 +17,7 @@ use std::process::Command;
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 use tempfile::TempDir;
 
-use crate::support::{Process, repository};
+use crate::support::{Folder, Node, Process, free_port, repository};
 
 /// Stands for the program in a page's commands, and never lets it serve or connect. The daemon's
 /// flags go to `check`. So do the global flags of a command that is only parsed, which `--help` at
@@ -159,6 +161,50 @@ fn commands_run_and_config_snippets_load() {
         failures.extend(reader.failures.iter().map(|failure| format!("{path:?}: {failure}\n")));
     }
     assert!(failures.is_empty() && tried > 0, "{failures}");
+}
+
+/// Every line is run as it stands, but for its ports and password. A `text` block is the output of
+/// the command before it.
+#[test]
+#[ignore = "needs npm ci in tests/interop"]
+fn a_chain_is_launched_as_the_walk_through_says() {
+    let folder = Folder::new();
+    let node = Node::fork("1f00ffff", "loom", &folder.path("pow_hash"));
+    let (node_port, pool_port) = (format!(":{}", node.port), format!(":{}", free_port()));
+    let start = |line: &str| {
+        let line = line.replace(":18443", &node_port).replace(":3333", &pool_port);
+        let line = line.replace("hashloom ", concat!("'", env!("CARGO_BIN_EXE_hashloom"), "' "));
+        let mut shell = Command::new("bash");
+        shell.args(["-c", &format!("exec {}", line.replace("rpcpassword", "x"))]);
+        shell
+            .env("HOME", folder.path(""))
+            .env_remove("XDG_CACHE_HOME")
+            .env_remove("XDG_STATE_HOME");
+        Process::spawn(shell.current_dir(folder.path("")))
+    };
+    let (mut servers, mut output, mut log) = (Vec::new(), String::new(), String::new());
+    for (label, text) in Page::read(&repository("docs/launch-a-chain.md")).blocks {
+        match label.as_str() {
+            "toml" => drop(folder.write("loomcoin.toml", text)),
+            "c" => drop(folder.write("pow_hash.c", text)),
+            "text" => assert_eq!(output, text),
+            _ => {
+                for line in text.replace("\\\n", " ").lines() {
+                    let mut process = start(line.trim_end_matches('&'));
+                    if line.ends_with('&') {
+                        process.wait_for_line("listening on");
+                        servers.push(process);
+                    } else {
+                        assert!(process.wait().success(), "{line}");
+                        (output, log) = (process.stdout(), log + &process.stderr());
+                    }
+                }
+            }
+        }
+    }
+    let first = &node.wait_for_blocks(3)[0];
+    assert!(log.contains(first["block"].as_str().unwrap()), "{log}");
+    assert!(servers.len() == 1 && !log.contains("WARN") && !log.contains("ERROR"), "{log}");
 }
 
 #[test]

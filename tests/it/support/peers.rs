@@ -60,8 +60,17 @@ impl Node {
 
     /// `bits` is the compact target in hex. The chain starts at `height`, which may be 0.
     pub(crate) fn start(bits: &str, height: u32) -> Self {
+        Self::with_arguments(&[bits, &height.to_string()])
+    }
+
+    /// An empty chain with its own bech32 prefix, and a program that prints a header's hash.
+    pub(crate) fn fork(bits: &str, address_prefix: &str, pow_program: &str) -> Self {
+        Self::with_arguments(&[bits, "0", address_prefix, pow_program])
+    }
+
+    fn with_arguments(arguments: &[&str]) -> Self {
         let port = free_port();
-        let (process, ready) = launch("node.js", &[&port.to_string(), bits, &height.to_string()]);
+        let (process, ready) = launch("node.js", &[&[&*port.to_string()], arguments].concat());
         Self { process, port, address: ready["address"].as_str().unwrap().to_owned() }
     }
 
