@@ -16,6 +16,7 @@ use tokio::runtime::Builder;
 use tokio::time::{Instant, advance};
 use tracing::info;
 
+use super::judge::Dialect;
 use super::losses::{FUSE, excusable_drops};
 use super::mock_pool::{MockPool, one_in, reply};
 use super::rig::{Rig, list, pass, renamed, seconds, until};
@@ -111,7 +112,10 @@ fn upset_pool(random: &mut Rng, pool: &MockPool) -> bool {
         14 => pool.run_dry(),
         _ => drop(pool.new_job(random.bool())),
     }
-    matches!(kind, 0..=2 | 4 | 5 | 10..=13)
+    // A new mask that covers a bit of the job's version ends version rolling, on a new connection.
+    let state = pool.state();
+    let rolls_version = state.version_mask != 0 && state.dialect == Dialect::Bitcoin;
+    matches!(kind, 0..=2 | 4 | 5 | 10 | 12 | 13) || (kind == 11 && rolls_version)
 }
 
 fn calm(pool: &MockPool) {
