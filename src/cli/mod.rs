@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use clap::{CommandFactory, Parser};
 
-use crate::config::{Config, DaemonFlags, Flags, GlobalFlags, PoolFlags};
+use crate::config::{Config, DaemonFlags, Flags, GlobalFlags, NanoFlags, PoolFlags};
 use crate::daemon::{self, Role, panics};
 use crate::failure::Failure;
-use crate::input::{ListenAddress, seconds};
+use crate::input::seconds;
 use crate::monitor::log::{self, Log, LogSettings};
 use crate::pool::{self, PoolArgs};
 use crate::tools::{Context, Tool};
@@ -50,11 +50,11 @@ enum Command {
     },
     /// Serve random headers to miners and check their shares
     Pool(PoolArgs),
-    /// Serve proofs of work to Nano nodes and wallets
+    /// Serve proofs of work to Nano and Banano nodes and wallets
+    #[command(version = env!("HASHLOOM_VERSION"), display_name = "hashloom")]
     Nano {
-        /// Where to listen; repeat it for more [default: port 7076 of each loopback address]
-        #[arg(long, value_name = "ADDR")]
-        listen: Option<Vec<ListenAddress>>,
+        #[command(flatten)]
+        nano: NanoFlags,
         #[command(flatten)]
         daemon: DaemonFlags,
     },
@@ -136,12 +136,13 @@ fn execute(line: CommandLine) -> Result<ExitCode, Failure> {
         Command::Demo { shares, daemon } => {
             run_daemon(Role::Demo { shares }, Flags { daemon, ..flags })
         }
-        Command::Nano { listen, daemon } => {
+        Command::Nano { nano, daemon } => {
             let asked = flags.global.algorithm.as_deref();
             if asked.is_some_and(|name| !name.trim().eq_ignore_ascii_case("nano")) {
                 return Err(Failure::Usage("-a: the Nano server has only one algorithm".into()));
             }
-            run_daemon(Role::Nano, Flags { nano_listen: listen, daemon, ..flags })
+            let global = nano.with_devices(flags.global).map_err(Failure::Usage)?;
+            run_daemon(Role::Nano, Flags { global, nano, daemon, pools: None })
         }
         Command::Pool(arguments) => {
             let config = Config::load(&flags).map_err(Failure::Usage)?;
@@ -190,6 +191,7 @@ fn run_daemon(role: Role, flags: Flags) -> Result<ExitCode, Failure> {
     let config = role.load(&flags)?;
     let mut last_status = None;
     let code = with_log(&config.log.clone(), |log| {
+        flags.nano.log_ignored();
         daemon::run(role, config, flags, log).map(|status| last_status = status)
     })?;
     match (role, last_status) {

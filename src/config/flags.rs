@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use super::nano::NanoFlags;
 use crate::device::{Selector, thread_count};
 use crate::input::ListenAddress;
 use crate::monitor::log::{Format, Level};
@@ -14,7 +15,7 @@ pub(crate) struct Flags {
     /// None for a command that uses no pool, and so has no need of the pools' secrets.
     pub pools: Option<PoolFlags>,
     pub daemon: DaemonFlags,
-    pub nano_listen: Option<Vec<ListenAddress>>,
+    pub nano: NanoFlags,
 }
 
 #[derive(Clone, Default, clap::Args)]

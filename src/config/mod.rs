@@ -3,6 +3,7 @@
 mod algorithms;
 mod document;
 mod flags;
+mod nano;
 mod pools;
 mod reader;
 mod section;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use self::document::Problem;
 pub(crate) use self::flags::{DaemonFlags, Flags, GlobalFlags, PoolFlags};
+pub(crate) use self::nano::NanoFlags;
 use self::section::Section;
 use crate::device::sensors::TemperatureLimits;
 use crate::device::{DeviceSettings, thread_count};
@@ -88,11 +90,7 @@ impl Config {
             failover.retry_limit = pool_flags.retry_limit.or(failover.retry_limit);
             Ok(())
         })?;
-        let nano = top.read_table("nano", |nano: &mut NanoSettings, table| {
-            nano.listen = flags.nano_listen.clone().unwrap_or(nano.listen.clone());
-            let wanted = "expected a number above zero";
-            table.ensure(nano.max_multiplier > 0.0, "max_multiplier", wanted)
-        })?;
+        let nano = top.read_table("nano", |nano, table| flags.nano.complete(nano, table))?;
         let watchdog = top.read_table("watchdog", |watchdog: &mut WatchdogSettings, table| {
             watchdog.exit_on_fatal_fault |= flags.daemon.exit_on_fatal_fault;
             let wanted = "expected a fraction below 1, such as 0.25, or 0 to turn the test off";

@@ -28,7 +28,7 @@ pub(super) fn find(thread_count: usize) -> Found {
         let threads = DeviceThreads::spawn("cpu", vec![(); thread_count])?;
         Ok(Arc::new(Cpu { info, thread_count, threads, epoch: Arc::default() }))
     };
-    Found { info, is_gpu: false, unfit: None, open: Box::new(open) }
+    Found { info, is_gpu: false, on_platform: None, unfit: None, open: Box::new(open) }
 }
 
 struct Cpu {

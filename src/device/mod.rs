@@ -58,6 +58,8 @@ struct Found {
     info: DeviceInfo,
     /// OpenCL also lists processors, which are used only when named.
     is_gpu: bool,
+    /// Its OpenCL platform's number, and its own there.
+    on_platform: Option<(usize, usize)>,
     /// Why this driver cannot use it, if that is known beforehand.
     unfit: Option<String>,
     open: Box<Opener>,

@@ -150,6 +150,15 @@ impl Drivers {
                 Selector::OpenCl(number) => {
                     (self.opencl.iter().flatten().nth(*number), self.opencl.as_ref().err())
                 }
+                &Selector::OnPlatform(platform, device) => {
+                    let is_it = |found: &&Found| found.on_platform == Some((platform, device));
+                    let listed = self.opencl.iter().flatten().find(is_it);
+                    // CUDA drives the same card faster.
+                    let on_cuda = listed.and_then(|card| {
+                        self.cuda().find(|it| it.unfit.is_none() && it.is_same_card(card))
+                    });
+                    (on_cuda.or(listed), self.opencl.as_ref().err())
+                }
                 Selector::Pci(address) => {
                     (self.all().find(|found| found.info.pci.as_ref() == Some(address)), None)
                 }
@@ -217,6 +226,7 @@ mod tests {
         Found {
             info,
             is_gpu: name != "pocl",
+            on_platform: None,
             unfit: None,
             open: Box::new(|_| Err(Fault::Fatal("not opened".into()))),
         }
@@ -245,8 +255,11 @@ mod tests {
             || {
                 Ok(vec![
                     found("pocl", None, None),
-                    found("radeon", Some("0000:0c:00.0"), None),
-                    found("b", None, Some(UUID)),
+                    Found {
+                        on_platform: Some((1, 0)),
+                        ..found("radeon", Some("0000:0c:00.0"), None)
+                    },
+                    Found { on_platform: Some((2, 0)), ..found("b", None, Some(UUID)) },
                     found("a", Some("0000:01:00.0"), None),
                 ])
             },
@@ -256,6 +269,7 @@ mod tests {
         for (list, expected) in [
             ("", "cuda:0=a cuda:1=b opencl:1=r"),
             ("GPU,cpu", "cuda:0=a cuda:1=b opencl:1=r cpu=3"),
+            ("opencl:1:0,opencl:2:0", "opencl:1=r cuda:1=b"),
             ("1, cuda:1", "cuda:1=b cuda:1=b"),
             ("00000000:0A:00.0,0c:00.0", "cuda:1=b opencl:1=r"),
             ("GPU-AAAAAAAA-1111-2222-3333-444444444444,opencl:3", "cuda:1=b opencl:3=p"),

@@ -10,6 +10,8 @@ pub(crate) enum Selector {
     EveryGpu,
     Cuda(usize),
     OpenCl(usize),
+    /// An OpenCL platform's number, and a device's there.
+    OnPlatform(usize, usize),
     /// Spelled as [`super::DeviceInfo`] does.
     Pci(String),
     Uuid(String),
@@ -28,6 +30,10 @@ impl FromStr for Selector {
         };
         selector
             .or_else(|| number("opencl:").map(Self::OpenCl))
+            .or_else(|| {
+                let (platform, device) = text.strip_prefix("opencl:")?.split_once(':')?;
+                Some(Self::OnPlatform(platform.parse().ok()?, device.parse().ok()?))
+            })
             .or_else(|| parse_pci(&text).map(Self::Pci))
             .or_else(|| parse_uuid(&text).map(Self::Uuid))
             .ok_or_else(|| format!("{text:?} is not a device; use cpu, gpu, cuda:N, opencl:N, a PCI address or a UUID, as `hashloom devices` lists them"))
@@ -41,6 +47,7 @@ impl fmt::Display for Selector {
             Self::EveryGpu => f.write_str("gpu"),
             Self::Cuda(number) => write!(f, "cuda:{number}"),
             Self::OpenCl(number) => write!(f, "opencl:{number}"),
+            Self::OnPlatform(platform, device) => write!(f, "opencl:{platform}:{device}"),
             Self::Pci(name) | Self::Uuid(name) => f.write_str(name),
         }
     }

@@ -49,7 +49,8 @@ impl Listener {
             let listener = tokio::net::TcpListener::from_std(self.0)?;
             info!("dashboard and API at http://{}/", listener.local_addr()?);
             let handler = move |request: &Request| ready(answer(&monitor, request));
-            http::serve(vec![listener], LIMITS, CancellationToken::new(), handler).await;
+            http::serve(vec![listener], LIMITS, CancellationToken::new(), handler, http::refusal)
+                .await;
             Ok(())
         })?
     }

@@ -34,7 +34,7 @@ pub(super) fn recent() -> Vec<Event> {
 
 /// The part of the log that keeps them.
 pub(super) fn layer<S: Subscriber + for<'a> LookupSpan<'a>>() -> impl Layer<S> {
-    let left_out = ["status", "wire", "block"].map(|target| (target, LevelFilter::OFF));
+    let left_out = ["status", "proof", "wire", "block"].map(|target| (target, LevelFilter::OFF));
     Recorder.with_filter(Targets::new().with_default(Level::INFO).with_targets(left_out))
 }
 

@@ -3,6 +3,7 @@
 use super::report::{name, request_outcomes, share_outcomes};
 use super::{DeviceRow, Status};
 use crate::engine::DeviceState;
+use crate::source::nano::{Histogram, NanoStatus};
 use crate::source::status::{UpstreamState, UpstreamStatus};
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -29,6 +30,16 @@ impl Page {
             let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
             self.0 += &format!("hashloom_{name}{labels} {value}\n");
         }
+    }
+
+    fn histogram(&mut self, name: &str, help: &str, histogram: &Histogram) {
+        let (name, count) = (format!("hashloom_{name}"), histogram.count);
+        self.0 += &format!("# HELP {name} {help}\n# TYPE {name} histogram\n");
+        for (bound, within) in histogram.buckets() {
+            self.0 += &format!("{name}_bucket{{le=\"{bound}\"}} {within}\n");
+        }
+        self.0 += &format!("{name}_bucket{{le=\"+Inf\"}} {count}\n");
+        self.0 += &format!("{name}_sum {}\n{name}_count {count}\n", histogram.total_seconds);
     }
 
     fn single(&mut self, name: &str, help: &str, value: impl Into<Option<f64>>) {
@@ -65,9 +76,7 @@ pub(super) fn render(status: &Status) -> String {
     page.single("job_switch_p99_seconds", "The 99th percentile of the job switch.", p99);
     add_devices(&mut page, &status.devices);
     if let Some(nano) = &status.nano {
-        let requests = outcomes(&Vec::new(), request_outcomes(nano.requests));
-        page.family("nano_requests_total", "Requests for work, by how they ended.", requests);
-        page.single("nano_waiting_requests", "Requests with no answer yet.", nano.waiting as f64);
+        add_nano(&mut page, nano);
     } else {
         let shares = outcomes(&Vec::new(), share_outcomes(&status.shares));
         page.family("shares_total", "Hits, by how they ended.", shares);
@@ -76,6 +85,23 @@ pub(super) fn render(status: &Status) -> String {
         add_pools(&mut page, &status.pools);
     }
     page.0
+}
+
+fn add_nano(page: &mut Page, nano: &NanoStatus) {
+    let requests = outcomes(&Vec::new(), request_outcomes(nano.requests));
+    page.family("nano_requests_total", "Requests for work, by how they ended.", requests);
+    page.single("nano_waiting_requests", "Requests with no answer yet.", nano.waiting as f64);
+    page.histogram("nano_request_seconds", "From a request to its work.", &nano.histogram);
+    let (events, ahead) = (nano.events, nano.waiting_precache as u64);
+    for (name, help, value) in [
+        ("waiting_precache_requests", "Proofs still to be made ahead.", ahead),
+        ("precached_proofs_total", "Proofs that were made ahead.", events.precached),
+        ("cache_hits_total", "Requests that needed no search.", events.cache_hits),
+        ("malformed_requests_total", "Requests that could not be read.", events.malformed),
+        ("forbidden_requests_total", "Requests from an origin not allowed.", events.forbidden),
+    ] {
+        page.single(&format!("nano_{name}"), help, value as f64);
+    }
 }
 
 fn add_devices(page: &mut Page, devices: &[DeviceRow]) {

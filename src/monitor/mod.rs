@@ -88,16 +88,24 @@ impl Monitor {
         self.notes.lock().status_interval = interval;
     }
 
-    /// Takes samples and logs the status line, until it is dropped.
+    /// Takes samples and logs the status line, until it is dropped. An idle Nano server has none.
     pub(crate) async fn run(self) {
-        let mut last_line = Instant::now();
+        let (mut last_line, mut last_counts) = (Instant::now(), Default::default());
         loop {
             sleep(SAMPLE_INTERVAL).await;
             self.sample();
             let interval = self.notes.lock().status_interval;
             if !interval.is_zero() && last_line.elapsed() >= interval {
                 last_line = Instant::now();
-                self.status().log_line();
+                let status = self.status();
+                let is_idle = status.nano.as_ref().is_some_and(|nano| {
+                    let counts = (nano.requests, nano.events.precached);
+                    let is_unchanged = std::mem::replace(&mut last_counts, counts) == counts;
+                    is_unchanged && nano.waiting + nano.waiting_precache == 0
+                });
+                if !(is_idle && status.healthy) {
+                    status.log_line();
+                }
             }
         }
     }

@@ -99,6 +99,10 @@ impl Status {
         let devices: Vec<String> = self.devices.iter().map(describe).collect();
         let mut parts = vec![rate(self.hashes_per_second), devices.join(", "), self.outcomes()];
         parts.extend(self.nano.as_ref().map(|nano| format!("{} waiting", nano.waiting)));
+        parts.extend(self.nano.as_ref().and_then(|nano| nano.request_time).map(|time| {
+            let (median, p99) = (time.median_seconds * 1e3, time.p99_seconds * 1e3);
+            format!("request time {median:.1} ms median, {p99:.1} ms p99")
+        }));
         parts.extend(self.outlook(self.hashes_per_second));
         parts.extend(self.problem.clone());
         parts.join(" | ")

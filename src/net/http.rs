@@ -1,5 +1,6 @@
 //! A small HTTP/1 server with bounded connections, memory and time.
 
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use bytes::Bytes;
 use futures_util::future::select_all;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
-use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::header::{CONTENT_TYPE, HeaderValue, ORIGIN};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{StatusCode, Uri};
@@ -30,6 +31,9 @@ const LARGE_BODIES: usize = 64;
 /// closes idle connections.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Room for the longest host name. A longer `Origin` header is cut one byte past it.
+pub(crate) const MAX_ORIGIN_BYTES: usize = 300;
+
 /// The product of the two is most of a server's memory.
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
@@ -39,7 +43,8 @@ pub(crate) struct Limits {
     pub head_bytes: usize,
 }
 
-/// A request's method, path and whole body.
+/// A request's method, path, `Origin` header and whole body, with the client's [`SocketAddr`] as
+/// an extension.
 pub(crate) type Request = hyper::Request<Bytes>;
 pub(crate) type Response = hyper::Response<Full<Bytes>>;
 
@@ -58,16 +63,26 @@ pub(crate) fn json_reply(status: StatusCode, body: &Value) -> Response {
     reply(status, "application/json", body.to_string())
 }
 
+/// The usual reply to a request that could not be read.
+pub(crate) fn refusal(_: &Request, status: StatusCode, error: &str) -> Response {
+    json_reply(status, &json!({ "error": error }))
+}
+
 /// Answers requests until `stop`; then it closes the listeners, finishes the requests in hand and
 /// returns. If a client hangs up, its handler still runs until it first has to wait: a Nano node
-/// does not stay for the answer to a cancel.
+/// does not stay for the answer to a cancel. A request that cannot be read goes to `refuse`.
 pub(crate) async fn serve<F: Future<Output = Response> + Send + 'static>(
     listeners: Vec<TcpListener>,
     limits: Limits,
     stop: CancellationToken,
     handler: impl Fn(&Request) -> F + Send + Sync + 'static,
+    refuse: impl Fn(&Request, StatusCode, &str) -> Response + Send + Sync + 'static,
 ) {
-    let server = Arc::new(Server { handler, large_bodies: Semaphore::new(LARGE_BODIES) });
+    let server = Arc::new(Server {
+        handler,
+        refuse: Box::new(refuse),
+        large_bodies: Semaphore::new(LARGE_BODIES),
+    });
     let mut connections = JoinSet::new();
     loop {
         let accept = select_all(listeners.iter().map(|it| Box::pin(super::accept(it))));
@@ -75,8 +90,8 @@ pub(crate) async fn serve<F: Future<Output = Response> + Send + 'static>(
             biased;
             () = stop.cancelled() => break,
             Some(_) = connections.join_next() => {}
-            ((stream, _), ..) = accept, if connections.len() < limits.connections => {
-                connections.spawn(converse(stream, limits, stop.clone(), server.clone()));
+            ((stream, peer), ..) = accept, if connections.len() < limits.connections => {
+                connections.spawn(converse(stream, peer, limits, stop.clone(), server.clone()));
             }
         }
     }
@@ -84,23 +99,37 @@ pub(crate) async fn serve<F: Future<Output = Response> + Send + 'static>(
     while connections.join_next().await.is_some() {}
 }
 
+type Refuse = dyn Fn(&Request, StatusCode, &str) -> Response + Send + Sync;
+
 struct Server<H> {
     handler: H,
+    refuse: Box<Refuse>,
     large_bodies: Semaphore,
 }
 
 async fn converse<F: Future<Output = Response> + Send + 'static>(
     stream: TcpStream,
+    peer: SocketAddr,
     limits: Limits,
     stop: CancellationToken,
     server: Arc<Server<impl Fn(&Request) -> F + Send + Sync + 'static>>,
 ) {
+    let blank_request = || {
+        let mut request = Request::default();
+        request.extensions_mut().insert(peer);
+        request
+    };
     // On a task of its own, since hyper drops a request unseen if the hang-up comes with it.
     let service = service_fn(|request: hyper::Request<Incoming>| {
         // The head is let go, since any part of it keeps the whole buffer that it came in.
-        let mut bare = Request::default();
+        let mut bare = blank_request();
         *bare.method_mut() = request.method().clone();
         *bare.uri_mut() = Uri::try_from(request.uri().path()).unwrap_or_default();
+        if let Some(origin) = request.headers().get(ORIGIN) {
+            let kept = &origin.as_bytes()[..origin.len().min(MAX_ORIGIN_BYTES + 1)];
+            let copy = HeaderValue::from_bytes(kept).unwrap_or(HeaderValue::from_static("null"));
+            bare.headers_mut().insert(ORIGIN, copy);
+        }
         let (client, response) = oneshot::channel();
         tokio::spawn(respond(Box::new(bare), request.into_body(), server.clone(), client));
         response
@@ -111,9 +140,16 @@ async fn converse<F: Future<Output = Response> + Send + 'static>(
         .max_buf_size(limits.head_bytes);
     let stream = TokioIo::new(WriteLimit::new(stream, CLIENT_TIMEOUT));
     let mut connection = pin!(http.serve_connection(stream, service));
-    if stop.run_until_cancelled(&mut connection).await.is_none() {
-        connection.as_mut().graceful_shutdown();
-        let _ = connection.await;
+    match stop.run_until_cancelled(&mut connection).await {
+        None => {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
+        // Hyper has already answered, so this only tells the server's owner.
+        Some(Err(error)) if error.is_parse() => {
+            (server.refuse)(&blank_request(), StatusCode::BAD_REQUEST, &error.to_string());
+        }
+        Some(_) => {}
     }
 }
 
@@ -148,7 +184,7 @@ async fn respond<F: Future<Output = Response>>(
             (StatusCode::REQUEST_TIMEOUT, error)
         }
     };
-    let _ = client.send(json_reply(status, &json!({ "error": error })));
+    let _ = client.send((server.refuse)(&request, status, &error));
     if status == StatusCode::PAYLOAD_TOO_LARGE {
         // Closing a socket with unread input resets it, and the client would never see the refusal.
         let drain = async { while let Some(Ok(_)) = body.frame().await {} };
@@ -191,10 +227,11 @@ mod tests {
         drop(client);
         let (seen, mut bodies) = tokio::sync::mpsc::unbounded_channel();
         let limits = Limits { connections: 1, head_bytes: 8192 };
-        tokio::spawn(serve(vec![listener], limits, CancellationToken::new(), move |request| {
+        let handler = move |request: &Request| {
             seen.send(request.body().clone()).unwrap();
             std::future::pending()
-        }));
+        };
+        tokio::spawn(serve(vec![listener], limits, CancellationToken::new(), handler, refusal));
         assert_eq!(
             timeout(Duration::from_secs(30), bodies.recv()).await.unwrap().unwrap(),
             "cancel"

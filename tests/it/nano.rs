@@ -115,7 +115,12 @@ fn the_captured_session_of_nano_work_server_replays() {
             }
             continue;
         }
-        let reply = requests.remove(&record["req"]).unwrap().reply();
+        let mut reply = requests.remove(&record["req"]).unwrap().reply();
+        // What a node's RPC gives, and nano-work-server does not.
+        reply.1.as_object_mut().unwrap().retain(|key, _| key != "hash" && key != "success");
+        if let Some(Value::String(hint)) = reply.1.get_mut("hint") {
+            *hint = hint.replace(", work_precache", "");
+        }
         assert_eq!(record["status"], reply.0);
         if body["work"].is_string() {
             assert_eq!(keys(&reply.1), keys(&body));
@@ -148,7 +153,13 @@ fn every_action_has_its_documented_reply() {
         "action": "work_generate", "hash": ROOT.to_lowercase(), "account": "ignored",
         "difficulty": ENDLESS, "multiplier": "0.00000762939453125",
     });
-    server.assert_valid(ROOT, EASY, server.send(by_multiplier).reply());
+    let reply = server.send(by_multiplier).reply();
+    assert_eq!(reply.1["hash"], ROOT);
+    server.assert_valid(ROOT, EASY, reply);
+    for action in ["work_precache", "work_cancel"] {
+        let request = json!({ "action": action, "hash": ROOT, "multiplier": 1e-6 });
+        assert_eq!(server.send(request).reply(), (200, json!({ "success": "" })));
+    }
 
     let published = json!({ "action": "work_validate", "hash": ROOT, "work": "2bf29ef00786a6bc" });
     let verdict = json!({
@@ -176,6 +187,7 @@ fn bad_requests_are_refused_with_their_cause() {
         (generate(ROOT, "1ffffffffffffffff"), "u64"),
         (json!({ "action": "work_generate", "hash": ROOT, "multiplier": "NaN" }), "positive"),
         (json!({ "action": "work_validate", "hash": ROOT, "work": ROOT }), "too long"),
+        (json!({ "action": "work_precache", "hash": ROOT, "multiplier": -1 }), "positive"),
         (json!({ "action": "benchmark", "count": "0" }), "positive"),
     ] {
         let (status, body) = server.send(&request).reply();
@@ -186,6 +198,28 @@ fn bad_requests_are_refused_with_their_cause() {
     }
     assert_eq!(server.send("{").reply(), (400, json!({ "error": "Failed to deserialize JSON" })));
     assert_eq!(server.send_raw("GET / HTTP/1.0\r\n\r\n").reply().0, 405);
+}
+
+#[test]
+fn only_allowed_web_origins_are_served() {
+    let server = Server::start("allowed_origins = ['https://Wallet.example/']");
+    let too_long = format!("https://wallet.example{}", "e".repeat(4000));
+    for (method, origin, status, has_cors) in [
+        ("POST", "https://wallet.example", "200", true),
+        ("OPTIONS", "https://wallet.example", "200", true),
+        ("GET", "https://wallet.example", "405", true),
+        ("POST", "moz-extension://1234", "200", false),
+        ("OPTIONS", "http://wallet.example", "403", false),
+        ("POST", "https://wallet.example.other.example", "403", false),
+        ("POST", "null", "403", false),
+        ("POST", &too_long, "403", false),
+    ] {
+        let head = format!("{method} / HTTP/1.0\r\nOrigin: {origin}\r\nContent-Length: 19");
+        let pending = server.send_raw(&format!("{head}\r\n\r\n{}", json!({ "action": "status" })));
+        let reply = std::io::read_to_string(pending.0).unwrap();
+        let cors = reply.contains(&format!("access-control-allow-origin: {origin}\r\n"));
+        assert_eq!((&reply[9..12], cors), (status, has_cors), "{method} {origin}");
+    }
 }
 
 #[test]
@@ -276,7 +310,7 @@ fn by_default_it_listens_on_port_7076_of_every_loopback_and_a_second_server_is_r
         }
     }
     let (status, body) = server.send(generate(ROOT, ENDLESS)).reply();
-    assert!(status == 400 && body["hint"].as_str().unwrap().contains("64 times"), "{body}");
+    assert!(status == 200 && body["hint"].as_str().unwrap().contains("64 times"), "{body}");
     let mut second = start();
     assert_eq!(second.wait().code(), Some(5));
     assert!(second.stderr().contains(":7076"));

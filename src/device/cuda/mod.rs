@@ -39,6 +39,7 @@ pub(super) fn find() -> Result<Vec<Found>, String> {
             driver: card.driver.to_string(),
         },
         is_gpu: true,
+        on_platform: None,
         unfit: (card.arch < OLDEST_ARCH).then(|| {
             let has = f64::from(card.arch) / 10.0;
             format!("its compute capability is {has:.1}, and 5.0 (Maxwell) or later is needed")

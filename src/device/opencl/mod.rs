@@ -35,18 +35,20 @@ const VALUE_BUFFER_WORDS: usize = 16 << 10;
 
 pub(super) fn find() -> Result<Vec<Found>, String> {
     let platforms = get_platforms().ok().filter(|platforms| !platforms.is_empty());
-    let mut platforms = platforms.ok_or("no OpenCL runtime")?;
+    let platforms = platforms.ok_or("no OpenCL runtime")?;
     // A runtime that is registered twice is listed twice.
     let mut seen = HashSet::new();
-    platforms.retain(|platform| seen.insert(platform.id()));
-    let devices = platforms.iter().flat_map(|platform| {
+    let distinct = platforms.iter().enumerate().filter(|(_, platform)| seen.insert(platform.id()));
+    let devices = distinct.flat_map(|(number, platform)| {
         let ids = platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default();
-        ids.into_iter().map(move |id| describe(platform, Handle::new(id)))
+        ids.into_iter()
+            .zip(0..)
+            .map(move |(id, own)| describe(platform, Handle::new(id), (number, own)))
     });
     Ok(devices.collect())
 }
 
-fn describe(platform: &Platform, handle: Handle) -> Found {
+fn describe(platform: &Platform, handle: Handle, numbers: (usize, usize)) -> Found {
     let driver = [platform.name(), handle.driver_version()].map(Result::unwrap_or_default);
     let info = DeviceInfo {
         id: String::new(),
@@ -58,7 +60,7 @@ fn describe(platform: &Platform, handle: Handle) -> Found {
     };
     let is_gpu = handle.dev_type().is_ok_and(|kind| kind & CL_DEVICE_TYPE_GPU != 0);
     let open = move |info| Ok(Arc::new(OpenCl::open(handle, info)?) as Arc<dyn Device>);
-    Found { info, is_gpu, unfit: None, open: Box::new(open) }
+    Found { info, is_gpu, on_platform: Some(numbers), unfit: None, open: Box::new(open) }
 }
 
 /// By the standard extension, or the older one of the card's maker.

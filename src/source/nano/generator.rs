@@ -1,4 +1,4 @@
-//! Ties the queue to the engine and the clock, and counts how each request ends.
+//! Ties the queue and the cache to the engine and the clock, and counts how each request ends.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,21 +6,36 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
-use tracing::debug;
+use tracing::{debug, info};
 
+use super::cache::ProofCache;
 use super::proof::{Difficulty, Proof, Root};
 use super::queue::{Answer, Order, Unserved, WaitingList};
-use super::{NanoCounts, NanoSettings};
+use super::times::RequestTimes;
+use super::{NanoCounts, NanoEvents, NanoSettings};
 use crate::engine::Engine;
 use crate::runtime::until;
+use crate::source::throttle::Throttle;
 use crate::work::{Algorithm, Catalog, Report};
 
 /// How often to look whether any device is left to serve the requests that wait.
 const OUTAGE_CHECK: Duration = Duration::from_secs(1);
 
+/// One for each kind of warning, so that a flood of one does not hide the others.
+#[derive(Default)]
+pub(super) struct Throttles {
+    pub malformed: Throttle<10>,
+    pub forbidden: Throttle<10>,
+    pub unserved: Throttle<10>,
+}
+
 pub(super) struct Generator {
     pub settings: Mutex<NanoSettings>,
     pub counts: Mutex<NanoCounts>,
+    pub events: Mutex<NanoEvents>,
+    pub times: Mutex<RequestTimes>,
+    pub throttles: Mutex<Throttles>,
+    cache: Mutex<ProofCache>,
     nano: Arc<Algorithm>,
     engine: Engine,
     queue: Mutex<WaitingList>,
@@ -34,6 +49,10 @@ impl Generator {
         Self {
             settings: Mutex::new(settings),
             counts: Mutex::default(),
+            events: Mutex::default(),
+            times: Mutex::default(),
+            throttles: Mutex::default(),
+            cache: Mutex::default(),
             queue: Mutex::new(WaitingList::new(nano.clone())),
             next_turn: watch::Sender::new(None),
             nano,
@@ -52,8 +71,7 @@ impl Generator {
                 report = reports.recv() => match report {
                     Some(Report::Hit(hit)) => {
                         let root = *hit.header.last_chunk().expect("the root ends the header");
-                        let proof = self.evaluate(root, hit.nonce);
-                        self.change(|queue| queue.take_proof(proof));
+                        self.take_proof(self.evaluate(root, hit.nonce));
                     }
                     // A search runs out of time long before it runs out of nonces.
                     Some(Report::RunningLow(_) | Report::Spent(_)) => {}
@@ -62,12 +80,36 @@ impl Generator {
                 () = until(next_turn) => self.change(|_| ()),
                 _ = turn_changes.changed() => {}
                 _ = outage_check.tick() => {
-                    if let Some(faults) = self.engine.status().outage() {
-                        self.change(|queue| queue.fail_all(&Unserved::Outage(faults)));
-                    }
+                    let outage = self.engine.status().outage().map(Unserved::Outage);
+                    // Even with no outage, this ends a precache search that is out of time.
+                    self.change(|queue| outage.map(|reason| queue.fail_all(&reason)));
                 }
             }
         }
+    }
+
+    fn take_proof(&self, proof: Proof) {
+        let asked_ahead = self.change(|queue| {
+            queue.take_proof(proof);
+            queue.precache.take_proof(proof)
+        });
+        if let Some(asked) = asked_ahead {
+            self.cache.lock().keep(proof);
+            self.events.lock().precached += 1;
+            self.log_proof(proof, "precached", asked.elapsed(), None);
+        }
+    }
+
+    fn log_proof(&self, proof: Proof, how: &str, time: Duration, least: Option<Difficulty>) {
+        let (root, value, seconds) =
+            (hex::encode_upper(proof.root), proof.value, time.as_secs_f64());
+        let asked = least.map(|least| format!(", asked for {least}")).unwrap_or_default();
+        info!(
+            target: "proof",
+            { stats.seconds = seconds },
+            "work for {root} {how} in {:.1} ms: difficulty {value}{asked}",
+            seconds * 1e3
+        );
     }
 
     /// The engine hears of a change under the queue's lock, so that orders cannot cross.
@@ -92,6 +134,14 @@ impl Generator {
         self.queue.lock().requests()
     }
 
+    pub(super) fn precache_requests(&self) -> usize {
+        self.queue.lock().precache.len()
+    }
+
+    pub(super) fn base(&self) -> Difficulty {
+        self.settings.lock().base_difficulty
+    }
+
     pub(super) fn cancel(&self, root: &Root) {
         self.change(|queue| queue.cancel(root));
     }
@@ -100,8 +150,45 @@ impl Generator {
         self.change(WaitingList::close);
     }
 
+    fn check_limit(&self, difficulty: Difficulty) -> Result<(), Unserved> {
+        let NanoSettings { base_difficulty, max_multiplier, .. } = *self.settings.lock();
+        let hardest = base_difficulty.times(max_multiplier);
+        if difficulty > hardest { Err(Unserved::TooHard(max_multiplier, hardest)) } else { Ok(()) }
+    }
+
+    /// Has the proof made for the cache, when the devices are idle.
+    pub(super) fn precache(&self, root: Root, least: Difficulty) -> Result<(), Unserved> {
+        let time_limit = self.settings.lock().request_timeout;
+        let add =
+            |queue: &mut WaitingList| queue.precache.add(root, least, Instant::now(), time_limit);
+        let taken = self.check_limit(least).and_then(|()| {
+            let is_cached = self.cache.lock().get(&root, least).is_some();
+            if is_cached || self.change(add) { Ok(()) } else { Err(Unserved::PrecacheFull) }
+        });
+        taken.inspect_err(|_| self.counts.lock().refused += 1)
+    }
+
+    /// Serves a client from the cache, or else by a search.
+    pub(super) async fn generate(&self, root: Root, least: Difficulty) -> Answer {
+        let asked = Instant::now();
+        let cached = self.cache.lock().get(&root, least);
+        let (proof, how) = match cached {
+            Some(proof) => {
+                self.counts.lock().generated += 1;
+                self.events.lock().cache_hits += 1;
+                (proof, "served from the cache")
+            }
+            None => (self.search(root, least, asked).await?, "found"),
+        };
+        let time = asked.elapsed();
+        self.cache.lock().keep(proof);
+        self.times.lock().record(time);
+        self.log_proof(proof, how, time, Some(least));
+        Ok(proof)
+    }
+
     /// The time limit runs from `asked`. Dropping the future withdraws the request.
-    pub(super) async fn generate(&self, root: Root, least: Difficulty, asked: Instant) -> Answer {
+    pub(super) async fn search(&self, root: Root, least: Difficulty, asked: Instant) -> Answer {
         let mut ticket = Ticket { generator: self, root, receiver: None, answer: None };
         let answer = ticket.wait(least, asked).await;
         ticket.answer.insert(answer).clone()
@@ -118,13 +205,11 @@ struct Ticket<'a> {
 
 impl Ticket<'_> {
     async fn wait(&mut self, difficulty: Difficulty, asked: Instant) -> Answer {
-        let NanoSettings { max_multiplier, request_timeout, .. } = *self.generator.settings.lock();
-        if difficulty > Difficulty::from_multiplier(max_multiplier) {
-            return Err(Unserved::TooHard(max_multiplier));
-        }
+        let NanoSettings { request_timeout, shuffle, .. } = *self.generator.settings.lock();
+        self.generator.check_limit(difficulty)?;
         let timed_out = Unserved::TimedOut(request_timeout);
         let time_left = request_timeout.checked_sub(asked.elapsed()).ok_or(timed_out.clone())?;
-        let receiver = self.generator.change(|queue| queue.join(self.root, difficulty))?;
+        let receiver = self.generator.change(|queue| queue.join(self.root, difficulty, shuffle))?;
         let answer = timeout(time_left, self.receiver.insert(receiver)).await;
         answer.map_err(|_| timed_out)?.unwrap_or(Err(Unserved::Stopping))
     }

@@ -1,12 +1,16 @@
-//! A work server for Nano nodes and wallets.
+//! A work server for Nano and Banano nodes and wallets.
 
+mod cache;
 mod generator;
+mod origin;
+mod precache;
 mod proof;
 mod queue;
 mod request;
 mod rpc;
 #[cfg(test)]
 mod tests;
+mod times;
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -22,6 +26,9 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use self::generator::Generator;
+pub(crate) use self::origin::{MAX_ORIGINS, Origin};
+pub(crate) use self::proof::Difficulty;
+pub(crate) use self::times::{Histogram, RequestTime};
 use crate::engine::Engine;
 use crate::input::ListenAddress;
 use crate::input::keys::interval;
@@ -45,17 +52,30 @@ const FINISH_GRACE: Duration = Duration::from_millis(400);
 pub(crate) struct NanoSettings {
     /// Empty means port 7076 of whichever loopback addresses exist.
     pub listen: Vec<ListenAddress>,
+    /// The web pages that may ask for work.
+    pub allowed_origins: Vec<Origin>,
+    /// For a request that names none, and what a multiplier multiplies.
+    pub base_difficulty: Difficulty,
     /// The hardest request that is taken, as a positive multiple of the base difficulty.
     pub max_multiplier: f64,
     /// Time in the queue counts too.
     #[serde(with = "interval")]
     pub request_timeout: Duration,
+    /// A new root joins the queue at a random place, so that servers of one node differ.
+    pub shuffle: bool,
 }
 
 impl Default for NanoSettings {
     fn default() -> Self {
-        // The timeout is long enough for a send proof on a few CPU cores.
-        Self { listen: Vec::new(), max_multiplier: 64.0, request_timeout: Duration::from_secs(300) }
+        Self {
+            listen: Vec::new(),
+            allowed_origins: Vec::new(),
+            base_difficulty: Difficulty::NANO,
+            max_multiplier: 64.0,
+            // Long enough for a send proof on a few CPU cores.
+            request_timeout: Duration::from_secs(300),
+            shuffle: false,
+        }
     }
 }
 
@@ -71,12 +91,30 @@ pub(crate) struct NanoCounts {
     pub refused: u64,
 }
 
+/// What else the server counts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub(crate) struct NanoEvents {
+    /// The part of [`NanoCounts::generated`] that needed no search.
+    pub cache_hits: u64,
+    /// Proofs that were made ahead.
+    pub precached: u64,
+    pub malformed: u64,
+    /// Requests from a web page whose origin is not allowed.
+    pub forbidden: u64,
+}
+
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct NanoStatus {
     pub listen: Vec<SocketAddr>,
     /// Requests without an answer yet, those being searched included.
     pub waiting: usize,
+    pub waiting_precache: usize,
     pub requests: NanoCounts,
+    #[serde(flatten)]
+    pub events: NanoEvents,
+    pub request_time: Option<RequestTime>,
+    #[serde(skip)]
+    pub histogram: Histogram,
 }
 
 /// A handle to the server. It serves until it is finished, or the last clone is dropped.
@@ -115,7 +153,11 @@ impl NanoServer {
         let limits = http::Limits { connections: MAX_CONNECTIONS, head_bytes: MAX_HEAD_BYTES };
         let answering = generator.clone();
         let handler = move |request: &http::Request| rpc::handle(answering.clone(), request);
-        tasks.spawn(http::serve(listeners, limits, stop.clone(), handler));
+        let refusing = generator.clone();
+        let refuse = move |request: &http::Request, status, error: &str| {
+            rpc::refuse(&refusing, request, status, error)
+        };
+        tasks.spawn(http::serve(listeners, limits, stop.clone(), handler, refuse));
         for address in &listen {
             info!("serving Nano work on http://{address}");
         }
@@ -123,11 +165,17 @@ impl NanoServer {
     }
 
     pub(crate) fn status(&self) -> NanoStatus {
-        let waiting = self.generator.requests();
-        NanoStatus { listen: self.listen.clone(), waiting, requests: *self.generator.counts.lock() }
+        let generator = &self.generator;
+        let (waiting, waiting_precache) = (generator.requests(), generator.precache_requests());
+        let requests = *generator.counts.lock();
+        let events = *generator.events.lock();
+        let times = generator.times.lock();
+        let (listen, request_time, histogram) =
+            (self.listen.clone(), times.recent(), times.histogram);
+        NanoStatus { listen, waiting, waiting_precache, requests, events, request_time, histogram }
     }
 
-    /// New limits apply to requests that arrive from now on.
+    /// New settings apply to requests that arrive from now on.
     pub(crate) fn reload(&self, mut settings: NanoSettings) {
         let in_force = &mut *self.generator.settings.lock();
         if settings.listen != in_force.listen {
@@ -173,10 +221,11 @@ fn unbound(address: SocketAddr, error: &io::Error) -> io::Error {
 /// Reads `bytes` as the body of a request.
 #[cfg(fuzzing)]
 pub(crate) fn fuzz(bytes: &[u8]) {
-    use request::Request::{Benchmark, Generate};
-    if let Ok(Generate { difficulty, .. } | Benchmark { difficulty, .. }) =
-        request::Request::parse(bytes)
+    use request::Request::{Benchmark, Generate, Precache};
+    if let Ok(
+        Generate { difficulty, .. } | Precache { difficulty, .. } | Benchmark { difficulty, .. },
+    ) = request::Request::parse(bytes, Difficulty::NANO)
     {
-        assert!(difficulty.multiplier().is_normal());
+        assert!(difficulty.multiplier(Difficulty::NANO).is_normal());
     }
 }

@@ -1,6 +1,7 @@
 //! Nano's proof of work: what a nonce is worth, and what a request asks for.
 
 use std::fmt;
+use std::str::FromStr;
 
 use crate::work::Algorithm;
 
@@ -9,22 +10,23 @@ pub(super) type Root = [u8; 32];
 
 /// A proof's value, or the least value that will do. Higher is harder.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Difficulty(pub u64);
+pub(crate) struct Difficulty(pub u64);
 
 impl Difficulty {
-    /// For send and change blocks, and so good for every block.
-    pub(super) const BASE: Self = Self(0xffff_fff8_0000_0000);
-    pub(super) const RECEIVE: Self = Self(0xffff_fe00_0000_0000);
+    /// Nano's, for send and change blocks, and so good for every block.
+    pub(super) const NANO: Self = Self(0xffff_fff8_0000_0000);
+    pub(super) const NANO_RECEIVE: Self = Self(0xffff_fe00_0000_0000);
+    pub(super) const BANANO: Self = Self(0xffff_fe00_0000_0000);
 
-    pub(super) fn from_multiplier(multiplier: f64) -> Self {
-        let winners = (Self::BASE.winners() / multiplier) as u64;
+    pub(super) fn times(self, multiplier: f64) -> Self {
+        let winners = (self.winners() / multiplier) as u64;
         // Zero winners would wrap round to the easiest difficulty of all.
         Self(winners.max(1).wrapping_neg())
     }
 
-    /// How many times harder than the base this is.
-    pub(super) fn multiplier(self) -> f64 {
-        Self::BASE.winners() / self.winners()
+    /// How many times harder than `base` this is.
+    pub(super) fn multiplier(self, base: Self) -> f64 {
+        base.winners() / self.winners()
     }
 
     /// How many of the 2^64 values meet it.
@@ -35,9 +37,26 @@ impl Difficulty {
 
 impl fmt::Display for Difficulty {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:x}", self.0)
+        write!(f, "{:016x}", self.0)
     }
 }
+
+/// As a setting. It needs every digit, since one left out would make all work worthless.
+impl FromStr for Difficulty {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim().to_ascii_lowercase().trim_start_matches("0x") {
+            "nano" => Ok(Self::NANO),
+            "banano" => Ok(Self::BANANO),
+            digits => hex::FromHex::from_hex(digits)
+                .map(|bytes| Self(u64::from_be_bytes(bytes)))
+                .map_err(|_| "expected nano, banano, or 16 hex digits such as fffffff800000000"),
+        }
+    }
+}
+
+crate::input::keys::as_text!(Difficulty);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Proof {
@@ -70,16 +89,16 @@ mod tests {
         let root = hex::FromHex::from_hex(root).unwrap();
         let proof = Proof::evaluate(&algorithm("nano"), root, 0x2bf2_9ef0_0786_a6bc);
         assert_eq!(proof.value.to_string(), "ffffffd21c3933f4");
-        assert_eq!(proof.value.multiplier().to_string(), "0.17433086091718653");
+        assert_eq!(proof.value.multiplier(Difficulty::NANO).to_string(), "0.17433086091718653");
     }
 
     #[test]
     fn multipliers_saturate_at_both_ends() {
-        assert_eq!(Difficulty::from_multiplier(1.0), Difficulty::BASE);
-        assert_eq!(Difficulty::from_multiplier(1.0 / 64.0), Difficulty::RECEIVE);
-        assert_eq!(Difficulty::from_multiplier(1e30), Difficulty(u64::MAX));
-        assert_eq!(Difficulty::from_multiplier(f64::INFINITY), Difficulty(u64::MAX));
-        assert_eq!(Difficulty::from_multiplier(1e-30), Difficulty(1));
-        assert!(Difficulty(0).multiplier().is_finite());
+        assert_eq!(Difficulty::NANO.times(1.0), Difficulty::NANO);
+        assert_eq!(Difficulty::NANO.times(1.0 / 64.0), Difficulty::NANO_RECEIVE);
+        assert_eq!(Difficulty::NANO.times(1e30), Difficulty(u64::MAX));
+        assert_eq!(Difficulty::NANO.times(f64::INFINITY), Difficulty(u64::MAX));
+        assert_eq!(Difficulty::NANO.times(1e-30), Difficulty(1));
+        assert!(Difficulty(0).multiplier(Difficulty::NANO).is_finite());
     }
 }

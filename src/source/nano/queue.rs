@@ -8,6 +8,7 @@ use ruint::aliases::U256;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::precache::PrecacheList;
 use super::proof::{Difficulty, Proof, Root, header};
 use crate::work::{Algorithm, IndexRange, Job, JobId, Space, Switch, Target};
 
@@ -21,9 +22,10 @@ const HEADROOM: u64 = 1 << 60;
 /// Why a request got no proof.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Unserved {
-    /// Above this multiplier.
-    TooHard(f64),
+    /// With the limit, in both of its forms.
+    TooHard(f64, Difficulty),
     QueueFull,
+    PrecacheFull,
     Cancelled,
     TimedOut(Duration),
     /// With the devices' faults.
@@ -88,13 +90,24 @@ pub(super) struct WaitingList {
     /// about one turn. So hard requests cannot bury an easy one, nor easy ones starve a hard one.
     favours_easiest: bool,
     spell_ends: Option<Instant>,
+    pub precache: PrecacheList,
+    /// What the engine was last told to search, while no client waits.
+    precaching: Option<(Root, Difficulty)>,
     closed: bool,
 }
 
 impl WaitingList {
     pub(super) fn new(nano: Arc<Algorithm>) -> Self {
-        let roots = VecDeque::new();
-        Self { nano, roots, turn: None, favours_easiest: false, spell_ends: None, closed: false }
+        Self {
+            nano,
+            roots: VecDeque::new(),
+            turn: None,
+            favours_easiest: false,
+            spell_ends: None,
+            precache: PrecacheList::default(),
+            precaching: None,
+            closed: false,
+        }
     }
 
     /// Those being searched are included.
@@ -102,11 +115,17 @@ impl WaitingList {
         self.roots.iter().map(|wanted| wanted.waiters.len()).sum()
     }
 
+    #[cfg(test)]
+    pub(super) fn root_in_turn(&self) -> Root {
+        self.roots[0].root
+    }
+
     /// Adds a request. To withdraw it, drop the receiver and call [`Self::prune`].
     pub(super) fn join(
         &mut self,
         root: Root,
         difficulty: Difficulty,
+        shuffle: bool,
     ) -> Result<oneshot::Receiver<Answer>, Unserved> {
         if self.closed {
             return Err(Unserved::Stopping);
@@ -120,13 +139,19 @@ impl WaitingList {
             wanted.waiters.push(waiter);
             wanted.retarget();
         } else {
-            let start = fastrand::u64(..u64::MAX - HEADROOM);
-            let nonces = IndexRange::between(self.nano.layout(), start, u64::MAX);
-            let space = Space::single(self.nano.clone(), header(&root, 0), nonces);
-            let job = first_hit_job(space, target(difficulty));
-            self.roots.push_back(WantedRoot { root, job, waiters: vec![waiter] });
+            let (job, last) = (self.new_job(root, difficulty), self.roots.len());
+            // The root whose turn it is stays in front.
+            let place = if shuffle { fastrand::usize(last.min(1)..=last) } else { last };
+            self.roots.insert(place, WantedRoot { root, job, waiters: vec![waiter] });
         }
         Ok(receiver)
+    }
+
+    fn new_job(&self, root: Root, difficulty: Difficulty) -> Arc<Job> {
+        let start = fastrand::u64(..u64::MAX - HEADROOM);
+        let nonces = IndexRange::between(self.nano.layout(), start, u64::MAX);
+        let space = Space::single(self.nano.clone(), header(&root, 0), nonces);
+        first_hit_job(space, target(difficulty))
     }
 
     /// Answers every request that the proof is good for, whichever turn it was found in.
@@ -135,6 +160,7 @@ impl WaitingList {
     }
 
     pub(super) fn cancel(&mut self, root: &Root) {
+        self.precache.remove(root);
         self.answer(root, &Err(Unserved::Cancelled), |_| true);
     }
 
@@ -175,8 +201,13 @@ impl WaitingList {
 
     /// Brings the engine up to date. Call it after every change.
     pub(super) fn next_order(&mut self, now: Instant) -> Option<Order> {
+        let ahead = self.precache.next(now, self.roots.is_empty() && !self.closed);
+        let was_ahead = std::mem::replace(&mut self.precaching, ahead);
         let Some(front) = self.roots.front() else {
-            return self.turn.take().map(|_| Order::Rest);
+            let is_news = self.turn.take().is_some() || ahead != was_ahead;
+            let search =
+                |(root, least)| Order::Search(self.new_job(root, least), Switch::Interrupt);
+            return is_news.then(|| ahead.map_or(Order::Rest, search));
         };
         let (switch, ends) = match self.turn.as_ref().filter(|turn| turn.root == front.root) {
             None => (Switch::Interrupt, self.begin_turn(now)),

@@ -1,6 +1,7 @@
 //! Reads the requests of the work RPC. Error texts are nano-work-server's, since clients match them.
 
 use std::fmt;
+use std::str::FromStr;
 
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -9,12 +10,12 @@ use serde_json::value::RawValue;
 use super::proof::{Difficulty, Root};
 
 const MALFORMED: &str = "Failed to deserialize JSON";
-const COMMANDS: &str =
-    "Supported commands: work_generate, work_cancel, work_validate, benchmark, status";
+const COMMANDS: &str = "Supported commands: work_generate, work_cancel, work_validate, benchmark, status, work_precache";
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Request {
     Generate { root: Root, difficulty: Difficulty },
+    Precache { root: Root, difficulty: Difficulty },
     Cancel { root: Root },
     Validate { root: Root, work: u64, difficulty: Option<Difficulty> },
     Benchmark { count: u64, difficulty: Difficulty },
@@ -27,6 +28,13 @@ pub(super) struct BadRequest {
     error: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     hint: Option<&'static str>,
+}
+
+impl fmt::Display for BadRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.error)?;
+        self.hint.map_or(Ok(()), |hint| write!(f, " ({hint})"))
+    }
 }
 
 fn malformed(hint: &'static str) -> BadRequest {
@@ -72,24 +80,33 @@ fn text(field: &RawValue) -> Option<String> {
     String::deserialize(field).ok()
 }
 
+/// With or without quotes: a node's JSON reader cannot tell the two apart.
+fn number<T: FromStr>(field: &RawValue) -> Option<T> {
+    text(field).as_deref().unwrap_or(field.get()).parse().ok()
+}
+
 impl Request {
-    pub(super) fn parse(body: &[u8]) -> Result<Self, BadRequest> {
+    /// `base` is what a multiplier multiplies, and the difficulty of a request that names none.
+    pub(super) fn parse(body: &[u8], base: Difficulty) -> Result<Self, BadRequest> {
         let json: &RawValue = serde_json::from_slice(body)
             .map_err(|_| BadRequest { error: MALFORMED, hint: None })?;
         let fields = &json.deserialize_map(Fields::default()).unwrap_or_default();
         match text(fields.action.ok_or(malformed("Action field missing"))?).as_deref() {
             Some("work_generate") => {
-                Ok(Self::Generate { root: root(fields)?, difficulty: difficulty(fields)? })
+                Ok(Self::Generate { root: root(fields)?, difficulty: difficulty(fields, base)? })
+            }
+            Some("work_precache") => {
+                Ok(Self::Precache { root: root(fields)?, difficulty: difficulty(fields, base)? })
             }
             Some("work_cancel") => Ok(Self::Cancel { root: root(fields)? }),
             Some("work_validate") => Ok(Self::Validate {
                 root: root(fields)?,
                 work: work(fields)?,
                 // A multiplier alone gets no verdict from nano-work-server either.
-                difficulty: fields.difficulty.and(Some(difficulty(fields)?)),
+                difficulty: fields.difficulty.and(Some(difficulty(fields, base)?)),
             }),
             Some("benchmark") => {
-                Ok(Self::Benchmark { difficulty: difficulty(fields)?, count: count(fields)? })
+                Ok(Self::Benchmark { difficulty: difficulty(fields, base)?, count: count(fields)? })
             }
             Some("status") => Ok(Self::Status),
             _ => Err(BadRequest { error: "Unknown command", hint: Some(COMMANDS) }),
@@ -123,8 +140,8 @@ fn work(fields: &Fields) -> Result<u64, BadRequest> {
 }
 
 /// From `multiplier`, or else `difficulty`, or else the base.
-fn difficulty(fields: &Fields) -> Result<Difficulty, BadRequest> {
-    let mut difficulty = Difficulty::BASE;
+fn difficulty(fields: &Fields, base: Difficulty) -> Result<Difficulty, BadRequest> {
+    let mut difficulty = base;
     if let Some(field) = fields.difficulty {
         let digits = text(field).ok_or(malformed("Expecting a hex string for difficulty"))?;
         difficulty = u64::from_str_radix(&digits, 16).map(Difficulty).map_err(|_| {
@@ -132,17 +149,18 @@ fn difficulty(fields: &Fields) -> Result<Difficulty, BadRequest> {
         })?;
     }
     if let Some(field) = fields.multiplier {
-        let multiplier = text(field).and_then(|text| text.parse().ok()).filter(|&x| x > 0.0);
+        let multiplier = number(field).filter(|&x: &f64| x > 0.0);
         let multiplier = multiplier.ok_or(malformed("Expecting a positive number for multiplier"));
-        difficulty = Difficulty::from_multiplier(multiplier?);
+        difficulty = base.times(multiplier?);
     }
     Ok(difficulty)
 }
 
 fn count(fields: &Fields) -> Result<u64, BadRequest> {
     let field = fields.count.ok_or(malformed("count field missing"))?;
-    let count = u64::deserialize(field).ok().or_else(|| text(field)?.parse().ok());
-    count.filter(|&count| count > 0).ok_or(malformed("Expecting a positive number for count"))
+    number(field)
+        .filter(|&count: &u64| count > 0)
+        .ok_or(malformed("Expecting a positive number for count"))
 }
 
 #[cfg(test)]
@@ -151,7 +169,8 @@ mod tests {
 
     #[test]
     fn json_of_any_other_shape_is_read_as_nano_work_server_reads_it() {
-        let hint = |body: &str| Request::parse(body.as_bytes()).map_err(|bad| bad.hint);
+        let hint =
+            |body: &str| Request::parse(body.as_bytes(), Difficulty::NANO).map_err(|bad| bad.hint);
         assert_eq!(hint(r#" {"action":1,"x":[[{}]],"action":"st\u0061tus"}"#), Ok(Request::Status));
         assert_eq!(hint(r#"["status"]"#), Err(Some("Action field missing")));
         assert_eq!(hint(r#"{"action":null}"#), Err(Some(COMMANDS)));

@@ -1,15 +1,20 @@
-//! Answers each request in the shape, and with the status, that nano-work-server does.
+//! Answers each request with every field that a node's RPC or nano-work-server would give.
 
+use std::fmt::Display;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use hyper::{Method, StatusCode};
 use serde_json::{Value, json};
 use tokio::time::Instant;
+use tracing::warn;
 
 use super::generator::Generator;
+use super::origin::Caller;
+use super::precache::MAX_PRECACHE_REQUESTS;
 use super::proof::{Difficulty, Proof};
 use super::queue::{MAX_REQUESTS, Unserved};
-use super::request::{BadRequest, Request};
+use super::request::Request;
 use crate::net::http;
 
 type Reply = (StatusCode, Value);
@@ -19,32 +24,85 @@ pub(super) fn handle(
     generator: Arc<Generator>,
     request: &http::Request,
 ) -> impl Future<Output = http::Response> + use<> {
-    let posted = (request.method() == Method::POST).then(|| Request::parse(request.body()));
+    let caller = Caller::of(request, &generator.settings.lock().allowed_origins);
+    let admitted = admit(&generator, &caller, request);
     async move {
-        let (status, body) = match posted {
-            Some(request) => answer(&generator, request).await,
-            None => (StatusCode::METHOD_NOT_ALLOWED, json!({ "error": "Can only POST requests" })),
+        let (status, body) = match admitted {
+            Ok(request) => answer(&generator, request).await,
+            Err(reply) => reply,
         };
-        http::json_reply(status, &body)
+        caller.add_cors(http::json_reply(status, &body))
     }
 }
 
-pub(super) async fn answer(generator: &Generator, request: Result<Request, BadRequest>) -> Reply {
-    let request = match request {
-        Ok(request) => request,
-        Err(bad) => return (StatusCode::BAD_REQUEST, json!(bad)),
-    };
+/// For a request that the HTTP server could not read.
+pub(super) fn refuse(
+    generator: &Generator,
+    request: &http::Request,
+    status: StatusCode,
+    error: &str,
+) -> http::Response {
+    note_malformed(generator, request, error);
+    let caller = Caller::of(request, &generator.settings.lock().allowed_origins);
+    caller.add_cors(http::refusal(request, status, error))
+}
+
+/// What is asked, or the reply if the request goes no further.
+fn admit(
+    generator: &Generator,
+    caller: &Caller,
+    request: &http::Request,
+) -> Result<Request, Reply> {
+    match (caller, request.method()) {
+        (Caller::OtherPage(origin), _) => {
+            let hint = "A web page's origin has to be in nano.allowed_origins";
+            generator.events.lock().forbidden += 1;
+            if generator.throttles.lock().forbidden.allows(Instant::now()) {
+                warn!(
+                    "refused a request from the origin {origin:?}, which is not in nano.allowed_origins"
+                );
+            }
+            Err((StatusCode::FORBIDDEN, json!({ "error": "Origin not allowed", "hint": hint })))
+        }
+        (Caller::AllowedPage(_), &Method::OPTIONS) => Err((StatusCode::OK, json!({}))),
+        (_, &Method::POST) => Request::parse(request.body(), generator.base()).map_err(|bad| {
+            note_malformed(generator, request, &bad);
+            (StatusCode::BAD_REQUEST, json!(bad))
+        }),
+        _ => {
+            let error = "Can only POST requests";
+            note_malformed(generator, request, error);
+            Err((StatusCode::METHOD_NOT_ALLOWED, json!({ "error": error })))
+        }
+    }
+}
+
+fn note_malformed(generator: &Generator, request: &http::Request, cause: impl Display) {
+    generator.events.lock().malformed += 1;
+    if generator.throttles.lock().malformed.allows(Instant::now()) {
+        let client = request.extensions().get::<SocketAddr>();
+        let from = client.map(|address| format!(" from {}", address.ip())).unwrap_or_default();
+        warn!("malformed request{from}: {cause}");
+    }
+}
+
+/// A refusal has status 200 too: given any other, a node waits for this server for ever.
+pub(super) async fn answer(generator: &Generator, request: Request) -> Reply {
+    let (base, is_benchmark) = (generator.base(), matches!(request, Request::Benchmark { .. }));
+    let success = || json!({ "success": "" });
     let result = match request {
         Request::Generate { root, difficulty } => {
-            let proof = generator.generate(root, difficulty, Instant::now()).await;
-            proof.map(generated).map_err(|reason| refusal(&reason))
+            generator.generate(root, difficulty).await.map(|proof| generated(proof, base))
+        }
+        Request::Precache { root, difficulty } => {
+            generator.precache(root, difficulty).map(|()| success())
         }
         Request::Cancel { root } => {
             generator.cancel(&root);
-            Ok(json!({}))
+            Ok(success())
         }
         Request::Validate { root, work, difficulty } => {
-            Ok(verdict(generator.evaluate(root, work).value, difficulty))
+            Ok(verdict(generator.evaluate(root, work).value, difficulty, base))
         }
         Request::Benchmark { count, difficulty } => benchmark(generator, count, difficulty).await,
         Request::Status => {
@@ -53,27 +111,42 @@ pub(super) async fn answer(generator: &Generator, request: Result<Request, BadRe
             Ok(json!({ "generating": flag(requests > 0), "queue_size": queue_size }))
         }
     };
-    result.map_or_else(|refusal| refusal, |body| (StatusCode::OK, body))
+    let reason = match result {
+        Ok(body) => return (StatusCode::OK, body),
+        Err(reason) => reason,
+    };
+    // No node asks for a benchmark, and nano-work-server fails one with this status.
+    let is_cut_short =
+        is_benchmark && !matches!(reason, Unserved::TooHard(..) | Unserved::QueueFull);
+    let status = if is_cut_short { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK };
+    let (error, hint) = explain(&reason);
+    let Some(hint) = hint else { return (status, json!({ "error": error })) };
+    if generator.throttles.lock().unserved.allows(Instant::now()) {
+        warn!("a request got no work: {error}. {hint}");
+    }
+    (status, json!({ "error": error, "hint": hint }))
 }
 
 fn flag(set: bool) -> &'static str {
     if set { "1" } else { "0" }
 }
 
-fn describe(difficulty: Difficulty) -> Value {
-    json!({ "difficulty": difficulty.to_string(), "multiplier": difficulty.multiplier().to_string() })
+fn describe(difficulty: Difficulty, base: Difficulty) -> Value {
+    let multiplier = difficulty.multiplier(base).to_string();
+    json!({ "difficulty": difficulty.to_string(), "multiplier": multiplier })
 }
 
-fn generated(proof: Proof) -> Value {
-    let mut body = describe(proof.value);
+fn generated(proof: Proof, base: Difficulty) -> Value {
+    let mut body = describe(proof.value, base);
     body["work"] = format!("{:016x}", proof.work).into();
+    body["hash"] = hex::encode_upper(proof.root).into();
     body
 }
 
-fn verdict(value: Difficulty, wanted: Option<Difficulty>) -> Value {
-    let mut body = describe(value);
-    body["valid_all"] = flag(value >= Difficulty::BASE).into();
-    body["valid_receive"] = flag(value >= Difficulty::RECEIVE).into();
+fn verdict(value: Difficulty, wanted: Option<Difficulty>, base: Difficulty) -> Value {
+    let mut body = describe(value, base);
+    body["valid_all"] = flag(value >= base).into();
+    body["valid_receive"] = flag(value >= base.min(Difficulty::NANO_RECEIVE)).into();
     if let Some(wanted) = wanted {
         body["valid"] = flag(value >= wanted).into();
     }
@@ -85,17 +158,14 @@ async fn benchmark(
     generator: &Generator,
     count: u64,
     difficulty: Difficulty,
-) -> Result<Value, Reply> {
+) -> Result<Value, Unserved> {
     let began = Instant::now();
     for _ in 0..count {
         let root = std::array::from_fn(|_| fastrand::u8(..));
-        generator.generate(root, difficulty, began).await.map_err(|reason| {
-            let (status, body) = refusal(&reason);
-            (if status.is_success() { StatusCode::INTERNAL_SERVER_ERROR } else { status }, body)
-        })?;
+        generator.search(root, difficulty, began).await?;
     }
     let milliseconds = began.elapsed().as_millis();
-    let mut body = describe(difficulty);
+    let mut body = describe(difficulty, generator.base());
     body["count"] = count.to_string().into();
     body["duration"] = milliseconds.to_string().into();
     body["average"] = (milliseconds / u128::from(count)).to_string().into();
@@ -103,32 +173,26 @@ async fn benchmark(
     Ok(body)
 }
 
-/// A search that was begun and came to nothing has status 200, as a cancelled one must.
-fn refusal(reason: &Unserved) -> Reply {
-    let (status, error, hint) = match reason {
-        Unserved::Cancelled => return (StatusCode::OK, json!({ "error": "Cancelled" })),
-        Unserved::TooHard(limit) => {
-            let hardest = Difficulty::from_multiplier(*limit);
-            let hint =
-                format!("The limit is {limit} times the base, or {hardest} (nano.max_multiplier)");
-            (StatusCode::BAD_REQUEST, "Difficulty too high", hint)
-        }
-        Unserved::QueueFull => {
-            let hint = format!("The limit is {MAX_REQUESTS} waiting requests; try again later");
-            (StatusCode::SERVICE_UNAVAILABLE, "Queue full", hint)
-        }
+/// The reply's `error` and `hint`.
+fn explain(reason: &Unserved) -> (&'static str, Option<String>) {
+    let full = |limit, kind| format!("The limit is {limit} {kind} requests; try again later");
+    let (error, hint) = match reason {
+        Unserved::Cancelled => return ("Cancelled", None),
+        Unserved::TooHard(limit, hardest) => (
+            "Difficulty too high",
+            format!("The limit is {limit} times the base, or {hardest} (nano.max_multiplier)"),
+        ),
+        Unserved::QueueFull => ("Queue full", full(MAX_REQUESTS, "waiting")),
+        Unserved::PrecacheFull => ("Queue full", full(MAX_PRECACHE_REQUESTS, "precache")),
         Unserved::TimedOut(limit) => {
-            let hint = format!("The limit is {limit:?} for a request (nano.request_timeout)");
-            (StatusCode::OK, "Timed out", hint)
+            ("Timed out", format!("The limit is {limit:?} for a request (nano.request_timeout)"))
         }
         Unserved::Outage(faults) => {
-            (StatusCode::OK, "Work generation failed", format!("No device is working: {faults}"))
+            ("Work generation failed", format!("No device is working: {faults}"))
         }
-        Unserved::Stopping => {
-            (StatusCode::OK, "Work generation failed", "The server is stopping".into())
-        }
+        Unserved::Stopping => ("Work generation failed", "The server is stopping".into()),
     };
-    (status, json!({ "error": error, "hint": hint }))
+    (error, Some(hint))
 }
 
 #[cfg(test)]
@@ -141,14 +205,14 @@ mod tests {
     fn each_refusal_is_a_row_of_the_manual() {
         let manual = include_str!("../../../docs/nano.md");
         for reason in [
-            Unserved::TooHard(64.0),
+            Unserved::TooHard(64.0, Difficulty::NANO),
+            Unserved::PrecacheFull,
             Unserved::QueueFull,
             Unserved::TimedOut(Duration::ZERO),
             Unserved::Outage(String::new()),
             Unserved::Stopping,
         ] {
-            let (status, body) = refusal(&reason);
-            let row = format!("| {} | `{}` |", status.as_u16(), body["error"].as_str().unwrap());
+            let row = format!("| 200 | `{}` |", explain(&reason).0);
             assert!(manual.contains(&row), "{row}");
         }
     }

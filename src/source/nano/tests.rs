@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
+use super::precache::MAX_PRECACHE_REQUESTS;
 use super::proof::{Difficulty, Proof};
 use super::queue::{Answer, MAX_REQUESTS, TURN, Unserved};
 use super::*;
@@ -37,14 +38,16 @@ impl Rig {
     /// Returns once the request is in the queue. Aborting the task is a hang-up.
     async fn ask(&self, root: u8, difficulty: Difficulty) -> JoinHandle<Answer> {
         let generator = self.generator.clone();
-        let task = async move { generator.generate([root; 32], difficulty, Instant::now()).await };
+        let task = async move { generator.search([root; 32], difficulty, Instant::now()).await };
         let task = tokio::spawn(task);
         tokio::task::yield_now().await;
         task
     }
 
     async fn post(&self, request: Value) -> (StatusCode, Value) {
-        rpc::answer(&self.generator, request::Request::parse(request.to_string().as_bytes())).await
+        let request =
+            request::Request::parse(request.to_string().as_bytes(), self.generator.base());
+        rpc::answer(&self.generator, request.unwrap()).await
     }
 
     /// The ranges searched for a root, in order.
@@ -178,7 +181,7 @@ async fn a_stream_of_requests_for_the_running_root_does_not_hold_the_devices() {
     let _hard = rig.ask(1, HARD).await;
     let other = rig.ask(2, EASY).await;
     for _ in 0..100 {
-        rig.ask(1, Difficulty::BASE).await.abort();
+        rig.ask(1, Difficulty::NANO).await.abort();
         sleep(TURN / 10).await;
     }
     assert!(other.is_finished());
@@ -225,7 +228,7 @@ async fn the_queue_takes_4096_requests_and_refuses_the_next_at_once() {
     let status = rig.post(json!({ "action": "status" })).await.1;
     assert_eq!(status, json!({ "generating": "1", "queue_size": "4095" }));
     let (status, body) = rig.post(generate(EASY)).await;
-    assert_eq!(status, StatusCode::SERVICE_UNAVAILABLE);
+    assert_eq!(status, StatusCode::OK);
     assert!(body["hint"].as_str().unwrap().contains("4096"));
     waiting[0].abort();
     tokio::task::yield_now().await;
@@ -236,7 +239,7 @@ async fn the_queue_takes_4096_requests_and_refuses_the_next_at_once() {
 async fn difficulty_and_time_are_bounded() {
     let rig = Rig::start(1);
     let (status, body) = rig.post(generate(Difficulty(HARD.0 + 1))).await;
-    assert_eq!(status, StatusCode::BAD_REQUEST);
+    assert_eq!(status, StatusCode::OK);
     assert!(body["hint"].as_str().unwrap().contains("64 times"), "{body}");
 
     rig.generator.settings.lock().request_timeout = Duration::from_secs(2);
@@ -269,6 +272,88 @@ async fn those_who_wait_are_told_when_the_engine_stops() {
     rig.engine.stop().await;
     assert_eq!(waiting.await.unwrap(), Err(Unserved::Stopping));
     assert_eq!(rig.ask(1, EASY).await.await.unwrap(), Err(Unserved::Stopping));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repeated_request_needs_no_search_unless_it_is_harder() {
+    let rig = Rig::start(1);
+    let first = rig.generator.generate([1; 32], EASY).await.unwrap();
+    let asked = Instant::now();
+    assert_eq!(rig.generator.generate([1; 32], first.value).await, Ok(first));
+    assert_eq!((asked.elapsed(), rig.generator.events.lock().cache_hits), (Duration::ZERO, 1));
+    let harder = rig.generator.generate([1; 32], Difficulty(first.value.0 + 1)).await.unwrap();
+    assert!(harder.value > first.value);
+
+    let benchmark = json!({ "action": "benchmark", "count": 5, "difficulty": EASY.to_string() });
+    assert_eq!(rig.post(benchmark).await.1["count"], "5");
+    assert_eq!((rig.counts().generated, rig.generator.times.lock().histogram.count), (8, 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn precached_work_is_served_at_once_but_never_made_while_a_client_waits() {
+    let rig = Rig::start(2);
+    let client = rig.ask(1, HARD).await;
+    let mut ahead = generate(EASY);
+    ahead["action"] = "work_precache".into();
+    assert_eq!(rig.post(ahead).await.1, json!({ "success": "" }));
+    sleep(Duration::from_secs(3)).await;
+    assert!(rig.searched(0xab).is_empty());
+    client.abort();
+    sleep(Duration::from_secs(1)).await;
+    rig.assert_at_rest().await;
+    assert!(rig.post(generate(EASY)).await.1["work"].is_string());
+    let expected = NanoEvents { cache_hits: 1, precached: 1, ..NanoEvents::default() };
+    assert_eq!(*rig.generator.events.lock(), expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hard_precache_yields_to_clients_and_ends_at_its_time_limit_or_a_cancel() {
+    let rig = Rig::start(1);
+    rig.generator.settings.lock().request_timeout = Duration::from_secs(3);
+    for (root, difficulty) in [(1, HARD), (2, HARD), (3, EASY)] {
+        rig.generator.precache([root; 32], difficulty).unwrap();
+    }
+    sleep(Duration::from_secs(1)).await;
+    let asked = Instant::now();
+    assert_served(rig.ask(4, EASY).await, 4, EASY).await;
+    assert!(asked.elapsed() < TURN && rig.generator.precache_requests() == 3);
+    rig.generator.cancel(&[2; 32]);
+    sleep(Duration::from_secs(4)).await;
+    assert_eq!((rig.generator.precache_requests(), rig.generator.events.lock().precached), (0, 1));
+    assert!(rig.searched(2).is_empty());
+    rig.assert_at_rest().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn precaching_is_bounded_and_leaves_the_queue_to_clients() {
+    let rig = Rig::start(1);
+    let precache = |number: usize, difficulty| {
+        let root = hex::FromHex::from_hex(format!("{number:064x}")).unwrap();
+        rig.generator.precache(root, difficulty)
+    };
+    assert_eq!(precache(0, Difficulty(HARD.0 + 1)), Err(Unserved::TooHard(64.0, HARD)));
+    (0..MAX_PRECACHE_REQUESTS).for_each(|number| precache(number, HARD).unwrap());
+    assert_eq!(precache(MAX_PRECACHE_REQUESTS, EASY), Err(Unserved::PrecacheFull));
+    assert_eq!(precache(0, EASY), Ok(()));
+    assert_served(rig.ask(1, EASY).await, 1, EASY).await;
+}
+
+#[test]
+fn a_shuffled_queue_serves_every_root_in_another_order() {
+    let served = |shuffle| {
+        fastrand::seed(1);
+        let (mut list, now) = (queue::WaitingList::new(algorithm("nano")), Instant::now());
+        let mut waiting: Vec<_> =
+            (0..20).map(|root| list.join([root; 32], EASY, shuffle).unwrap()).collect();
+        let mut order = Vec::new();
+        while let Some(queue::Order::Search(..)) = list.next_order(now) {
+            order.push(list.root_in_turn()[0]);
+            list.cancel(&list.root_in_turn());
+        }
+        assert!(waiting.iter_mut().all(|answer| answer.try_recv().is_ok()));
+        order
+    };
+    assert!(served(false).is_sorted() && !served(true).is_sorted());
 }
 
 #[test]

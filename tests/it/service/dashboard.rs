@@ -14,7 +14,7 @@ const QUIET_FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-ru
     --disable-background-networking --disable-component-update --disable-sync \
     --disable-dev-shm-usage --remote-debugging-port=0";
 
-struct Browser {
+pub(super) struct Browser {
     socket: WebSocket<TcpStream>,
     /// The tab's, once there is one.
     session: Option<String>,
@@ -23,7 +23,7 @@ struct Browser {
 }
 
 impl Browser {
-    fn open(url: &str) -> Self {
+    pub(super) fn open(url: &str) -> Self {
         let profile = Folder::new();
         let mut command = Command::new(std::env::var_os("CHROMIUM").unwrap_or("chromium".into()));
         command.args(QUIET_FLAGS.split(' ')).arg(format!("--user-data-dir={}", profile.path("")));
@@ -61,12 +61,17 @@ impl Browser {
         }
     }
 
-    fn evaluate(&mut self, script: &str) -> Value {
-        let params = json!({ "expression": script, "returnByValue": true });
+    pub(super) fn visit(&mut self, origin: &str) {
+        self.call("Page.navigate", json!({ "url": origin }));
+        eventually(origin, || (self.evaluate("location.origin") == origin).then_some(()));
+    }
+
+    pub(super) fn evaluate(&mut self, script: &str) -> Value {
+        let params = json!({ "expression": script, "returnByValue": true, "awaitPromise": true });
         self.call("Runtime.evaluate", params)["result"]["value"].take()
     }
 
-    fn wait_for_text(&mut self, selector: &str, holds: impl Fn(&str) -> bool) -> String {
+    pub(super) fn wait_for_text(&mut self, selector: &str, holds: impl Fn(&str) -> bool) -> String {
         let script = format!("document.querySelector({selector:?})?.textContent");
         eventually(selector, || {
             self.evaluate(&script).as_str().filter(|text| holds(text)).map(String::from)

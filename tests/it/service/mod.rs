@@ -5,6 +5,7 @@ mod api;
 mod dashboard;
 mod deploy;
 mod lifecycle;
+mod nano;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};

@@ -28,6 +28,7 @@ use super::settings::{PoolSettings, StratumSettings};
 use super::supply::Supply;
 use crate::source::disconnect::Disconnect;
 use crate::source::status::Outcome;
+use crate::source::throttle::Throttle;
 use crate::work::{Catalog, Job, JobQueue, Report, Switch, Target, UpstreamId};
 
 /// A connection that holds a job for this long has worked, even if no share was found.
@@ -46,25 +47,6 @@ pub(super) enum Action {
     Count { outcome: Outcome, hashes: f64, round_trip: Option<Duration> },
     /// The pool turns down nearly every share.
     Rejecting,
-}
-
-/// Lets `BURST` log lines through at once and then one in ten seconds, so that none can flood.
-#[derive(Default)]
-struct Throttle<const BURST: u32> {
-    clear_at: Option<Instant>,
-}
-
-impl<const BURST: u32> Throttle<BURST> {
-    const GAP: Duration = Duration::from_secs(10);
-
-    fn allows(&mut self, now: Instant) -> bool {
-        let clear_at = self.clear_at.map_or(now, |at| at.max(now));
-        let allowed = clear_at + Self::GAP <= now + BURST * Self::GAP;
-        if allowed {
-            self.clear_at = Some(clear_at + Self::GAP);
-        }
-        allowed
-    }
 }
 
 /// One for each kind of line, so that a flood of one does not hide the others.

@@ -1,0 +1,24 @@
+//! A limit on log lines that a peer can cause.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// Lets `BURST` log lines through at once and then one in ten seconds, so that none can flood.
+#[derive(Default)]
+pub(super) struct Throttle<const BURST: u32> {
+    clear_at: Option<Instant>,
+}
+
+impl<const BURST: u32> Throttle<BURST> {
+    const GAP: Duration = Duration::from_secs(10);
+
+    pub(super) fn allows(&mut self, now: Instant) -> bool {
+        let clear_at = self.clear_at.map_or(now, |at| at.max(now));
+        let allowed = clear_at + Self::GAP <= now + BURST * Self::GAP;
+        if allowed {
+            self.clear_at = Some(clear_at + Self::GAP);
+        }
+        allowed
+    }
+}
