@@ -11,7 +11,7 @@ import nanopy.rpc  # type: ignore[import-untyped]
 def main() -> None:
     rpc = nanopy.rpc.HTTP(url=sys.argv[1])
     rpc.api.trust_env = False  # no proxy
-    cases = [
+    cases: list[tuple[str, dict[str, object], int]] = [
         ("A1" * 32, {}, 0xFFF0 << 48),
         ("B2" * 32, {"multiplier": 16}, 0xFFFF << 48),
         ("C3" * 32, {"difficulty": "fffe000000000000"}, 0xFFFE << 48),

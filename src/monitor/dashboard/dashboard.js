@@ -91,6 +91,10 @@ function showTiles(status) {
   const tiles = [tile('Measured rate', scaled(status.hashes_per_second), `${scaled(status.mean_hashes_per_second)} mean`)];
   if (nano) {
     tiles.push(tile('Proofs generated', count(nano.requests.generated), `${count(nano.waiting)} waiting`));
+    if (nano.request_time) {
+      const { median_seconds: median, p99_seconds: p99 } = nano.request_time;
+      tiles.push(tile('Request time', milliseconds(median), `median; ${milliseconds(p99)} p99`));
+    }
   } else if (shares.accepted > 0) {
     const ratio = (100 * status.implied_hashes_per_second) / status.mean_hashes_per_second;
     const note = `${Math.round(ratio)} ± ${digits(100 / Math.sqrt(shares.accepted), 1)} % of mean`;

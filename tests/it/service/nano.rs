@@ -95,6 +95,10 @@ fn chromium_gets_work_from_an_allowed_origin_and_not_from_another() {
         json!({ "action": "work_validate", "hash": reply["hash"], "work": reply["work"] });
     let verdict = request(&address, "POST", "/", &question.to_string()).unwrap().1;
     assert!(verdict.contains(r#""valid_all":"1""#), "{reply} {verdict}");
+
+    browser.visit(&format!("http://{}", daemon.api));
+    browser
+        .wait_for_text("#tiles", |text| text.contains("Request time") && text.contains("ms p99"));
 }
 
 #[test]
@@ -147,8 +151,8 @@ fn promtool_accepts_the_histogram() {
 #[test]
 fn nano_work_servers_flags_are_taken_or_explained() {
     let flags = "nano --listen-address 127.0.0.1:0 --cpu-threads 1 --shuffle --gpu-local-work-size 64 --api 0";
-    let mut daemon = Daemon::spawn(&mut hashloom(&flags.split(' ').collect::<Vec<_>>()));
-    daemon.process.wait_for_line("sizes its own launches");
+    let daemon = Daemon::spawn(&mut hashloom(&flags.split(' ').collect::<Vec<_>>()));
+    assert!(daemon.process.stderr().contains("sizes its own launches"));
     assert_eq!(daemon.status()["devices"][0]["id"], "cpu");
 
     let origins = |count| vec!["--allow-origin http://a"; count].join(" ");
