@@ -153,7 +153,7 @@ fn blocks_land_and_one_whose_answer_is_lost_counts_as_accepted() {
     let mut rig = node.rig(&["--shares-limit", "5"]);
     assert!(rig.wait().success());
     assert!(
-        rig.stderr().contains("accepted block 1\n") && !rig.stderr().contains("rejected block")
+        rig.stderr().contains("accepted block 1: ") && !rig.stderr().contains("rejected block")
     );
     assert!(node.state().chain.len() >= 5);
 }
