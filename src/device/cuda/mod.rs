@@ -24,7 +24,7 @@ const OLDEST_ARCH: u32 = 50;
 /// While one launch ends, the next fills the multiprocessors that it leaves.
 const STREAMS: usize = 2;
 /// Shorter costs the host more wake-ups; longer holds hits back, so that more go stale.
-const LAUNCH_MS: u8 = 30;
+const LAUNCH_MS: u8 = 50;
 /// Several times what the longest header and chain need.
 const VALUE_BUFFER_BYTES: usize = 64 << 10;
 
