@@ -183,6 +183,11 @@ impl MockPool {
         });
     }
 
+    pub(super) fn may_have_one_template(&self) -> bool {
+        let state = self.state();
+        state.dialect == Dialect::Bitcoin && state.extranonce2_size == 0
+    }
+
     pub(super) fn runs_out_soon(&self) -> bool {
         let state = self.state();
         state.dialect == Dialect::Template && state.range < 1000
