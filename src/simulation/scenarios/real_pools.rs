@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use crate::simulation::judge::VersionBits;
 use crate::simulation::mock_pool::{HANG_UP, MockPool, Verdict, one_in, reply};
 use crate::simulation::rig::{Log, Rig, SLOW, list, pass, seconds};
 use crate::source::failover::FailoverSettings;
+use crate::work::Target;
 
 fn pool() -> MockPool {
     MockPool::new("pool", "sha256d")
@@ -207,4 +209,68 @@ async fn each_pools_word_for_a_stale_share_is_known() {
     rig.mine(1).await;
     let totals = rig.failover.totals();
     assert_eq!((totals.stale, totals.rejected), (7, 1));
+}
+
+/// dcrpool gives a connection five requests, and one more each fifth of a second. One of this
+/// pool's shares in twenty is a block.
+fn dcrpool() -> MockPool {
+    let pool = MockPool::new("pool", "decred");
+    let mut job = pool.state().random_job(true);
+    let mut rest = job[2].as_str().unwrap().to_owned();
+    rest.replace_range(160..168, "0000201f");
+    job[2] = rest.into();
+    pool.state().job = Some(job);
+    let (mut allowance, mut last_request) = (5f64, Instant::now());
+    pool.state().quirk = Box::new(move |request, messages| {
+        allowance = (allowance + 5.0 * last_request.elapsed().as_secs_f64()).min(5.0);
+        last_request = Instant::now();
+        if allowance < 1.0 {
+            let why = "unable to process submit work request, client request limit reached";
+            return *messages = vec![json!({"id": request["id"], "error": [20, why, null]})];
+        }
+        allowance -= 1.0;
+        if request["method"] == "mining.subscribe" {
+            let name = format!("mn{}", messages[0]["result"][1].as_str().unwrap());
+            messages[0]["result"][0] =
+                json!([["mining.set_difficulty", name], ["mining.notify", name]]);
+        }
+    });
+    pool
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lucky_run_of_shares_waits_for_dcrpool_even_if_the_network_bunches_them() {
+    let pool = dcrpool();
+    let rig = Rig::tuned(&pool, 250.0, |_| {});
+    for _ in 0..200 {
+        pool.state().stalled_until = Instant::now() + seconds(0.35);
+        pass(1.0).await;
+    }
+    let totals = rig.finish().await;
+    assert!(totals.accepted > 400, "{totals:?}");
+    assert_eq!((totals.rejected, totals.dropped), (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rig_too_fast_for_dcrpool_is_told_so_and_loses_no_block() {
+    let (log, pool) = (Log::capture(), dcrpool());
+    let rig = Rig::tuned(&pool, 2000.0, |_| {});
+    pass(60.0).await;
+    let (finds, algorithm) = (rig.devices[0].finds(), pool.state().algorithm.clone());
+    let totals = rig.finish().await;
+    assert!(totals.accepted > 280 && totals.rejected == 0, "{totals:?}");
+    log.assert_has("(5 a second");
+    let network = Target::from_compact(0x1f20_0000).unwrap();
+    let is_block =
+        |header: &Vec<u8>| network.is_met_by(algorithm.rule(), &algorithm.digest(header));
+    let blocks: Vec<Vec<u8>> = finds.into_iter().map(|(_, it)| it).filter(is_block).collect();
+    let was_sent = |block: &Vec<u8>| pool.state().shares.iter().any(|it| it.header == *block);
+    assert!(blocks.len() > 30 && blocks.iter().all(was_sent), "{totals:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn other_decred_pools_are_not_held_to_dcrpools_rate() {
+    let rig = Rig::tuned(&MockPool::new("pool", "decred"), 2000.0, |_| {});
+    assert!(rig.mine(200).await < seconds(15.0));
+    assert_eq!(rig.finish().await.dropped, 0);
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::dialect::ShareRate;
 use super::jobs::Share;
 use crate::source::status::Credit;
 use crate::work::Hashed;
 
-pub(super) const MAX_SENT_PER_SECOND: usize = 1000;
 pub(super) const MAX_AWAITED: usize = 4096;
 const MAX_WAITING: usize = 4096;
 /// The room that a backlog took is given back, down to this.
@@ -36,7 +36,7 @@ pub(super) struct Sent {
 
 #[derive(Default)]
 pub(super) struct Outbox {
-    /// Oldest first, each with the time that it was found.
+    /// Blocks first, and then the oldest. Each has the time that it was found.
     waiting: VecDeque<(Share, Instant)>,
     /// By request id, which rises with time.
     awaited: BTreeMap<u64, Sent>,
@@ -44,11 +44,13 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    /// Returns whether there was room.
+    /// Returns whether there was room. No backlog of other shares holds up or keeps out a block.
     pub(super) fn push(&mut self, share: Share, now: Instant) -> bool {
-        let has_room = self.waiting.len() < MAX_WAITING;
+        let goes_before = |other: &Share| other.credit.is_block || !share.credit.is_block;
+        let place = self.waiting.partition_point(|(other, _)| goes_before(other));
+        let has_room = place < MAX_WAITING;
         if has_room {
-            self.waiting.push_back((share, now));
+            self.waiting.insert(place, (share, now));
         }
         has_room
     }
@@ -76,19 +78,18 @@ impl Outbox {
     }
 
     /// Whether the limits let a line of `bytes` go now.
-    pub(super) fn may_send(&self, bytes: usize, now: Instant) -> bool {
+    pub(super) fn may_send(&self, bytes: usize, rate: ShareRate, now: Instant) -> bool {
         let unread = self.awaited.values().rev().take_while(|sent| now - sent.at < PRESUMED_READ);
         let unread: usize = unread.map(|sent| sent.bytes).sum();
-        let within_rate = self.latest_sends.len() < MAX_SENT_PER_SECOND
-            || now - self.latest_sends[0] > Duration::from_secs(1);
-        within_rate
+        let burst_began = self.latest_sends.iter().nth_back(rate.burst - 1);
+        burst_began.is_none_or(|&began| now - began > rate.period())
             && self.awaited.len() < MAX_AWAITED
             && (unread == 0 || unread + bytes <= MAX_UNREAD_BYTES)
     }
 
     pub(super) fn mark_first_sent(&mut self, id: u64, sent: Sent) {
         self.discard_first();
-        if self.latest_sends.len() == MAX_SENT_PER_SECOND {
+        if self.latest_sends.len() == ShareRate::USUAL.burst {
             self.latest_sends.pop_front();
         }
         self.latest_sends.push_back(sent.at);

@@ -2,11 +2,13 @@
 //! the version, the previous hash, and the rest in the coinbase's place. The extranonces go in the
 //! header itself, so there is no merkle work.
 
+use std::time::Duration;
+
 use hashloom_kernels::Accept;
 
 use super::job::unusable;
 use super::notify::{self, Notify};
-use super::{Dialect, Features, Headers, JobContext, PoolJob};
+use super::{Dialect, Features, Headers, JobContext, PoolJob, ShareRate};
 use crate::net::json::Json;
 use crate::source::disconnect::Disconnect;
 use crate::source::stratum::message::hex_array;
@@ -23,6 +25,11 @@ const EXTRANONCES_END: usize = 176;
 pub(super) const REST_BYTES: usize = HEADER_BYTES - 36;
 /// Until 2023 pools sent it only as far as the nonce, and swapped the previous hash's words.
 const BLAKE_256_REST_BYTES: usize = 108;
+/// dcrpool refuses what passes five requests a second, or five at once. A burst of three leaves
+/// room for shares that the network delays and then delivers together. The login's requests count
+/// too, and after them it reads nothing for a second.
+const DCRPOOL_RATE: ShareRate =
+    ShareRate { per_second: 5, burst: 3, first_after: Duration::from_secs(1) };
 
 pub(super) struct Decred;
 
@@ -41,6 +48,12 @@ impl Dialect for Decred {
 
     fn features(&self) -> Features {
         Features { follows_from_layout: false, ..notify::FEATURES }
+    }
+
+    /// dcrpool names a session `mn` and its first extranonce.
+    fn share_rate(&self, session_id: &str) -> ShareRate {
+        let extranonce = session_id.strip_prefix("mn").and_then(|it| hex::decode(it).ok());
+        if extranonce.is_some_and(|it| it.len() == 4) { DCRPOOL_RATE } else { ShareRate::USUAL }
     }
 
     fn read_job(&self, params: Json, context: &JobContext) -> Result<PoolJob, Disconnect> {

@@ -10,6 +10,7 @@ mod tari;
 mod template;
 
 use std::fmt;
+use std::time::Duration;
 
 use clap::builder::PossibleValue;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -48,6 +49,27 @@ pub(crate) struct Features {
     pub names_json_rpc: bool,
 }
 
+/// How fast a pool is sent shares.
+#[derive(Clone, Copy)]
+pub(crate) struct ShareRate {
+    pub per_second: u32,
+    /// So many may go at once.
+    pub burst: usize,
+    /// None goes this soon after the login.
+    pub first_after: Duration,
+}
+
+impl ShareRate {
+    /// No pool gets more.
+    pub(crate) const USUAL: Self =
+        Self { per_second: 1000, burst: 1000, first_after: Duration::ZERO };
+
+    /// No span this long holds more than one burst.
+    pub(crate) fn period(self) -> Duration {
+        Duration::from_secs(self.burst as u64) / self.per_second
+    }
+}
+
 /// The defaults are those of the original Stratum.
 pub(crate) trait Dialect: Sync {
     fn name(&self) -> &'static str;
@@ -61,6 +83,11 @@ pub(crate) trait Dialect: Sync {
 
     fn read_subscription(&self, result: Json) -> Result<Extranonce, Disconnect> {
         notify::read_subscription(result)
+    }
+
+    /// What the pool takes, as far as the session id in that reply tells which pool it is.
+    fn share_rate(&self, _session_id: &str) -> ShareRate {
+        ShareRate::USUAL
     }
 
     fn login_call(&self, user: &str, password: &str, _agent: &str) -> Call {

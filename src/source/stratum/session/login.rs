@@ -131,6 +131,8 @@ impl Session {
     fn subscribed(&mut self, result: Json, now: Instant) -> Result<(), Disconnect> {
         self.connection.extranonce = Some(self.pool.protocol.dialect.read_subscription(result)?);
         self.history.session_id = session_id(result);
+        let name = self.history.session_id.as_ref().and_then(Value::as_str).unwrap_or_default();
+        self.connection.share_rate = self.pool.protocol.dialect.share_rate(name);
         // yiimp needs it now, as it announces its difficulty only at the login, and with a
         // decimal point, or it reads the number as next to nothing.
         let suggestion =

@@ -18,7 +18,7 @@ use tracing::warn;
 use self::difficulty::Leniency;
 use self::login::{LoginHistory, LoginStep};
 use self::shares::Verdicts;
-use super::dialect::{Call, Extranonce, Features};
+use super::dialect::{Call, Extranonce, Features, ShareRate};
 use super::jobs::Jobs;
 use super::memory::WorkMemory;
 use super::message::{self, Message};
@@ -85,6 +85,7 @@ struct Connection {
     /// Jobs that came before the login's reply.
     unoffered: JobQueue,
     supply: Supply,
+    share_rate: ShareRate,
     verdicts: Verdicts,
     /// A redirect that waits, until this time at most, for the replies to shares.
     leaving: Option<(Redirect, Instant)>,
@@ -108,6 +109,7 @@ impl Connection {
             unparsed: VecDeque::new(),
             unoffered: JobQueue::default(),
             supply: Supply::default(),
+            share_rate: ShareRate::USUAL,
             verdicts: Verdicts::default(),
             leaving: None,
         }

@@ -5,12 +5,13 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
+use super::login::LoginStep;
 use super::{Action, Session};
 use crate::source::disconnect::Disconnect;
 use crate::source::status::{Credit, Outcome};
 use crate::source::stratum::jobs::Submission;
 use crate::source::stratum::message::{self, Refusal};
-use crate::source::stratum::outbox::{MAX_AWAITED, MAX_SENT_PER_SECOND, Sent};
+use crate::source::stratum::outbox::{MAX_AWAITED, Sent};
 use crate::work::Hit;
 
 /// How often shares that a limit holds back are tried again.
@@ -89,7 +90,9 @@ impl Session {
             hashed: submission.hashed.clone(),
             needs_leniency,
         };
-        let may_send = self.outbox.may_send(sent.bytes, now);
+        let rate = self.connection.share_rate;
+        let is_early = matches!(self.connection.login, LoginStep::Done { since } if now < since + rate.first_after);
+        let may_send = !is_early && self.outbox.may_send(sent.bytes, rate, now);
         if may_send {
             self.connection.last_id = id;
             self.outbox.mark_first_sent(id, sent);
@@ -108,9 +111,8 @@ impl Session {
         if self.open_since().is_some() && self.throttles.losses.allows(now) {
             warn!(
                 "dropping shares for {}: they come faster than it answers or than the limits \
-                 allow ({MAX_SENT_PER_SECOND} a second, {MAX_AWAITED} awaiting a reply); ask for \
-                 a higher difficulty",
-                self.pool
+                 allow ({} a second, {MAX_AWAITED} awaiting a reply); ask for a higher difficulty",
+                self.pool, self.connection.share_rate.per_second
             );
         }
     }
