@@ -84,6 +84,10 @@ pub(crate) fn answer(monitor: &Monitor, request: &Request) -> Response {
 
 fn page(monitor: &Monitor, path: &str) -> Response {
     let file = |kind, text: &'static str| http::reply(StatusCode::OK, kind, text);
+    let report = |kind, text: String| match monitor.unread.admit(text) {
+        Ok(body) => http::reply(StatusCode::OK, kind, body),
+        Err(why) => http::reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, why),
+    };
     match path {
         "/" => file("text/html; charset=utf-8", include_str!("dashboard/index.html")),
         "/dashboard.css" => file("text/css", include_str!("dashboard/dashboard.css")),
@@ -96,11 +100,9 @@ fn page(monitor: &Monitor, path: &str) -> Response {
         "/api/status" => {
             let (status, (history, gaps)) = (monitor.status(), monitor.history());
             let page = StatusPage { status, history, gaps, events: monitor.events.recent() };
-            http::json_reply(StatusCode::OK, &serde_json::json!(page))
+            report("application/json", serde_json::json!(page).to_string())
         }
-        "/metrics" => {
-            http::reply(StatusCode::OK, metrics::CONTENT_TYPE, metrics::render(&monitor.status()))
-        }
+        "/metrics" => report(metrics::CONTENT_TYPE, metrics::render(&monitor.status())),
         "/healthz" => match monitor.status().problem {
             None => file(TEXT, "ok\n"),
             Some(problem) => {

@@ -10,6 +10,7 @@ mod power;
 mod report;
 mod rig_name;
 mod sinks;
+mod unread;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -91,6 +92,7 @@ pub(crate) struct Monitor {
     source: Source,
     events: Events,
     notes: Arc<Mutex<Notes>>,
+    unread: unread::UnreadReplies,
 }
 
 impl Monitor {
@@ -98,7 +100,8 @@ impl Monitor {
         let readings = vec![None; engine.status().devices.len()];
         let notes =
             Notes { history: History::new(Instant::now(), unix_time()), readings, status_interval };
-        Self { engine, source, events: Events::of_the_log(), notes: Arc::new(Mutex::new(notes)) }
+        let (notes, unread) = (Arc::new(Mutex::new(notes)), unread::UnreadReplies::new());
+        Self { engine, source, events: Events::of_the_log(), notes, unread }
     }
 
     pub(crate) fn set_reading(&self, device: usize, reading: Option<Reading>) {

@@ -1,6 +1,6 @@
 //! A stream that gives up on a peer who does not take what is written.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -34,12 +34,25 @@ impl<S: AsyncRead + Unpin> AsyncRead for WriteLimit<S> {
 
 impl<S: AsyncWrite + Unpin> AsyncWrite for WriteLimit<S> {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         context: &mut Context,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
+    }
+
+    /// Otherwise hyper copies each reply into a buffer that the connection keeps.
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        parts: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
         let Self { stream, limit, deadline } = &mut *self;
-        if let written @ Poll::Ready(_) = Pin::new(stream).poll_write(context, bytes) {
+        if let written @ Poll::Ready(_) = Pin::new(stream).poll_write_vectored(context, parts) {
             return written;
         }
         ready!(deadline.get_or_insert_with(|| Box::pin(sleep(*limit))).as_mut().poll(context));

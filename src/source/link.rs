@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tracing::info;
 
 use super::disconnect::Disconnect;
@@ -36,9 +36,20 @@ pub(super) struct Link {
     /// A reload changes these two without a new connection.
     pub catalog: watch::Receiver<Catalog>,
     pub log_wire: watch::Receiver<bool>,
+    /// Present for a reserve: an entry so far down the list that it shares these with the rest.
+    pub reserve_places: Option<Arc<Semaphore>>,
 }
 
+/// Leave to connect. An upstream gives it up when it fails, so that the next reserve gets a try.
+pub(super) type Place = Option<OwnedSemaphorePermit>;
+
 impl Link {
+    /// Only a reserve has to wait.
+    pub(super) fn wait_for_place(&self) -> impl Future<Output = Place> + use<> {
+        let places = self.reserve_places.clone();
+        async move { places?.acquire_owned().await.ok() }
+    }
+
     pub(super) async fn update(&self, update: Update) {
         // A list that is closing wants no more.
         let _ = self.updates.send((self.id, update)).await;

@@ -13,7 +13,7 @@ use std::time::Duration;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::support::{Folder, PATIENCE, Process, eventually, hashloom};
+use crate::support::{Folder, PATIENCE, Process, device, eventually, hashloom};
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
@@ -105,7 +105,7 @@ fn a_list_has_1000_pools_even_if_they_fill_the_file() {
     let pool = format!("{{url='{}'}},", silent.local_addr().unwrap());
     for pools in [1000, 1001, (MIB - 10) / pool.len()] {
         let config = folder.write("many.toml", format!("pool=[{}]", pool.repeat(pools)));
-        let mut command = hashloom(&["-c", &config, "-u", "me", "-d", "cpu", "-t", "1"]);
+        let mut command = hashloom(&["-c", &config, "-u", "me", "-d", device(), "-t", "1"]);
         let mut miner = capped(command.args(["--status-interval", "1"]));
         miner.wait_for_line("H/s");
         assert_peak_is_within_limit(&miner, &format!("a file of {pools} pools"));
@@ -118,8 +118,8 @@ fn a_list_has_1000_pools_even_if_they_fill_the_file() {
 fn api_clients_that_never_read_cannot_fill_memory() {
     let (folder, silent) = (Folder::new(), TcpListener::bind("127.0.0.1:0").unwrap());
     let pool = format!("{{url='{}'}},", silent.local_addr().unwrap());
-    let config = folder.write("many.toml", format!("pool=[{}]", pool.repeat(100)));
-    let mut command = hashloom(&["-c", &config, "-u", "me", "-d", "cpu", "-t", "1"]);
+    let config = folder.write("many.toml", format!("pool=[{}]", pool.repeat(1000)));
+    let mut command = hashloom(&["-c", &config, "-u", "me", "-d", device(), "-t", "1"]);
     let mut miner = capped(command.args(["--api", "127.0.0.1:0"]));
     let line = miner.wait_for_line("API at http://");
     let address = line.split("http://").nth(1).unwrap().trim_end_matches('/');
@@ -200,7 +200,7 @@ fn read_http(stream: &TcpStream) -> Option<(String, String)> {
 fn nano_server() -> (Process, String) {
     let folder = Folder::new();
     let config = folder.write("nano.toml", "[nano]\nmax_multiplier = 1e12\nrequest_timeout = 600");
-    let mut command = hashloom(&["nano", "-d", "cpu", "-t", "1", "--listen", "127.0.0.1:0"]);
+    let mut command = hashloom(&["nano", "-d", device(), "-t", "1", "--listen", "127.0.0.1:0"]);
     let mut server = capped(command.args(["-c", &config]));
     let line = server.wait_for_line("serving Nano work on");
     (server, line.split_once("http://").unwrap().1.trim().to_owned())

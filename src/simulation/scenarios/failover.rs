@@ -236,3 +236,21 @@ async fn sixteen_pools_of_a_list_may_send_long_lines() {
     rig.reload(list(pools[1..].iter().map(MockPool::settings)));
     until("its turn", || !rig.states().contains(&Down)).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn pools_past_the_hundredth_take_turns_until_one_works_or_a_reload_moves_it_up() {
+    let pools: Vec<MockPool> =
+        (0..150).map(|n| MockPool::new(&format!("p{n}"), "sha256d")).collect();
+    let mut rig = Rig::start(&Vec::from_iter(&pools));
+    pass(60.0).await;
+    let was_dialled = |pool: &&MockPool| !pool.state().dials.is_empty();
+    assert_eq!(pools.iter().filter(was_dialled).count(), 116);
+
+    rig.reload(list([149].into_iter().chain(0..149).map(|n| pools[n].settings())));
+    until("the new first pool", || pools[149].count(Verdict::Accepted) > 0).await;
+
+    pools.iter().filter(|pool| pool.host != "p148.test").for_each(MockPool::kill);
+    let took = until("the last pool", || pools[148].count(Verdict::Accepted) > 0).await;
+    assert!(took < seconds(2.0), "{took:?}");
+    rig.finish().await;
+}

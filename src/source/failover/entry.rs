@@ -42,6 +42,8 @@ enum Phase {
 pub(super) struct Entry {
     pub id: UpstreamId,
     pub upstream: UpstreamSettings<Protocol>,
+    /// It has to wait its turn to connect.
+    pub is_reserve: bool,
     pub scoreboard: Scoreboard,
     reports: mpsc::Sender<Report>,
     phase: Phase,
@@ -61,6 +63,7 @@ impl Entry {
     pub(super) fn new(
         id: UpstreamId,
         upstream: UpstreamSettings<Protocol>,
+        is_reserve: bool,
         scoreboard: Scoreboard,
         reports: mpsc::Sender<Report>,
         now: Instant,
@@ -68,6 +71,7 @@ impl Entry {
         Self {
             id,
             upstream,
+            is_reserve,
             scoreboard,
             reports,
             phase: Phase::New { awaited_until: now + HEAD_START },

@@ -1,4 +1,4 @@
-//! An ordered list of pools and nodes. All stay connected, and the best live one gets the engine.
+//! An ordered list of pools and nodes. They stay connected, and the best live one gets the engine.
 
 mod entry;
 mod hunger;

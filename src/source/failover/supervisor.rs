@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tracing::{debug, info, warn};
@@ -27,6 +27,9 @@ const UPDATE_BACKLOG: usize = 8;
 const REPORT_BACKLOG: usize = 8192;
 /// An entry that a reload removed stays this long, for the hits of its last launches.
 const LINGER: Duration = Duration::from_millis(500);
+/// Each connection takes memory, so the entries past this many are reserves, which take turns.
+const ALWAYS_CONNECTED: usize = 100;
+const RESERVES_CONNECTED: usize = 16;
 const FINISH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Supervisor {
@@ -38,6 +41,7 @@ pub(super) struct Supervisor {
     clock: RunningClock,
     log_wire: watch::Sender<bool>,
     memory: stratum::WorkMemory,
+    reserve_places: Arc<Semaphore>,
     entries: Vec<Entry>,
     /// Removed entries, each with the moment that it is closed.
     lingering: Vec<(Entry, Instant)>,
@@ -61,6 +65,7 @@ impl Supervisor {
             clock: RunningClock::new(),
             log_wire: watch::Sender::default(),
             memory: stratum::WorkMemory::default(),
+            reserve_places: Arc::new(Semaphore::new(RESERVES_CONNECTED)),
             entries: Vec::new(),
             lingering: Vec::new(),
             mined: None,
@@ -114,10 +119,12 @@ impl Supervisor {
             self.engine.warm_up(first.algorithm.clone());
         }
         let mut earlier = std::mem::take(&mut self.entries);
-        for upstream in upstreams {
-            let entry = match earlier.iter().position(|entry| entry.upstream == upstream) {
+        for (number, upstream) in upstreams.into_iter().enumerate() {
+            let is_reserve = number >= ALWAYS_CONNECTED;
+            let is_same = |it: &Entry| it.upstream == upstream && it.is_reserve == is_reserve;
+            let entry = match earlier.iter().position(is_same) {
                 Some(unchanged) => earlier.remove(unchanged),
-                None => self.open(upstream),
+                None => self.open(upstream, is_reserve),
             };
             self.entries.push(entry);
         }
@@ -127,7 +134,7 @@ impl Supervisor {
             self.entries.iter().map(|entry| entry.scoreboard.status.clone()).collect();
     }
 
-    fn open(&mut self, upstream: UpstreamSettings<Protocol>) -> Entry {
+    fn open(&mut self, upstream: UpstreamSettings<Protocol>, is_reserve: bool) -> Entry {
         let status = UpstreamStatus {
             url: upstream.to_string(),
             user: upstream.login.user.clone(),
@@ -152,6 +159,7 @@ impl Supervisor {
             scoreboard: scoreboard.clone(),
             catalog: self.shared.catalog.subscribe(),
             log_wire: self.log_wire.subscribe(),
+            reserve_places: is_reserve.then(|| self.reserve_places.clone()),
         };
         match upstream.protocol.clone() {
             Protocol::Solo(node) => {
@@ -166,7 +174,7 @@ impl Supervisor {
                 self.tasks.spawn(task)
             }
         };
-        Entry::new(id, upstream, scoreboard, sender, self.clock.now())
+        Entry::new(id, upstream, is_reserve, scoreboard, sender, self.clock.now())
     }
 
     fn take_update(&mut self, id: UpstreamId, update: Update) {

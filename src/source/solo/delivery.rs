@@ -72,9 +72,10 @@ impl<'a> Courier<'a> {
     }
 
     fn can_take(&self, label: &Label) -> bool {
-        let interface = self.node.interface;
+        let Node { interface, link, tip, .. } = self.node;
+        let is_resting = link.reserve_places.is_some() && tip.borrow().is_none();
         label.method == interface.submit_method()
-            && (interface.sends_whole_blocks() || self.is_own(label))
+            && (self.is_own(label) || interface.sends_whole_blocks() && !is_resting)
     }
 
     async fn deliver(&self, waiting: Arc<Waiting>) {

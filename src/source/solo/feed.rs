@@ -13,6 +13,7 @@ use super::custody::Custody;
 use super::rpc::Node;
 use crate::source::backoff::Backoff;
 use crate::source::disconnect::Disconnect;
+use crate::source::link::Place;
 use crate::source::status::{NextBlock, UpstreamState};
 
 /// On average half of it is wasted at each new block.
@@ -62,6 +63,8 @@ enum Waited {
 pub(super) struct Feed<'a> {
     node: &'a Node,
     custody: &'a Custody,
+    /// Held for as long as the node gives templates.
+    place: Place,
     latest: Latest,
     /// When it came.
     fetched: Instant,
@@ -84,6 +87,7 @@ impl<'a> Feed<'a> {
         Self {
             node,
             custody,
+            place: None,
             latest,
             fetched,
             backoff,
@@ -108,6 +112,7 @@ impl<'a> Feed<'a> {
             }
         } else {
             drop(timeout(self.pause, node.tip_moved.notified()).await);
+            self.place = node.link.wait_for_place().await;
         }
         self.custody.room().await;
         let fetched = node.template().await;
@@ -118,7 +123,7 @@ impl<'a> Feed<'a> {
                 News::Template(template)
             }
             Err(reason) => {
-                self.latest = Latest::Gone;
+                (self.latest, self.place) = (Latest::Gone, None);
                 (self.pause, self.tip_failures) = (self.backoff.next_delay(), 0);
                 News::Down(reason)
             }

@@ -75,6 +75,7 @@ impl Client {
     async fn stay_connected(&mut self, network: &Network) -> Option<()> {
         let (mut route, mut long_lines) = (Route::new(&self.pool.endpoint), None);
         loop {
+            let place = self.while_offline(self.link.wait_for_place()).await?;
             let (frames, frozen) = (self.pool.protocol.websocket_frames, self.clock.frozen());
             let opening = network.open(&route.next, frames, &mut long_lines);
             let reason = match self.while_offline(opening).await? {
@@ -98,6 +99,7 @@ impl Client {
                 }
             };
             self.link.update(update).await;
+            drop(place);
             self.while_offline(sleep(wait)).await?;
         }
     }

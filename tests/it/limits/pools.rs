@@ -11,7 +11,7 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 use tokio_tungstenite::tungstenite::{self, Message, WebSocket};
 
 use super::{KIB, MIB, around, assert_outcome, assert_peak_is_within_limit, capped, padded};
-use crate::support::{Folder, PATIENCE, Process, eventually, hashloom};
+use crate::support::{Folder, PATIENCE, Process, device, eventually, hashloom};
 
 /// The pool's end of one connection, in the template dialect.
 enum MockPool {
@@ -116,11 +116,15 @@ fn worst_lines(bytes: usize) -> String {
     .concat()
 }
 
+/// The most pools of a list that are connected at once.
+pub(crate) const CONNECTED: usize = 116;
+
 /// Pools that each send the worst lines that they may.
 pub(crate) struct WorstPools(Vec<TcpListener>);
 
 impl WorstPools {
     pub(crate) fn new(count: usize) -> Self {
+        rlimit::increase_nofile_limit(u64::MAX).unwrap();
         Self((0..count).map(|_| TcpListener::bind("127.0.0.1:0").unwrap()).collect())
     }
 
@@ -133,8 +137,8 @@ impl WorstPools {
         self.0.iter().map(table).collect()
     }
 
-    /// Returns the connections, once the miner has read it all.
-    pub(crate) fn serve(&self, scheme: &str, miner: &Process) -> Vec<TcpStream> {
+    /// Serves the first `count`. Returns the connections, once the miner has read it all.
+    pub(crate) fn serve(&self, scheme: &str, count: usize, miner: &Process) -> Vec<TcpStream> {
         let send = |mut stream: TcpStream, lines: &str, limit: usize| {
             if scheme != "ws" {
                 return stream.write_all(lines.as_bytes()).map(|()| stream).unwrap();
@@ -158,13 +162,13 @@ impl WorstPools {
                 let (lines, limit) = if number < 16 { &long } else { &short };
                 scope.spawn(move || send(stream, lines, *limit))
             };
-            let servers = Vec::from_iter(self.0.iter().enumerate().map(serve));
+            let servers = Vec::from_iter(self.0.iter().take(count).enumerate().map(serve));
             servers.into_iter().map(|server| server.join().unwrap()).collect()
         });
-        for count in 1..=self.0.len() {
+        for heard in 1..=count {
             miner.wait_until("a pool's last word", |lines| {
                 let last_words = lines.iter().filter(|line| line.ends_with("that was all"));
-                (last_words.count() >= count).then_some(())
+                (last_words.count() >= heard).then_some(())
             });
         }
         open
@@ -172,13 +176,19 @@ impl WorstPools {
 }
 
 #[test]
-fn a_long_list_of_pools_that_send_the_worst_lines_fits_in_memory() {
-    let (folder, pools) = (Folder::new(), WorstPools::new(100));
-    let config = folder.write("many.toml", pools.tables("stratum+tcp"));
-    let miner = capped(&hashloom(&["-a", "sha256d", "-d", "cpu", "-t", "1", "-c", &config]));
-    let _open = pools.serve("stratum+tcp", &miner);
-    assert_peak_is_within_limit(&miner, "100 pools on TCP");
-    assert!(!miner.stderr().contains("is down"));
+#[ignore = "needs a limit of over 1,200 open files"]
+fn the_longest_list_of_pools_that_send_the_worst_lines_fits_in_memory() {
+    for scheme in ["stratum+tcp", "ws"] {
+        let (folder, pools) = (Folder::new(), WorstPools::new(1000));
+        let config = folder.write("many.toml", pools.tables(scheme));
+        let miner = capped(&hashloom(&["-a", "sha256d", "-d", device(), "-t", "1", "-c", &config]));
+        let _open = pools.serve(scheme, CONNECTED, &miner);
+        assert_peak_is_within_limit(&miner, &format!("1,000 pools on {scheme}"));
+        assert!(!miner.stderr().contains("is down"));
+        for reserve in &pools.0[CONNECTED..] {
+            assert!(reserve.set_nonblocking(true).is_ok() && reserve.accept().is_err());
+        }
+    }
 }
 
 #[test]

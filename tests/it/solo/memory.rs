@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use super::http::serve;
-use crate::limits::pools::WorstPools;
+use crate::limits::pools::{CONNECTED, WorstPools};
 use crate::limits::{assert_peak_is_within_limit, capped};
-use crate::support::{Folder, Process, hashloom};
+use crate::support::{Folder, Process, device, hashloom};
 
 const LIMIT: usize = 32 << 20;
 const ACCEPTED: &str = "200 OK\r\n\r\n{\"result\":null}";
@@ -80,7 +80,7 @@ fn assert_logs(mut miner: Process, words: &str, times: usize) {
 #[ignore = "takes a while, since a debug build is slow to read hex"]
 fn many_nodes_with_the_largest_blocks_fit_in_memory_beside_the_worst_pools() {
     const NODES: usize = 4;
-    let (folder, pools) = (Folder::new(), WorstPools::new(100 - NODES));
+    let (folder, pools) = (Folder::new(), WorstPools::new(1000 - NODES));
     let template_end = Arc::<OnceLock<String>>::default();
     let table = |_| {
         let keys = "coinbase_script = '51'\nreply_timeout = 600\nstate_dir = 'many.toml'";
@@ -90,11 +90,11 @@ fn many_nodes_with_the_largest_blocks_fit_in_memory_beside_the_worst_pools() {
         folder.write("many.toml", String::from_iter((0..NODES).map(table)) + &pools.tables("ws"));
     // Not capped, since each of its threads would count with all of its stack.
     let mut miner =
-        Process::spawn(&mut hashloom(&["-a", "sha256d", "-d", "cpu", "-t", "1", "-c", &config]));
-    let _open = pools.serve("ws", &miner);
-    assert_peak_is_within_limit(&miner, "96 pools on WebSocket");
+        Process::spawn(&mut hashloom(&["-a", "sha256d", "-d", device(), "-t", "1", "-c", &config]));
+    let _open = pools.serve("ws", CONNECTED - NODES, &miner);
+    assert_peak_is_within_limit(&miner, "996 pools on WebSocket");
     template_end.set(one_transaction()).unwrap();
-    (0..100).for_each(|_| drop(miner.wait_for_line("is up")));
+    (0..CONNECTED).for_each(|_| drop(miner.wait_for_line("is up")));
     // Three blocks, which is one more than custody holds.
     for count in 1..=9 {
         miner.wait_until("a block's hex", |lines| {
@@ -103,7 +103,7 @@ fn many_nodes_with_the_largest_blocks_fit_in_memory_beside_the_worst_pools() {
             (lines.iter().filter(is_continued).count() >= count).then_some(())
         });
     }
-    assert_peak_is_within_limit(&miner, "4 nodes and 96 pools");
+    assert_peak_is_within_limit(&miner, "4 nodes and 996 pools");
     assert!(!miner.stderr().contains("is down"));
 }
 

@@ -5,7 +5,7 @@ use std::process::Command;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 
-use super::hashloom;
+use super::{device, hashloom};
 
 /// It is removed when dropped.
 pub(crate) struct Folder(TempDir);
@@ -39,10 +39,10 @@ impl Folder {
         self.write("key.pem", key.serialize_pem());
     }
 
-    /// The daemon on one CPU thread. `more` goes on with the config file's one `[[pool]]` table.
+    /// The daemon, as a rule on one CPU thread. `more` goes on with the config file's one `[[pool]]` table.
     pub(crate) fn miner(&self, algorithm: &str, url: &str, more: &str) -> Command {
         let config = format!("[[pool]]\nurl = {url:?}\nuser = 'rig'\npassword = 'x'\n{more}\n");
         let path = self.write("miner.toml", config);
-        hashloom(&["run", "-c", &path, "-a", algorithm, "-d", "cpu", "-t", "1"])
+        hashloom(&["run", "-c", &path, "-a", algorithm, "-d", device(), "-t", "1"])
     }
 }

@@ -36,6 +36,12 @@ pub(crate) fn hashloom(arguments: &[&str]) -> Command {
     command
 }
 
+/// What the daemon mines on: the CPU, unless `HASHLOOM_DEVICE` names a card whose driver's memory
+/// is to be measured too.
+pub(crate) fn device() -> &'static str {
+    std::env::var("HASHLOOM_DEVICE").map_or("cpu", |name| name.leak())
+}
+
 /// A path in the repository.
 pub(crate) fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)

@@ -59,3 +59,16 @@ async fn the_mined_node_waits_for_no_other_unless_its_template_is_huge() {
     assert!(is_prompt(1, Some(12 << 20)) && is_prompt(12 << 20, None));
     assert!(!is_prompt(1, Some(13 << 20)) && !is_prompt(13 << 20, None));
 }
+
+#[tokio::test(start_paused = true)]
+async fn nodes_past_the_hundredth_take_turns_until_one_works() {
+    let node = |n| MockNode::new(format!("n{n}").leak(), if n == 149 { EASY } else { HARD });
+    let (home, nodes) = (tempdir().unwrap(), Vec::from_iter((0..150).map(node)));
+    let rig = Rig::start(&home, &Vec::from_iter(&nodes));
+    pass(3.0).await;
+    assert_eq!(nodes.iter().filter(|node| !node.state().calls.is_empty()).count(), 116);
+
+    nodes[..149].iter().for_each(|node| node.state().is_down = true);
+    until("a block", || !nodes[149].state().accepted.is_empty()).await;
+    assert_eq!(rig.finish().await.1, 0);
+}
