@@ -197,7 +197,9 @@ mod tests {
     #[ignore = "needs an OpenCL runtime"]
     fn opencl_searches_the_longest_header_which_its_self_test_leaves_out() {
         let (device, mut random) = (device("opencl:0"), Rng::with_seed(0));
-        let algorithm = random_algorithm(&mut random, "sha256".into(), Edge::LongestHeader);
+        // The hash with the least code for each block, since PoCL takes minutes over the others.
+        let algorithm = random_algorithm(&mut random, "blake3".into(), Edge::LongestHeader);
+        assert_eq!(algorithm.layout().header_bytes, 1024);
         assert_eq!(check_search(&device, &mut random, &algorithm, Edge::LongestHeader), Ok(()));
     }
 

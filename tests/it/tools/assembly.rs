@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::process::Command;
 
+use tempfile::TempDir;
+
 use super::run;
 
 /// The most ALU instructions that each kernel may have on sm_90: about 1 % above today's.
@@ -26,18 +28,27 @@ const ALU_BUDGETS: [(&str, usize); 16] = [
 ];
 const ALU_PIPE: [&str; 8] = ["LOP3", "SHF", "PRMT", "IADD3", "LEA", "ISETP", "SEL", "MOV"];
 
+const INSTRUCTION_BYTES: u64 = 16;
+
+/// All that it prints.
 fn tool(name: &str, arguments: &[&str], folder: &Path) -> String {
     let output = Command::new(name).args(arguments).current_dir(folder).output().unwrap();
     assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
+    String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
 }
 
-/// The kernel's instructions, without their predicates.
-fn assemble(algorithm: &str, arch: &str) -> Vec<String> {
+/// A folder with `kernel.cubin` in it, and the assembler's report.
+fn assemble(algorithm: &str, arch: &str) -> (TempDir, String) {
     let folder = tempfile::tempdir().unwrap();
     let ptx = run(&["emit", "-a", algorithm, "--target", "ptx", "--arch", arch], "").results();
     std::fs::write(folder.path().join("kernel.ptx"), ptx).unwrap();
-    tool("ptxas", &["-arch", arch, "kernel.ptx", "-o", "kernel.cubin"], folder.path());
+    let arguments = ["-v", "-arch", arch, "kernel.ptx", "-o", "kernel.cubin"];
+    let report = tool("ptxas", &arguments, folder.path());
+    (folder, report)
+}
+
+/// The kernel's instructions, without their predicates.
+fn disassemble(folder: &TempDir) -> Vec<String> {
     let instruction = |line: &str| {
         let text = line.split_once("*/")?.1.split_once(';')?.0;
         Some(
@@ -64,11 +75,15 @@ fn count(code: &[String], starts: &[&str]) -> usize {
 fn every_kernel_assembles_for_every_chip_without_spilling() {
     for arch in ["sm_75", "sm_86", "sm_120"] {
         for (algorithm, budget) in ALU_BUDGETS {
-            let code = assemble(algorithm, arch);
-            assert!(
-                code.len() > budget && count(&code, &["STL", "LDL"]) < 16,
-                "{algorithm} on {arch}"
-            );
+            let (folder, report) = assemble(algorithm, arch);
+            let bytes_of = |kind: &str| -> u64 {
+                let (before, _) = report.split_once(&format!(" bytes {kind}")).unwrap();
+                before.rsplit(' ').next().unwrap().parse().unwrap()
+            };
+            let spilled = bytes_of("spill stores") + bytes_of("spill loads");
+            assert!(spilled.max(bytes_of("stack frame")) < 64, "{algorithm}: {report}");
+            let size = folder.path().join("kernel.cubin").metadata().unwrap().len();
+            assert!(size > INSTRUCTION_BYTES * budget as u64, "{algorithm} on {arch}");
         }
     }
 }
@@ -77,7 +92,7 @@ fn every_kernel_assembles_for_every_chip_without_spilling() {
 #[ignore = "needs ptxas, cuobjdump and nvdisasm"]
 fn hopper_kernels_keep_their_budgets_and_avoid_what_stalls() {
     for (algorithm, budget) in ALU_BUDGETS {
-        let code = assemble(algorithm, "sm_90");
+        let code = disassemble(&assemble(algorithm, "sm_90").0);
         let alu = count(&code, &ALU_PIPE);
         assert!(alu <= budget && alu > budget * 9 / 10, "{algorithm} has {alu} ALU instructions");
         assert_eq!(count(&code, &["IMAD.HI", "STL", "LDL"]), 0, "{algorithm}");
