@@ -23,8 +23,9 @@ use crate::source::status::{Credit, Outcome, Scoreboard};
 use crate::state::{self, in_turn};
 use crate::work::{Hit, UpstreamId};
 
-/// Room for two of the largest blocks. Older ones wait on disk for the next start or reload.
-const MAX_HELD_BYTES: usize = 40 << 20;
+/// Room for the largest block, or five of Bitcoin's. Older ones wait on disk for the next start or
+/// reload.
+const MAX_HELD_BYTES: usize = 20 << 20;
 const MAX_HELD_BLOCKS: usize = 16;
 /// A block without a verdict after this long is in trouble, and the log says where it is. If it is
 /// not on disk by then, the log gets its hex.

@@ -46,8 +46,10 @@ impl Network {
         frames: WebSocketFrames,
         long_lines: &mut Option<OwnedSemaphorePermit>,
     ) -> Result<(LineSink, LineSource), NetError> {
+        // A WebSocket buffers as much again.
+        let cost = if endpoint.url.scheme.is_websocket() { 2 } else { 1 };
         *long_lines =
-            long_lines.take().or_else(|| self.long_lines.clone().try_acquire_owned().ok());
+            long_lines.take().or_else(|| self.long_lines.clone().try_acquire_many_owned(cost).ok());
         let limit =
             if long_lines.is_some() { LineLimit::FROM_POOL } else { LineLimit::FROM_LATER_POOL };
         let Endpoint { url, connect_timeout, .. } = endpoint;

@@ -156,10 +156,11 @@ impl WorstPools {
             socket.into_inner()
         };
         let [long, short] = [MIB, 64 * KIB].map(|limit| (worst_lines(limit), limit));
+        let with_long_lines = if scheme == "ws" { 8 } else { 16 };
         let open = thread::scope(|scope| {
             let serve = |(number, listener): (usize, &TcpListener)| {
                 let (stream, _) = listener.accept().unwrap();
-                let (lines, limit) = if number < 16 { &long } else { &short };
+                let (lines, limit) = if number < with_long_lines { &long } else { &short };
                 scope.spawn(move || send(stream, lines, *limit))
             };
             let servers = Vec::from_iter(self.0.iter().take(count).enumerate().map(serve));

@@ -95,7 +95,7 @@ fn many_nodes_with_the_largest_blocks_fit_in_memory_beside_the_worst_pools() {
     assert_peak_is_within_limit(&miner, "996 pools on WebSocket");
     template_end.set(one_transaction()).unwrap();
     (0..CONNECTED).for_each(|_| drop(miner.wait_for_line("is up")));
-    // Three blocks, which is one more than custody holds.
+    // Three blocks, which is more than custody holds.
     for count in 1..=9 {
         miner.wait_until("a block's hex", |lines| {
             let is_continued =
