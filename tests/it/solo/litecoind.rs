@@ -222,11 +222,12 @@ fn blocks_with_an_mweb_part_are_accepted() {
 fn a_forks_own_addresses_are_paid_with_a_tag_and_the_log_tells_of_the_chain() {
     let node = Litecoind::start();
     node.call(&["createwallet", "test"]);
-    let config =
-        "[log]\nstatus_interval = 0.1\n[[pool]]\ncookie_file = 'regtest/.cookie'\nstate_dir = '.'";
-    let config = format!("{config}\nurl = 'http://127.0.0.1:{}'", node.rpc_port);
-    let config = node.folders[0].write("fork.toml", config);
+    let keys = "[log]\nstatus_interval = 0.1\n[[pool]]\ncookie_file = 'regtest/.cookie'";
+    let url = format!("http://127.0.0.1:{}", node.rpc_port);
     let rig = |address: &str| {
+        // In a shared folder, a rig would first deliver what the last one found for its address.
+        let config = format!("{keys}\nurl = '{url}'\nstate_dir = '{address}'");
+        let config = node.folders[0].write("fork.toml", config);
         mine(&["-c", &config, "--coinbase-addr", address, "--coinbase-tag", "/loom/", "-r", "0"])
     };
     // Litecoin has its own prefixes for both.
