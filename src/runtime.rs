@@ -35,8 +35,8 @@ pub(crate) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Sen
     }
 }
 
-/// A thread for one kind of work that takes megabytes. glibc keeps freed memory for each thread, so
-/// such work would cost that much again for every thread that it had run on.
+/// A thread for one kind of work that takes megabytes. Pieces of it that ran side by side would
+/// each take that much, and the log keeps a buffer for every thread that has written to it.
 pub(crate) struct OwnThread(OnceLock<mpsc::Sender<Box<dyn FnOnce() + Send>>>);
 
 impl OwnThread {

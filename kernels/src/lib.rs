@@ -24,7 +24,7 @@ pub use chain::{Chain, ChainError};
 pub use host::Hasher;
 pub use lanes::{CpuPath, LoadedHeader};
 pub use proof_of_work::{Accept, ByteOrder, DescriptionError, Layout, ProofOfWork, Rule};
-pub use search::SearchKernel;
+pub use search::{SearchKernel, SearchLauncher};
 pub use tuning::Tuning;
 
 /// A program that uses the library in a debug build leaves this crate unoptimised, and an unrolled

@@ -1,6 +1,6 @@
 //! A search kernel: from an offset in the launch to the rank of that nonce's digest.
 
-use crate::graph::{Graph, Program, Tracer};
+use crate::graph::{Code, Graph, Program, Tracer};
 use crate::proof_of_work::ProofOfWork;
 use crate::tuning::Tuning;
 use crate::word::{halves, words_of, xor_bytes};
@@ -11,6 +11,8 @@ pub struct SearchKernel {
     pow: ProofOfWork,
     tuning: Tuning,
     program: Program,
+    /// Its PTX is in several modules.
+    is_linked: bool,
 }
 
 impl SearchKernel {
@@ -21,7 +23,9 @@ impl SearchKernel {
 
     /// Traces and optimises the proof of work's chain.
     pub fn new(pow: &ProofOfWork, tuning: Tuning) -> Self {
-        Self { pow: pow.clone(), tuning, program: trace(pow).lower(tuning.balance) }
+        let program = trace(pow).lower(tuning.balance);
+        let is_linked = emit::ptx::linked::is_needed(&program);
+        Self { pow: pow.clone(), tuning, program, is_linked }
     }
 
     /// A good tuning for an NVIDIA chip of compute capability `arch`, such as 90.
@@ -30,27 +34,52 @@ impl SearchKernel {
         Tuning::for_nvidia(&trace(pow).lower(0), states.fold(0, usize::max), arch)
     }
 
-    /// The shape that launches must have.
-    pub fn tuning(&self) -> Tuning {
-        self.tuning
-    }
-
     /// The kernel for an NVIDIA chip of compute capability `arch`, such as 90. Its parameters are
     /// described at the top of `frames/search.ptx`.
     pub fn ptx(&self, arch: u32) -> String {
         emit::ptx::search(&self.program, self.tuning, arch)
     }
 
-    /// Whether the PTX takes the launch values' address, as they are too many to pass directly.
-    pub fn needs_value_buffer(&self) -> bool {
-        emit::ptx::needs_value_buffer(&self.program)
+    /// The same kernel as a device compiles it. A long one is in several modules, so that each
+    /// takes the assembler a bounded amount of memory.
+    pub fn ptx_modules(&self, arch: u32) -> Box<dyn Iterator<Item = String> + '_> {
+        if self.is_linked {
+            Box::new(emit::ptx::linked::search(&self.program, self.tuning, arch))
+        } else {
+            Box::new(std::iter::once(self.ptx(arch)))
+        }
+    }
+
+    /// The limit to give the assembler, if there are modules that cannot state their own.
+    pub fn max_registers(&self) -> Option<u32> {
+        self.is_linked.then(|| self.tuning.max_registers())
+    }
+
+    /// Frees the code, which a device that has compiled it no longer needs.
+    pub fn into_launcher(self) -> SearchLauncher {
+        let Self { pow, tuning, mut program, is_linked } = self;
+        let needs_value_buffer = is_linked || emit::ptx::needs_value_buffer(&program);
+        program.thread = Code::default();
+        SearchLauncher { pow, tuning, needs_value_buffer, program }
     }
 
     /// The kernel in OpenCL C 1.2, as described at the top of `frames/search.cl`.
     pub fn opencl(&self) -> String {
         emit::opencl::search(&self.program)
     }
+}
 
+/// What it takes to launch a [`SearchKernel`] that has been compiled.
+pub struct SearchLauncher {
+    /// The shape that launches must have.
+    pub tuning: Tuning,
+    /// Whether the PTX modules take the launch values' address, rather than the values themselves.
+    pub needs_value_buffer: bool,
+    pow: ProofOfWork,
+    program: Program,
+}
+
+impl SearchLauncher {
     /// Everything that the host works out for a launch from `first_index` on. With a step of 1,
     /// the launch must not cross a multiple of 2^32.
     pub fn launch_values(&self, header: &[u8], first_index: u64) -> Vec<u32> {
@@ -63,7 +92,7 @@ impl SearchKernel {
     }
 }
 
-/// The fixed inputs are in the order of [`SearchKernel::launch_values`].
+/// The fixed inputs are in the order of [`SearchLauncher::launch_values`].
 fn trace(pow: &ProofOfWork) -> Graph {
     let (layout, rule) = (pow.layout(), pow.rule());
     Tracer::trace(|tracer| {

@@ -60,6 +60,13 @@ impl Tuning {
         Self { balance, block_threads, nonces_per_thread, free_registers }
     }
 
+    /// The registers that each thread can have, of a multiprocessor's 65,536. Those are dealt out
+    /// in eights, to four warps at a time.
+    pub(crate) fn max_registers(&self) -> u32 {
+        let threads = if self.free_registers { self.block_threads } else { 1024 };
+        65_536 / (1024 / threads * threads).next_multiple_of(128) / 8 * 8
+    }
+
     /// Nonces that one thread block covers.
     pub fn block_nonces(&self) -> u32 {
         self.block_threads * self.nonces_per_thread

@@ -15,6 +15,7 @@ use clap::{CommandFactory, Parser};
 use self::foreign::Translation;
 use crate::config::{Config, DaemonFlags, Flags, GlobalFlags, NanoFlags, PoolFlags};
 use crate::daemon::{self, Role, panics};
+use crate::device::memory;
 use crate::failure::Failure;
 use crate::input::seconds;
 use crate::monitor::log::{self, Log, LogSettings};
@@ -154,6 +155,7 @@ fn execute(line: CommandLine, notes: &[String]) -> Result<ExitCode, Failure> {
             run_daemon(Role::Nano, Flags { global, nano, daemon, pools: None }, notes)
         }
         Command::Pool(arguments) => {
+            memory::keep_small();
             let config = Config::load(&flags).map_err(Failure::Usage)?;
             with_log(&config.log, |_| {
                 daemon::until_stopped(async {
@@ -206,6 +208,7 @@ fn log_notes(notes: &[String], config: &Config) {
 }
 
 fn run_daemon(role: Role, flags: Flags, notes: &[String]) -> Result<ExitCode, Failure> {
+    memory::keep_small();
     let config = role.load(&flags)?;
     let mut last_status = None;
     let code = with_log(&config.log.clone(), |log| {

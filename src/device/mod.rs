@@ -8,6 +8,8 @@ mod cuda;
 #[allow(unsafe_code)]
 pub(crate) mod exit;
 #[allow(unsafe_code)]
+pub(crate) mod memory;
+#[allow(unsafe_code)]
 mod opencl;
 pub(crate) mod profile;
 mod results;
@@ -195,7 +197,7 @@ pub(crate) trait Kernel: Send + Sync {
 }
 
 pub(crate) trait Gpu {
-    /// How searches run until they are tuned, and the text of the kernel that this gives.
+    /// How searches run until they are tuned, and a text that stands for the kernel that this gives.
     fn default_kernel(&self, pow: &ProofOfWork) -> (Profile, String);
 
     fn choices(&self) -> Choices;

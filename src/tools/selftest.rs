@@ -72,6 +72,11 @@ fn checks(
         };
         checks.push(search(format!("search {} {purpose}", algorithm.chain()), algorithm, edge));
     }
+    if device.info().kind == DeviceKind::Cuda {
+        let (chain, edge) = ("sha512+luffa-384+bls12-381-reduce+sha3-256", Edge::TopOfTheNonces);
+        let algorithm = random_algorithm(&mut Rng::with_seed(0), chain.into(), edge);
+        checks.push(search(format!("search {chain}, compiled in pieces"), algorithm, edge));
+    }
     // Any algorithm would do, if its launches are long enough to interrupt.
     let slow = Catalog::built_in().resolve(Catalog::DEFAULT)?;
     checks.push((

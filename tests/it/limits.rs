@@ -1,6 +1,7 @@
 //! Each stated limit: at it, one past it, and at ten times, with the program's memory and time capped.
 #![cfg(target_os = "linux")]
 
+mod chains;
 mod miners;
 pub(crate) mod pools;
 

@@ -29,7 +29,7 @@ fn print(program: &Program, inputs: &[String], output: &str) -> String {
     let name = |operand: &Operand| match *operand {
         Operand::Immediate(value) => format!("{value:#x}u"),
         Operand::Parameter(slot) => format!("values[{slot}]"),
-        Operand::Input(index) => inputs[index].clone(),
+        Operand::Input(index) => inputs[index as usize].clone(),
         Operand::Register(number) => format!("r{number}"),
     };
     let code = &program.thread;
@@ -67,13 +67,13 @@ fn statement(&Instruction { op, result, .. }: &Instruction, args: &[String]) -> 
         Op::Subtract => {
             let (limbs, borrow) = (args.len() / 2, format!("b{result}"));
             let limb = |i: usize| {
-                let (a, b, r) = (&args[i], &args[limbs + i], result + i);
+                let (a, b, r) = (&args[i], &args[limbs + i], result + i as u32);
                 format!(
                     "{borrow} += (long){a} - {b}; uint r{r} = (uint){borrow}; {borrow} >>= 32; "
                 )
             };
             let steps: String = (0..limbs).map(limb).collect();
-            format!("long {borrow} = 0; {steps}uint r{} = (uint){borrow};", result + limbs)
+            format!("long {borrow} = 0; {steps}uint r{} = (uint){borrow};", result + limbs as u32)
         }
         Op::MulAdd | Op::DotHalves | Op::DotBytes | Op::FloatShift(_) => {
             unreachable!("OpenCL kernels are not balanced")

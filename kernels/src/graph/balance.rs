@@ -38,13 +38,13 @@ impl Account {
 }
 
 /// `percent` is FMA instructions for each hundred of the ALU's. Zero moves nothing.
-pub(super) fn run(old: &Graph, percent: u8) -> Graph {
+pub(super) fn run(old: Graph, percent: u8) -> Graph {
     let uses = old.use_counts();
     // Rotations whose only use is a sum. One ALU instruction does both, so they stay.
-    let mut added_in_passing = vec![false; old.nodes.len()];
+    let mut added_in_passing = old.nodes.each(false);
     // For each word, the rotations that would take its top half. They share that instruction.
-    let mut top_half_takers = vec![0; old.nodes.len()];
-    for (node, _) in old.nodes.iter().zip(&uses).filter(|&(_, &uses)| uses > 0) {
+    let mut top_half_takers = old.nodes.each(0);
+    for (_, node) in old.live() {
         match node.op {
             Op::Sum => node.args.iter().for_each(|&term| {
                 let is_rotation = matches!(old.nodes[term].op, Op::Funnel(_));
@@ -117,7 +117,7 @@ fn move_funnel(graph: &mut Graph, account: &mut Account, bits: u32, args: &[Id])
     let weights = graph.push(Op::Opaque(weights), &[]);
     let nodes_before = graph.nodes.len();
     let mut top = graph.push(dot, &[args[0], weights]);
-    let new_dots = graph.nodes.len() - nodes_before;
+    let new_dots = (graph.nodes.len() - nodes_before) as usize;
     if bits > dropped {
         top = graph.push(Op::FloatShift(bits - dropped), &[top]);
     }

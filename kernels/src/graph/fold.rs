@@ -22,7 +22,7 @@ pub(super) fn simplify(graph: &mut Graph, node: &Node) -> Option<Id> {
             if let Op::Part(part) = *op { (&graph.nodes[args[0]], part) } else { (node, 0) };
         let values: Option<Vec<u32>> =
             source.args.iter().map(|&arg| graph.constant_value(arg)).collect();
-        let value = source.op.apply(&values?, part);
+        let value = source.op.apply(&values?, part as usize);
         return Some(graph.constant(value));
     }
     let is_zero = |id: Id| graph.constant_value(id) == Some(0);
@@ -43,7 +43,7 @@ pub(super) fn simplify(graph: &mut Graph, node: &Node) -> Option<Id> {
         Op::Part(part) if first.op == Op::Sum64 => {
             let mut terms =
                 first.args.chunks(2).filter(|pair| !(is_zero(pair[0]) && is_zero(pair[1])));
-            terms.next().filter(|_| terms.next().is_none()).map(|only| only[part])
+            terms.next().filter(|_| terms.next().is_none()).map(|only| only[part as usize])
         }
         _ => None,
     }

@@ -7,7 +7,7 @@
 
 use super::{Graph, Id, Node, Op};
 
-pub(super) fn run(old: &Graph) -> Graph {
+pub(super) fn run(old: Graph) -> Graph {
     let uses = old.use_counts();
     old.rebuild(|graph, id, args| {
         let node = &old.nodes[id];
@@ -64,14 +64,14 @@ fn merge(graph: &mut Graph, op: Op, operands: Vec<(&[Id], bool)>) -> Id {
 
 /// The terms of a varying `term` that is itself the whole result of an `op`.
 fn terms_of<'a>(graph: &'a Graph, op: Op, term: &[Id]) -> Option<&'a [Id]> {
-    let part_of = |word: Id, part: usize| {
+    let part_of = |word: Id, part: u32| {
         Some(&graph.nodes[word]).filter(|node| node.op == Op::Part(part)).map(|node| node.args[0])
     };
     let whole = match *term {
         [low, high] => part_of(low, 0).filter(|&whole| part_of(high, 1) == Some(whole))?,
         _ => term[0],
     };
-    (graph.nodes[whole].op == op && graph.varies(whole)).then_some(&graph.nodes[whole].args)
+    (graph.nodes[whole].op == op && graph.varies(whole)).then_some(&graph.nodes[whole].args[..])
 }
 
 /// Rewrites an xor of rotations of one word, as SHA-2 has, so that a rotation comes last:
@@ -104,8 +104,8 @@ fn xor_of_rotations(graph: &Graph, term: &[Id]) -> Option<(Vec<Id>, Vec<u32>)> {
     let amounts = |half: usize| -> Option<Vec<u32>> {
         let (own, other) = (word[half], word[word.len() - 1 - half]);
         let amount = |&id: &Id| match &graph.nodes[id] {
-            Node { op: Op::Funnel(bits), args } if *args == [own, other] => Some(*bits),
-            Node { op: Op::Funnel(bits), args } if *args == [other, own] => Some(bits + 32),
+            Node { op: Op::Funnel(bits), args } if args[..] == [own, other] => Some(*bits),
+            Node { op: Op::Funnel(bits), args } if args[..] == [other, own] => Some(bits + 32),
             _ => None,
         };
         let mut amounts: Vec<u32> = halves[half].iter().map(amount).collect::<Option<_>>()?;

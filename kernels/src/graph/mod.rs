@@ -9,18 +9,20 @@ mod balance;
 mod fold;
 mod merge;
 mod op;
+mod per_node;
+mod pieces;
 mod program;
 mod trace;
 mod woven;
 
-use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 
+use hashbrown::HashTable;
 pub(crate) use op::Op;
-pub(crate) use program::{Instruction, Operand, Program};
+use per_node::{Id, PerNode};
+pub(crate) use program::{Code, Instruction, Operand, Program};
+use smallvec::SmallVec;
 pub(crate) use trace::Tracer;
-
-/// A node's index. Arguments always come before their users.
-pub(crate) type Id = usize;
 
 /// How often a node's value changes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,26 +35,29 @@ enum Class {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 struct Node {
     op: Op,
-    args: Vec<Id>,
+    args: SmallVec<[Id; 4]>,
 }
 
 #[derive(Default)]
 pub(crate) struct Graph {
-    nodes: Vec<Node>,
-    classes: Vec<Class>,
-    known: HashMap<Node, Id>,
+    nodes: PerNode<Node>,
+    classes: PerNode<Class>,
+    /// Every id, by the hash of its node.
+    known: HashTable<Id>,
+    hasher: RandomState,
     outputs: Vec<Id>,
 }
 
 impl Graph {
     /// Adds an operation, unless it simplifies to a node that exists.
     fn push(&mut self, op: Op, args: &[Id]) -> Id {
-        let node = Node { op, args: args.to_vec() };
+        let node = Node { op, args: SmallVec::from_slice(args) };
         fold::simplify(self, &node).unwrap_or_else(|| self.intern(node))
     }
 
     fn intern(&mut self, node: Node) -> Id {
-        if let Some(&id) = self.known.get(&node) {
+        let hash = self.hasher.hash_one(&node);
+        if let Some(&id) = self.known.find(hash, |&id| self.nodes[id] == node) {
             return id;
         }
         self.classes.push(match node.op {
@@ -60,13 +65,14 @@ impl Graph {
             Op::Varying(_) => Class::Varying,
             _ => self.class_of(&node.args),
         });
-        self.known.insert(node.clone(), self.nodes.len());
+        let id = self.nodes.len();
         self.nodes.push(node);
-        self.nodes.len() - 1
+        self.known.insert_unique(hash, id, |&id| self.hasher.hash_one(&self.nodes[id]));
+        id
     }
 
     fn constant(&mut self, value: u32) -> Id {
-        self.intern(Node { op: Op::Constant(value), args: Vec::new() })
+        self.intern(Node { op: Op::Constant(value), args: SmallVec::new() })
     }
 
     fn constant_value(&self, id: Id) -> Option<u32> {
@@ -88,32 +94,38 @@ impl Graph {
     }
 
     /// How often each node is read on the way to the outputs. Zero marks a dead one.
-    fn use_counts(&self) -> Vec<u32> {
-        let mut uses = vec![0; self.nodes.len()];
+    fn use_counts(&self) -> PerNode<u32> {
+        let mut uses = self.nodes.each(0);
         self.outputs.iter().for_each(|&id| uses[id] += 1);
-        for (id, node) in self.nodes.iter().enumerate().rev() {
+        for id in (0..self.nodes.len()).rev() {
             if uses[id] > 0 {
-                node.args.iter().for_each(|&arg| uses[arg] += 1);
+                self.nodes[id].args.iter().for_each(|&arg| uses[arg] += 1);
             }
         }
         uses
+    }
+
+    /// The nodes that some output needs, in order.
+    fn live(&self) -> impl Iterator<Item = (Id, &Node)> {
+        let uses = self.use_counts();
+        (0..self.nodes.len()).filter(move |&id| uses[id] > 0).map(|id| (id, &self.nodes[id]))
     }
 
     /// Copies the live nodes through `rewrite`, which gets the new graph, the old node's id, and
     /// its arguments' new ids.
     fn rebuild(&self, mut rewrite: impl FnMut(&mut Self, Id, &[Id]) -> Id) -> Self {
         let mut graph = Self::default();
-        let mut moved = vec![0; self.nodes.len()];
-        for (id, _) in self.use_counts().into_iter().enumerate().filter(|&(_, uses)| uses > 0) {
-            let args: Vec<Id> = self.nodes[id].args.iter().map(|&arg| moved[arg]).collect();
+        let mut moved = self.nodes.each(0);
+        for (id, node) in self.live() {
+            let args: Vec<Id> = node.args.iter().map(|&arg| moved[arg]).collect();
             moved[id] = rewrite(&mut graph, id, &args);
         }
         graph.outputs = self.outputs.iter().map(|&id| moved[id]).collect();
         graph
     }
 
-    /// Runs every pass. `balance` is as in [`crate::Tuning`].
-    pub(crate) fn lower(&self, balance: u8) -> Program {
-        Program::new(&balance::run(&merge::run(self), balance))
+    /// Runs every pass, each of which frees the graph before. `balance` is as in [`crate::Tuning`].
+    pub(crate) fn lower(self, balance: u8) -> Program {
+        Program::new(&balance::run(merge::run(self), balance))
     }
 }

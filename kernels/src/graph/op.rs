@@ -8,9 +8,9 @@ pub(crate) enum Op {
     /// A constant that reaches the kernel as a parameter, so that the assembler cannot see it.
     Opaque(u32),
     /// An input that is the same for a whole launch.
-    Fixed(usize),
+    Fixed(u32),
     /// An input that differs between threads.
-    Varying(usize),
+    Varying(u32),
 
     /// Of any number of terms.
     Sum,
@@ -32,7 +32,7 @@ pub(crate) enum Op {
     /// word of all ones if that borrowed.
     Subtract,
     /// One word of the result of the three operations above.
-    Part(usize),
+    Part(u32),
 
     /// `a × b + c`. This and the rest run on the GPU's FMA pipe.
     MulAdd,

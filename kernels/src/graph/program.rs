@@ -6,37 +6,42 @@
 //! after:   host: parameter0 = header0 + header1    thread: output parameter0 ^ nonce
 //! ```
 
-use super::{Class, Graph, Id, Op};
+use std::collections::BTreeMap;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+use smallvec::SmallVec;
+
+use super::{Class, Graph, Id, Op, PerNode};
+
+/// In their order, registers come last.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Operand {
     Immediate(u32),
     /// One of [`Program::launch_values`].
-    Parameter(usize),
+    Parameter(u32),
     /// An input; the list is the host's or the thread's, whichever runs the instruction.
-    Input(usize),
-    Register(usize),
+    Input(u32),
+    Register(u32),
 }
 
 /// Writes register `result`, and the following ones if the operation has parts.
 pub(crate) struct Instruction {
     pub op: Op,
-    pub args: Vec<Operand>,
-    pub result: usize,
+    pub args: SmallVec<[Operand; 3]>,
+    pub result: u32,
 }
 
 /// Straight-line code that assigns each register once.
 #[derive(Default)]
 pub(crate) struct Code {
     pub instructions: Vec<Instruction>,
-    pub registers: usize,
+    pub registers: u32,
     pub outputs: Vec<Operand>,
 }
 
 impl Code {
-    fn append(&mut self, op: Op, args: Vec<Operand>) -> Operand {
+    pub(super) fn append(&mut self, op: Op, args: SmallVec<[Operand; 3]>) -> Operand {
         let result = self.registers;
-        self.registers += op.parts(args.len()).max(1);
+        self.registers += op.parts(args.len()).max(1) as u32;
         self.instructions.push(Instruction { op, args, result });
         Operand::Register(result)
     }
@@ -44,11 +49,11 @@ impl Code {
     pub(crate) fn evaluate(&self, parameters: &[u32], inputs: &[u32]) -> Vec<u32> {
         let read = |registers: &[u32], operand: &Operand| match *operand {
             Operand::Immediate(value) => value,
-            Operand::Parameter(slot) => parameters[slot],
-            Operand::Input(index) => inputs[index],
-            Operand::Register(number) => registers[number],
+            Operand::Parameter(slot) => parameters[slot as usize],
+            Operand::Input(index) => inputs[index as usize],
+            Operand::Register(number) => registers[number as usize],
         };
-        let (mut registers, mut values) = (Vec::with_capacity(self.registers), Vec::new());
+        let (mut registers, mut values) = (Vec::with_capacity(self.registers as usize), Vec::new());
         for Instruction { op, args, .. } in &self.instructions {
             values.clear();
             values.extend(args.iter().map(|arg| read(&registers, arg)));
@@ -63,23 +68,24 @@ pub(crate) struct Program {
     /// Its outputs are the thread's parameters.
     host: Code,
     pub thread: Code,
+    /// The parameters that are the same for every launch, by slot.
+    pub constants: BTreeMap<u32, u32>,
 }
 
 impl Program {
     pub(super) fn new(graph: &Graph) -> Self {
         let mut program = Self::default();
-        let mut operands = vec![Operand::Immediate(0); graph.nodes.len()];
-        let mut slots = vec![None; graph.nodes.len()];
+        let mut operands = graph.nodes.each(Operand::Immediate(0));
+        let mut slots = graph.nodes.each(None);
         let mut seen_by_thread =
-            |host: &mut Code, operands: &[Operand], id: Id| match graph.classes[id] {
+            |host: &mut Code, operands: &PerNode<Operand>, id: Id| match graph.classes[id] {
                 Class::Fixed => Operand::Parameter(*slots[id].get_or_insert_with(|| {
                     host.outputs.push(operands[id]);
-                    host.outputs.len() - 1
+                    host.outputs.len() as u32 - 1
                 })),
                 _ => operands[id],
             };
-        let uses = graph.use_counts();
-        for (id, node) in graph.nodes.iter().enumerate().filter(|&(id, _)| uses[id] > 0) {
+        for (id, node) in graph.live() {
             operands[id] = match (node.op, node.args.first().map(|&arg| operands[arg])) {
                 (Op::Constant(value) | Op::Opaque(value), _) => Operand::Immediate(value),
                 (Op::Fixed(index) | Op::Varying(index), _) => Operand::Input(index),
@@ -95,6 +101,11 @@ impl Program {
         }
         let seen = |&id: &Id| seen_by_thread(&mut program.host, &operands, id);
         program.thread.outputs = graph.outputs.iter().map(seen).collect();
+        let constant = |(slot, operand): (u32, &Operand)| match *operand {
+            Operand::Immediate(value) => Some((slot, value)),
+            _ => None,
+        };
+        program.constants = (0..).zip(&program.host.outputs).filter_map(constant).collect();
         program
     }
 

@@ -11,7 +11,7 @@ use crate::word::{Bits, Bits64, Word, Word64, halves, operators};
 #[derive(Default)]
 pub(crate) struct Tracer {
     graph: RefCell<Graph>,
-    fixed_inputs: Cell<usize>,
+    fixed_inputs: Cell<u32>,
     /// For each pair of halves that was unwoven, the even and odd bits that it came from.
     unwoven: RefCell<HashMap<[Id; 2], [Id; 2]>>,
 }
@@ -31,7 +31,7 @@ impl Tracer {
 
     /// All the inputs that differ between threads.
     pub(crate) fn varying(&self, count: usize) -> Vec<Symbol<'_>> {
-        (0..count).map(|index| self.record(Op::Varying(index), &[])).collect()
+        (0..count as u32).map(|index| self.record(Op::Varying(index), &[])).collect()
     }
 
     pub(crate) fn constant(&self, value: u32) -> Symbol<'_> {
@@ -136,9 +136,9 @@ impl<'t> Word for Symbol<'t> {
         let args: Vec<Id> = limbs.iter().chain(subtrahend).map(|limb| limb.id).collect();
         let whole = tracer.record(Op::Subtract, &args).id;
         for (part, limb) in limbs.iter_mut().enumerate() {
-            *limb = tracer.record(Op::Part(part), &[whole]);
+            *limb = tracer.record(Op::Part(part as u32), &[whole]);
         }
-        tracer.record(Op::Part(limbs.len()), &[whole])
+        tracer.record(Op::Part(limbs.len() as u32), &[whole])
     }
 }
 

@@ -2,15 +2,24 @@
 
 use super::ptx::{Kernel, Memory, ThreadPlace};
 use crate::word::{bytes_of, halves, words_of};
-use crate::{BatchKernel, Chain, SearchKernel};
+use crate::{BatchKernel, Chain, SearchKernel, SearchLauncher};
+
+pub(super) fn compile(kernel: SearchKernel) -> (Kernel, SearchLauncher) {
+    (Kernel::link(kernel.ptx_modules(90)), kernel.into_launcher())
+}
 
 /// The offsets that a launch of `count` nonces reports, in rising order.
-pub(super) fn search(kernel: &SearchKernel, values: &[u32], count: u32, limit: u32) -> Vec<u32> {
-    let (code, tuning) = (Kernel::parse(&kernel.ptx(90)), kernel.tuning());
+pub(super) fn search(
+    (code, launcher): &(Kernel, SearchLauncher),
+    values: &[u32],
+    count: u32,
+    limit: u32,
+) -> Vec<u32> {
+    let tuning = launcher.tuning;
     let mut memory = Memory::default();
     let [epoch, results, buffer] =
         [&[0; 2], &[0; 2 + SearchKernel::MAX_CANDIDATES][..], values].map(|w| memory.allocate(w));
-    let values = if kernel.needs_value_buffer() { &halves(buffer) } else { values };
+    let values = if launcher.needs_value_buffer { &halves(buffer) } else { values };
     let arguments =
         [&halves(epoch), &[0; 2], &halves(results), &[count][..], &[limit], &[u32::MAX], values];
     let block_threads = tuning.block_threads;

@@ -41,9 +41,40 @@ pub(super) struct Kernel {
     parameters: Vec<String>,
     statements: Vec<Statement>,
     labels: HashMap<String, usize>,
+    /// Tables of constants, local arrays and the parameters of calls, with their first contents.
+    variables: Vec<(String, Vec<u32>)>,
+    /// What it may call, by name.
+    functions: HashMap<String, Kernel>,
+}
+
+/// The name and the words of a variable that `text` declares.
+fn variable(text: &str) -> Option<(String, Vec<u32>)> {
+    let (kind, rest) = text.split_once(" .b64 ").or(text.split_once("32 "))?;
+    let (name, size) = rest.split_once('[').unwrap_or((rest, ""));
+    let words = match kind {
+        ".param" => vec![0xdead; 2],
+        ".local .align 16 .b" => vec![0xdead; size.trim_end_matches(']').parse().unwrap()],
+        ".visible .const .u" => {
+            let numbers = size.split([' ', ',']).filter_map(|word| word.strip_prefix("0x"));
+            numbers.map(|digits| u32::from_str_radix(digits, 16).unwrap()).collect()
+        }
+        _ => return None,
+    };
+    Some((name.into(), words))
 }
 
 impl Kernel {
+    /// The first module has the entry point, and each other one a function that it declares.
+    pub(super) fn link(mut modules: impl Iterator<Item = String>) -> Self {
+        let entry = modules.next().unwrap();
+        let function = |ptx: String| {
+            let (name, _) = ptx.split_once(".visible .func ").unwrap().1.split_once('(').unwrap();
+            assert!(entry.contains(&format!(".extern .func {name}(")));
+            (name.to_owned(), Self::parse(&ptx))
+        };
+        Self { functions: modules.map(function).collect(), ..Self::parse(&entry) }
+    }
+
     pub(super) fn parse(ptx: &str) -> Self {
         let lines: Vec<&str> = ptx.lines().map(|line| line.split("//").next().unwrap()).collect();
         let body_at = lines.iter().position(|&line| line == "{").unwrap();
@@ -53,8 +84,13 @@ impl Kernel {
         };
         let parameters = lines[..body_at].iter().filter_map(parameter).collect();
         let (mut statements, mut labels) = (Vec::new(), HashMap::new());
-        for text in lines[body_at..].iter().flat_map(|line| line.split(';')).map(str::trim) {
-            if let Some(label) = text.strip_suffix(':') {
+        let tables = lines[..body_at].iter().filter(|line| line.starts_with(".visible .const"));
+        let mut variables: Vec<_> = tables.filter_map(|line| variable(line)).collect();
+        for text in lines[body_at..].iter().flat_map(|line| line.split(';')) {
+            let text = text.trim_start_matches([' ', '{']).trim_end();
+            if text.starts_with('.') {
+                variables.extend(variable(text));
+            } else if let Some(label) = text.strip_suffix(':') {
                 labels.insert(label.to_owned(), statements.len());
             } else if text.starts_with(|first: char| first == '@' || first.is_ascii_lowercase()) {
                 let mut words = text.split([' ', ',']).filter(|word| !word.is_empty()).peekable();
@@ -62,11 +98,12 @@ impl Kernel {
                     words.next_if(|word| word.starts_with('@')).map(|word| word[1..].into());
                 let name = words.next().unwrap().to_owned();
                 let starts_with_pair = words.peek().is_some_and(|word| word.starts_with('{'));
-                let operands = words.map(|word| word.trim_matches(['{', '}']).into()).collect();
+                let operands =
+                    words.map(|word| word.trim_matches(['{', '}', '(', ')']).into()).collect();
                 statements.push(Statement { guard, name, operands, starts_with_pair });
             }
         }
-        Self { parameters, statements, labels }
+        Self { parameters, statements, labels, variables, functions: HashMap::new() }
     }
 
     /// Runs one thread, with each parameter given as words.
@@ -74,6 +111,9 @@ impl Kernel {
         assert_eq!(arguments.len(), self.parameters.len());
         let mut thread = Thread { names: HashMap::new(), borrow: 0 };
         for (name, words) in self.parameters.iter().zip(arguments) {
+            thread.names.insert(name, memory.allocate(words));
+        }
+        for (name, words) in &self.variables {
             thread.names.insert(name, memory.allocate(words));
         }
         let ThreadPlace { block, block_threads, id } = place;
@@ -86,6 +126,13 @@ impl Kernel {
             match statement.name.as_str() {
                 _ if statement.guard.as_ref().is_some_and(|guard| thread.value(guard) == 0) => {}
                 "ret" => return,
+                "bar.sync" => {}
+                "call" => {
+                    let read = |name: &String| memory.read(thread.value(name), 2);
+                    let given: Vec<Vec<u32>> = statement.operands[1..].iter().map(read).collect();
+                    let given: Vec<&[u32]> = given.iter().map(Vec::as_slice).collect();
+                    self.functions[&statement.operands[0]].run(memory, &given, place);
+                }
                 "bra" => next = self.labels[&statement.operands[0]],
                 _ => thread.execute(statement, memory),
             }
@@ -125,7 +172,13 @@ impl<'a> Thread<'a> {
         let is_wide = name.ends_with("64") || name.contains("wide") || name == "cvt.u64.u32";
         let field = |word: u64, bits: u64, number: u64| word >> (bits * number) & ((1 << bits) - 1);
         let result = match name {
-            "st.global.u32" => return *memory.word(self.value(&operands[0])) = a as u32,
+            "st.global.u32" | "st.local.u32" => {
+                return *memory.word(self.value(&operands[0])) = a as u32;
+            }
+            "st.param.b64" => {
+                *memory.word(self.value(&operands[0])) = a as u32;
+                return *memory.word(self.value(&operands[0]) + 4) = (a >> 32) as u32;
+            }
             "red.global.max.u32" => {
                 let word = memory.word(self.value(&operands[0]));
                 return *word = (*word).max(a as u32);
@@ -139,7 +192,7 @@ impl<'a> Thread<'a> {
                 words.iter().rev().fold(0, |high, &low| high << 32 | u64::from(low))
             }
             "mov.b64" => a | b << 32,
-            "mov.b32" | "mov.u32" | "cvt.u64.u32" | "cvta.to.global.u64" => a,
+            "mov.b32" | "mov.u32" | "mov.u64" | "cvt.u64.u32" | "cvta.to.global.u64" => a,
             "setp.ne.u32" => (a != b).into(),
             "setp.lt.u32" => (a < b).into(),
             "setp.gt.u32" | "setp.gt.u64" => (a > b).into(),

@@ -64,8 +64,8 @@ fn assert_searches_agree(random: &mut Rng, pow: &ProofOfWork) {
         nonces_per_thread: random.u32(1..=2),
         ..Tuning::PLAIN
     };
-    let kernel = SearchKernel::new(pow, tuning);
-    let values = kernel.launch_values(&header, first);
+    let kernel = launch::compile(SearchKernel::new(pow, tuning));
+    let values = kernel.1.launch_values(&header, first);
     // Interpreting is slow. A limit equal to a rank, then just below it, pins all its 32 bits.
     assert_eq!(launch::search(&kernel, &values, 7, limit), below(7), "{pow:?}");
     assert_eq!(launch::search(&kernel, &values, 1, ranks[0]), [0], "{pow:?}");
@@ -132,10 +132,42 @@ fn pow(chain: &str, layout: Layout) -> ProofOfWork {
 
 #[test]
 fn the_longest_header_works_with_and_without_a_value_buffer() {
-    for (chain, buffered) in [("sha256", true), ("luffa-512", false)] {
+    for (chain, buffered) in [("sha256", true), ("luffa-512", true), ("blake3", false)] {
         let pow = pow(chain, Layout { header_bytes: 1024, nonce_offset: 0, ..Layout::BITCOIN });
-        assert_eq!(SearchKernel::new(&pow, Tuning::PLAIN).needs_value_buffer(), buffered);
+        assert_eq!(
+            SearchKernel::new(&pow, Tuning::PLAIN).into_launcher().needs_value_buffer,
+            buffered
+        );
         assert_searches_agree(&mut Rng::with_seed(0), &pow);
+    }
+}
+
+#[test]
+fn long_chains_are_cut_into_bounded_modules_that_together_rank_as_the_host_does() {
+    for seed in 0..6 {
+        let mut random = Rng::with_seed(seed);
+        let mut names = Chain::random_stage_names(&mut random);
+        random.shuffle(&mut names);
+        let fit = |name: String| match name.parse::<Chain>().unwrap().check_input(0) {
+            Ok(()) => name,
+            Err(_) => format!("sha3-384+{name}"),
+        };
+        let chain = names.into_iter().map(fit).collect::<Vec<_>>().join("+");
+        let pow = random_pow(&mut random, &chain);
+        let kernel = SearchKernel::new(&pow, SearchKernel::default_tuning(&pow, 90));
+        let sizes: Vec<usize> = kernel.ptx_modules(90).map(|ptx| ptx.lines().count()).collect();
+        assert!(sizes.len() > 2 && sizes.iter().all(|&lines| lines < 15_000), "{chain}: {sizes:?}");
+        assert_searches_agree(&mut random, &pow);
+    }
+}
+
+#[test]
+fn modules_get_as_many_registers_as_their_thread_blocks_leave() {
+    for (block_threads, free_registers, registers) in
+        [(384, false, 64), (384, true, 80), (32, true, 64), (544, true, 96), (1024, true, 64)]
+    {
+        let tuning = Tuning { block_threads, free_registers, ..Tuning::PLAIN };
+        assert_eq!(tuning.max_registers(), registers, "{tuning:?}");
     }
 }
 
@@ -148,7 +180,8 @@ fn a_new_key_needs_no_new_kernel() {
         )
     });
     assert!(one.ptx(90) == other.ptx(90));
-    assert_ne!(one.launch_values(&[0; 80], 0), other.launch_values(&[0; 80], 0));
+    let [one, other] = [one, other].map(|kernel| kernel.into_launcher().launch_values(&[0; 80], 0));
+    assert_ne!(one, other);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hashloom_kernels::{BatchKernel, Chain};
 
-use super::driver::{Buffer, Context, Function, Pinned, Stream, argument};
+use super::driver::{Buffer, Context, Function, Image, Pinned, Stream, argument};
 use crate::device::Fault;
 use crate::device::batch::{
     BatchDriver, BatchLaunch, BatchSlot, GpuBatch, PIECE_BYTES, TABLE_WORDS, VALUE_WORDS,
@@ -34,7 +34,7 @@ impl BatchDriver for CudaDriver {
     }
 
     fn compile(&self, text: &str) -> Result<Function, Fault> {
-        Function::compile(&self.context, text.into(), BatchKernel::ENTRY)
+        Image::assemble(&self.context, [text.into()], None)?.load(BatchKernel::ENTRY)
     }
 
     fn new_slot(&self) -> Result<CudaSlot, Fault> {

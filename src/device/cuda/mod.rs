@@ -1,6 +1,7 @@
 //! NVIDIA cards, through the driver alone: it is loaded at run time and compiles our PTX.
 
 mod batch;
+mod compile;
 mod driver;
 
 use std::sync::Arc;
@@ -8,10 +9,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use hashloom_kernels::{Chain, ProofOfWork, SearchKernel};
+use hashloom_kernels::{Chain, ProofOfWork};
 use parking_lot::Mutex;
 
-use self::driver::{Buffer, Card, Context, Driver, Event, Function, Pinned, Stream, argument};
+use self::compile::Compiled;
+use self::driver::{Buffer, Card, Context, Driver, Event, Pinned, Stream, argument};
 use super::cache::first_profile;
 use super::profile::{Choices, Profile};
 use super::threads::{DeviceThreads, DriverObject, run_apart};
@@ -25,6 +27,9 @@ const OLDEST_ARCH: u32 = 50;
 /// While one launch ends, the next fills the multiprocessors that it leaves. Two would do for
 /// that, but a Nano receive proof is over sooner than the host can queue another.
 const STREAMS: usize = 4;
+/// With the interrupter's.
+#[cfg(target_os = "linux")]
+pub(super) const ALL_STREAMS: usize = STREAMS + 1;
 /// Shorter costs the host more wake-ups; longer holds hits back, so that more go stale.
 const LAUNCH_MS: u8 = 50;
 /// Several times what the longest header and chain need.
@@ -77,7 +82,7 @@ struct Cuda {
     arch: u32,
     context: Arc<Context>,
     slots: DeviceThreads<LaunchSlot>,
-    /// A third stream, so that a new epoch does not queue behind the launches that it is to end.
+    /// A stream of its own, so that a new epoch does not queue behind the launches that it is to end.
     interrupter: DeviceThreads<(Stream, Arc<Epoch>)>,
     epoch: DriverObject<Epoch, LaunchSlot>,
     forced_profile: Option<Profile>,
@@ -128,11 +133,8 @@ impl Device for Cuda {
         run_apart(move || {
             let cached = || first_profile(&device.info, &device, &pow);
             let profile = device.forced_profile.unwrap_or_else(cached);
-            let source = SearchKernel::new(&pow, profile.tuning);
-            let function =
-                Function::compile(&device.context, source.ptx(device.arch), SearchKernel::ENTRY)?;
-            release_compiler_memory();
-            let compiled = device.slots.keep(Arc::new(Compiled { source, function }));
+            let compiled = Compiled::new(&device.context, device.arch, &pow, profile.tuning)?;
+            let compiled = device.slots.keep(Arc::new(compiled));
             Ok(compiled.into_kernel(profile.launch_time(), Some(profile), LaunchSlot::search))
         })
     }
@@ -159,8 +161,8 @@ impl Device for Cuda {
 
 impl Gpu for Cuda {
     fn default_kernel(&self, pow: &ProofOfWork) -> (Profile, String) {
-        let tuning = SearchKernel::default_tuning(pow, self.arch);
-        (Profile { tuning, launch_ms: LAUNCH_MS }, SearchKernel::new(pow, tuning).ptx(self.arch))
+        let (tuning, text) = compile::default_kernel(pow, self.arch);
+        (Profile { tuning, launch_ms: LAUNCH_MS }, text)
     }
 
     fn choices(&self) -> Choices {
@@ -175,20 +177,6 @@ impl Gpu for Cuda {
     fn batch_hasher(&self, chain: &Chain) -> Result<Box<dyn BatchHasher>, Fault> {
         Ok(Box::new(batch::CudaBatch::new(&self.context, self.arch, chain)?))
     }
-}
-
-/// The driver's compiler frees tens of megabytes, which glibc would otherwise keep.
-fn release_compiler_memory() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: it takes no pointer, and touches only memory that is free.
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}
-
-struct Compiled {
-    source: SearchKernel,
-    function: Function,
 }
 
 impl LaunchSlot {
@@ -206,13 +194,13 @@ impl LaunchSlot {
         launch: &Launch,
         is_urgent: bool,
     ) -> Result<Searched, Fault> {
-        let Compiled { source, function } = compiled;
+        let Compiled { launcher, function } = compiled;
         if launch.epoch < self.epoch.host.load(Ordering::SeqCst) {
             return Ok(Searched::default());
         }
-        let values = source.launch_values(&launch.header, launch.first_index);
+        let values = launcher.launch_values(&launch.header, launch.first_index);
         self.stream.write(&self.results, &[0u32; results::HEAD_WORDS])?;
-        let values_argument = if source.needs_value_buffer() {
+        let values_argument = if launcher.needs_value_buffer {
             self.stream.write(&self.values, &values)?;
             argument(&self.values.address)
         } else {
@@ -230,11 +218,11 @@ impl LaunchSlot {
             argument(&enough),
             values_argument,
         ];
-        let tuning = source.tuning();
+        let tuning = launcher.tuning;
         let blocks = launch.count.div_ceil(tuning.block_nonces());
         let start = self.stream.mark()?;
-        // SAFETY: these are the parameters of `frames/search.ptx`, with the values that `source`
-        // printed it for, and the kernel writes no more than `results::WORDS`.
+        // SAFETY: these are the parameters of `frames/search.ptx`, with the values that it was
+        // printed for, and the kernel writes no more than `results::WORDS`.
         unsafe { self.stream.launch(function, blocks, tuning.block_threads, &mut arguments) }?;
         let end = self.stream.mark()?;
         let words = self.stream.read_pinned(&self.results, &mut self.results_on_host, is_urgent)?;

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use hashloom_kernels::{Chain, ProofOfWork, SearchKernel, Tuning};
+use hashloom_kernels::{Chain, ProofOfWork, SearchKernel, SearchLauncher, Tuning};
 use opencl3::context::Context;
 use opencl3::device::{
     CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU, Device as Handle,
@@ -128,7 +128,7 @@ impl Device for OpenCl {
             let tuning = Tuning { block_threads: profile.tuning.block_threads, ..Tuning::PLAIN };
             let source = SearchKernel::new(&pow, tuning);
             let program = runtime::compile(&device.context, &source.opencl())?;
-            let compiled = Compiled { source, program };
+            let compiled = Compiled { launcher: source.into_launcher(), program };
             // Some runtimes finish compiling at the first launch, which on a card would pass for a
             // hang. PoCL does so on the threads that hash, so there it waits until it is wanted.
             if !device.is_processor {
@@ -170,7 +170,7 @@ impl Gpu for OpenCl {
 }
 
 struct Compiled {
-    source: SearchKernel,
+    launcher: SearchLauncher,
     program: Program,
 }
 
@@ -186,21 +186,21 @@ impl LaunchSlot {
     }
 
     fn search(&mut self, compiled: &Compiled, launch: &Launch) -> Result<Searched, Fault> {
-        let Compiled { source, program } = compiled;
+        let Compiled { launcher, program } = compiled;
         if launch.epoch < self.epoch.load(Ordering::Relaxed) {
             return Ok(Searched::default());
         }
         let mut words = [0; results::WORDS];
         self.queue.write(&mut self.results, &words[..results::HEAD_WORDS])?;
         self.queue
-            .write(&mut self.values, &source.launch_values(&launch.header, launch.first_index))?;
+            .write(&mut self.values, &launcher.launch_values(&launch.header, launch.first_index))?;
         let arguments = [
             Argument::Words(&self.results),
             Argument::Number(launch.count),
             Argument::Number(launch.candidate_limit()),
             Argument::Words(&self.values),
         ];
-        let group = source.tuning().block_threads;
+        let group = launcher.tuning.block_threads;
         // SAFETY: these are the parameters of `frames/search.cl`. All its values were written, and
         // it writes no more than `results::WORDS`.
         let ran = unsafe {

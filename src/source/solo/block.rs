@@ -84,14 +84,6 @@ impl Block {
     }
 }
 
-/// An empty buffer with room for `bytes`, to be shrunk once it is filled if it is to be kept.
-///
-/// glibc keeps freed buffers of up to 32 MiB for each thread, which doubles the memory of a daemon
-/// with large templates. Anything larger goes back to the system, even after it has been shrunk.
-pub(super) fn buffer_for(bytes: usize) -> Vec<u8> {
-    Vec::with_capacity(if bytes < 1 << 20 { bytes } else { bytes.max(32 << 20) })
-}
-
 pub(super) fn to_hex(bytes: &[u8]) -> Vec<u8> {
     let mut digits = vec![0; 2 * bytes.len()];
     hex::encode_to_slice(bytes, &mut digits).expect("two digits for each byte");

@@ -23,7 +23,7 @@ use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{timeout, timeout_at};
 
-use super::block::{Block, Hash256, MAX_TEMPLATE_BYTES, PIECE_BYTES, Template, buffer_for, to_hex};
+use super::block::{Block, Hash256, MAX_TEMPLATE_BYTES, PIECE_BYTES, Template, to_hex};
 use super::budget::{Budget, Room};
 use super::interface::{self, Interface};
 use super::json::{self, Fields, MAX_VALUE_BYTES};
@@ -318,7 +318,7 @@ impl Node {
                 let wanted =
                     self.budget.for_reply(length, announced.and(Some(most)), || self.is_mined());
                 if room.replace(wanted.await).is_none() {
-                    let start = std::mem::replace(&mut whole, buffer_for(most));
+                    let start = std::mem::replace(&mut whole, Vec::with_capacity(most));
                     whole.extend_from_slice(&start);
                 }
                 call.is_held_up.store(false, Ordering::Relaxed);

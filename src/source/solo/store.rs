@@ -10,9 +10,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::block::{
-    Block, Hash256, MAX_BLOCK_BYTES, PIECE_BYTES, append_from_hex, buffer_for, to_hex,
-};
+use super::block::{Block, Hash256, MAX_BLOCK_BYTES, PIECE_BYTES, append_from_hex, to_hex};
 use crate::state::{PARTIAL, write_durably};
 
 const FORMAT: u64 = 1;
@@ -103,7 +101,7 @@ fn read_pieces(line: &FirstLine, file: impl Read, mut take: impl FnMut(&[u8])) -
 
 pub(super) fn load(path: &Path) -> Result<Option<Block>, String> {
     read(path, |line, file| {
-        let mut bytes = buffer_for(line.bytes);
+        let mut bytes = Vec::with_capacity(line.bytes);
         read_pieces(&line, file, |piece| bytes.extend_from_slice(piece))?;
         bytes.shrink_to_fit();
         Ok(Block { own: bytes.into(), shared: Bytes::new() })

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
+use hashloom_kernels::{Accept, ByteOrder, Layout, ProofOfWork, Rule, SearchKernel};
 use tempfile::TempDir;
 
 use super::run;
@@ -85,6 +86,31 @@ fn every_kernel_assembles_for_every_chip_without_spilling() {
             let size = folder.path().join("kernel.cubin").metadata().unwrap().len();
             assert!(size > INSTRUCTION_BYTES * budget as u64, "{algorithm} on {arch}");
         }
+    }
+}
+
+#[test]
+#[ignore = "needs ptxas and nvlink"]
+fn a_long_kernels_modules_link_for_every_chip_within_its_registers() {
+    let chain = "sha512+luffa-384+bls12-381-reduce+sha3-256".parse().unwrap();
+    let rule = Rule { compare_bytes: 32, compare_order: ByteOrder::Little, accept: Accept::AtMost };
+    let pow = ProofOfWork::new(chain, Layout::BITCOIN, rule).unwrap();
+    for chip in [75, 120] {
+        let (folder, arch) = (tempfile::tempdir().unwrap(), format!("-arch=sm_{chip}"));
+        let kernel = SearchKernel::new(&pow, SearchKernel::default_tuning(&pow, chip));
+        let registers = kernel.max_registers().unwrap();
+        let assemble = |(number, ptx): (usize, String)| {
+            let (object, limit) = (format!("{number}.cubin"), format!("-maxrregcount={registers}"));
+            std::fs::write(folder.path().join("module.ptx"), ptx).unwrap();
+            tool("ptxas", &["-c", &arch, &limit, "module.ptx", "-o", &object], folder.path());
+            object
+        };
+        let objects: Vec<String> = kernel.ptx_modules(chip).enumerate().map(assemble).collect();
+        let mut arguments = vec!["-v", &arch, "-o", "kernel.cubin"];
+        arguments.extend(objects.iter().map(String::as_str));
+        let report = tool("nvlink", &arguments, folder.path());
+        let used = report.split_once("used ").unwrap().1.split(' ').next().unwrap();
+        assert!(objects.len() > 2 && used.parse::<u32>().unwrap() <= registers, "{report}");
     }
 }
 

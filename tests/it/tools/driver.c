@@ -2,9 +2,11 @@
  * it was asked. As it is, the chip is unknown and nothing compiles. With COMPILES defined, it lacks
  * the function that launches; with DEAD too, every launch fails; with HASHES too, card.c
  * gives it a card that hashes batches. */
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #ifndef MAJOR
 #define MAJOR 15
@@ -20,6 +22,12 @@ int cuDeviceGetUuid(char *uuid, int card) { memset(uuid, card + 1, 16); return 0
 int cuDeviceGetUuid_v2(char *uuid, int card) { memset(uuid, card ? 2 : 0x11, 16); return 0; }
 int cuGetErrorString(int code, const char **text) { *text = code == UNKNOWN ? "own words" : NULL; return !*text; }
 
+int cuInit(void) {
+    const char *queues = getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+    fprintf(stderr, "the number of queues is %s\n", queues ? queues : "not set");
+    return 0;
+}
+
 int cuDeviceGetAttribute(int *value, int which, int card) {
     *value = which == PCI_BUS_ID ? (card == 0 ? 0x0a : 0x01) : which == COMPUTE_CAPABILITY_MAJOR ? MAJOR : 0;
     return 0;
@@ -33,6 +41,15 @@ int cuDevicePrimaryCtxSetFlags_v2(int card, unsigned flags) {
 /* There is no cuModuleLoadDataEx, and PTX is not taken as a module: that would hold up launches. */
 int cuModuleLoadData(void **module, const char *image) { *module = NULL; return strcmp(image, "code") != 0; }
 int cuLinkComplete(void *linker, const char **image, size_t *size) { (void)linker; *image = "code"; *size = 5; return 0; }
+
+static atomic_int linkers;
+int cuLinkDestroy(void) { linkers--; return 0; }
+
+/* It takes long enough for another compile to begin meanwhile. */
+int cuLinkCreate_v2(void) {
+    fprintf(stderr, "%d compiling\n", ++linkers);
+    return usleep(200000);
+}
 
 int cuLinkAddData_v2(void *linker, int kind, const char *ptx) {
     (void)linker, (void)kind;
@@ -48,12 +65,9 @@ int cuLaunchKernel(void) { return UNKNOWN; }
 #endif
 
 #define SUCCEEDS(name) int name(void) { return 0; }
-SUCCEEDS(cuInit)
 SUCCEEDS(cuDevicePrimaryCtxRetain)
 SUCCEEDS(cuCtxSetCurrent)
 SUCCEEDS(cuModuleGetFunction)
-SUCCEEDS(cuLinkCreate_v2)
-SUCCEEDS(cuLinkDestroy)
 SUCCEEDS(cuModuleUnload)
 SUCCEEDS(cuEventCreate)
 SUCCEEDS(cuEventRecord)

@@ -2,10 +2,12 @@
 
 use std::process::Command;
 
-use crate::support::{BuiltInPool, Folder, hashloom, repository};
+use tempfile::TempDir;
 
-/// The exit status, and both streams together.
-fn on_the_stand_in(defines: &[&str], arguments: &[&str]) -> (i32, String) {
+use crate::support::{BuiltInPool, Folder, Process, hashloom, repository};
+
+/// A folder for `LD_LIBRARY_PATH`.
+pub(crate) fn build_stand_in(defines: &[&str]) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     let mut compiler = Command::new("cc");
     compiler
@@ -13,6 +15,12 @@ fn on_the_stand_in(defines: &[&str], arguments: &[&str]) -> (i32, String) {
         .args(["-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-o"])
         .arg(folder.path().join("libcuda.so"));
     assert!(compiler.arg(repository("tests/it/tools/driver.c")).status().unwrap().success());
+    folder
+}
+
+/// The exit status, and both streams together.
+fn on_the_stand_in(defines: &[&str], arguments: &[&str]) -> (i32, String) {
+    let folder = build_stand_in(defines);
     let output = hashloom(arguments).env("LD_LIBRARY_PATH", folder.path()).output().unwrap();
     (
         output.status.code().unwrap(),
@@ -69,6 +77,30 @@ fn a_dead_context_ends_the_daemon_with_the_drivers_own_words() {
     let (status, output) = mine_on_the_stand_in(&["-DCOMPILES", "-DDEAD"]);
     let words = "CUDA error 999 in cuLaunchKernel: own words; that is 3 errors in a row";
     assert!(status == 4 && output.contains(words), "{output}");
+}
+
+#[test]
+fn the_daemon_asks_for_a_queue_for_each_stream_unless_the_user_has_chosen() {
+    let folder = build_stand_in(&[]);
+    for (command, chosen, queues) in
+        [("demo", None, "5"), ("demo", Some("12"), "12"), ("bench", None, "not set")]
+    {
+        let (mut command, name) = (hashloom(&[command, "-d", "0"]), "CUDA_DEVICE_MAX_CONNECTIONS");
+        command.env("LD_LIBRARY_PATH", folder.path()).env_remove(name);
+        let mut process = Process::spawn(command.envs(chosen.map(|value| (name, value))));
+        let line = process.wait_for_line("the number of queues");
+        assert_eq!(line, format!("the number of queues is {queues}"));
+    }
+}
+
+#[test]
+fn cards_take_turns_to_compile() {
+    let folder = build_stand_in(&["-DCOMPILES", "-DDEAD"]);
+    let mut demo = hashloom(&["demo", "-a", "decred", "-d", "0,1"]);
+    let mut daemon = Process::spawn(demo.env("LD_LIBRARY_PATH", folder.path()));
+    for _card in 0..2 {
+        assert_eq!(daemon.wait_for_line(" compiling"), "1 compiling");
+    }
 }
 
 /// cudarc panics when it lacks a function.

@@ -2,7 +2,7 @@
 
 mod assembly;
 #[cfg(target_os = "linux")]
-mod driver;
+pub(crate) mod driver;
 mod genesis;
 mod hash;
 mod portable_c;

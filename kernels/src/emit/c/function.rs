@@ -26,7 +26,7 @@ impl Printer {
         match *operand {
             Operand::Immediate(value) => format!("UINT32_C({value:#x})"),
             Operand::Input(index) => format!("in[{index}]"),
-            Operand::Register(number) => self.registers[number].clone(),
+            Operand::Register(number) => self.registers[number as usize].clone(),
             Operand::Parameter(_) => unreachable!("every input varies"),
         }
     }

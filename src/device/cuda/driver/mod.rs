@@ -10,7 +10,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use tracing::error;
 
-pub(super) use self::function::Function;
+pub(super) use self::function::{Function, Image};
 pub(super) use self::memory::{Buffer, Pinned};
 pub(super) use self::stream::{Event, Stream, argument};
 use crate::device::Fault;

@@ -17,7 +17,7 @@ use super::coinbase::{self, Coinbase};
 use super::merkle::BranchBuilder;
 use crate::source::disconnect::Disconnect;
 use crate::source::solo::SoloSettings;
-use crate::source::solo::block::{Block, Blocks, Hash256, Template, buffer_for};
+use crate::source::solo::block::{Block, Blocks, Hash256, Template};
 use crate::source::solo::json::{self, Fields, Hex};
 use crate::source::solo::rpc::failed;
 use crate::source::status::Outcome;
@@ -86,7 +86,7 @@ impl Interface for GetBlockTemplate {
         };
 
         // A transaction's data is never decoded, since chains differ in what one holds.
-        let mut data = buffer_for(result.get().len() / 2);
+        let mut data = Vec::with_capacity(result.get().len() / 2);
         let (mut txids, mut wtxids) = (BranchBuilder::default(), BranchBuilder::default());
         let (mut count, mut has_witness) = (VarInt(1), false);
         offer.for_each("transactions", |transaction| {

@@ -1,0 +1,63 @@
+//! The longest chains over the longest header, whose kernels have over 600,000 statements.
+
+use std::process::Command;
+
+use super::{assert_peak_is_within_limit, capped};
+use crate::support::{Folder, Process, device, hashloom};
+use crate::tools::driver::build_stand_in;
+
+/// The stages that give the most code for their bytes.
+const HEAVIEST: [&str; 2] = ["sha3-512", "luffa-512"];
+
+fn demo(folder: &Folder, stage: &str, device: &str) -> Command {
+    let stage = format!("{stage}(prefix={0},suffix={0})", "ab".repeat(256));
+    let chain = [stage.as_str(); 16].join("+");
+    let config =
+        format!("[algorithms.longest]\nchain = '{chain}'\nheader_bytes = 1024\nnonce_offset = 0");
+    let config = folder.write("longest.toml", config);
+    hashloom(&[
+        "demo",
+        "-c",
+        &config,
+        "-a",
+        "longest",
+        "-d",
+        device,
+        "-t",
+        "1",
+        "--log-level",
+        "debug",
+    ])
+}
+
+#[test]
+fn the_longest_chains_are_mined_within_the_memory() {
+    for stage in HEAVIEST {
+        let folder = Folder::new();
+        let mut miner =
+            Process::spawn(demo(&folder, stage, device()).args(["--shares", "1000000"]));
+        // A GPU goes on to compile a rival, beside the kernel in use.
+        for _ in 0..if device() == "cpu" { 1 } else { 2 } {
+            miner.wait_for_line("compiled longest");
+        }
+        miner.wait_until("a share", |lines| {
+            lines.iter().any(|it| it.contains("accepted")).then_some(())
+        });
+        assert_peak_is_within_limit(&miner, &format!("16 stages of {stage}"));
+    }
+}
+
+/// A real driver takes up to 120 MiB while hashloom's own compiler is at work.
+#[test]
+#[ignore = "takes a while, since each kernel is traced three times"]
+fn printing_the_longest_chains_leaves_room_for_a_driver() {
+    let (folder, driver) = (Folder::new(), build_stand_in(&["-DCOMPILES", "-DDEAD"]));
+    for stage in HEAVIEST {
+        let mut miner =
+            capped(demo(&folder, stage, "cuda:0").env("LD_LIBRARY_PATH", driver.path()));
+        miner.wait_for_line("compiled longest");
+        let peak_mib = miner.usage().peak_kib >> 10;
+        println!("16 stages of {stage}, without a driver: {peak_mib} MiB");
+        assert!(peak_mib < 256 - 120, "{stage}: {peak_mib} MiB");
+    }
+}
