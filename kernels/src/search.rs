@@ -1,5 +1,6 @@
 //! A search kernel: from an offset in the launch to the rank of that nonce's digest.
 
+use crate::emit::ptx::Registers;
 use crate::graph::{Code, Graph, Program, Tracer};
 use crate::proof_of_work::ProofOfWork;
 use crate::tuning::Tuning;
@@ -11,7 +12,6 @@ pub struct SearchKernel {
     pow: ProofOfWork,
     tuning: Tuning,
     program: Program,
-    /// Its PTX is in several modules.
     is_linked: bool,
 }
 
@@ -28,6 +28,16 @@ impl SearchKernel {
         Self { pow: pow.clone(), tuning, program, is_linked }
     }
 
+    /// Keeps the kernel in one module, whatever memory the assembler then takes.
+    pub fn in_one_module(self) -> Self {
+        Self { is_linked: false, ..self }
+    }
+
+    /// Whether its PTX is in several modules.
+    pub fn is_linked(&self) -> bool {
+        self.is_linked
+    }
+
     /// A good tuning for an NVIDIA chip of compute capability `arch`, such as 90.
     pub fn default_tuning(pow: &ProofOfWork, arch: u32) -> Tuning {
         let states = pow.chain().stages().iter().map(|stage| stage.function.init().len());
@@ -37,7 +47,7 @@ impl SearchKernel {
     /// The kernel for an NVIDIA chip of compute capability `arch`, such as 90. Its parameters are
     /// described at the top of `frames/search.ptx`.
     pub fn ptx(&self, arch: u32) -> String {
-        emit::ptx::search(&self.program, self.tuning, arch)
+        emit::ptx::search(&self.program, self.tuning, arch, Registers::Fresh)
     }
 
     /// The same kernel as a device compiles it. A long one is in several modules, so that each
@@ -46,7 +56,12 @@ impl SearchKernel {
         if self.is_linked {
             Box::new(emit::ptx::linked::search(&self.program, self.tuning, arch))
         } else {
-            Box::new(std::iter::once(self.ptx(arch)))
+            Box::new(std::iter::once(emit::ptx::search(
+                &self.program,
+                self.tuning,
+                arch,
+                Registers::Reused,
+            )))
         }
     }
 

@@ -23,6 +23,10 @@ const PIECE_BYTES: usize = 16 << 10;
 const FLUSH_TIMEOUT: Duration = Duration::from_millis(300);
 /// A block is worth a later exit, though not so late that a supervisor kills the process.
 const BLOCK_FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
+/// A reader that has taken nothing for this long is not waited for.
+const STALLED_AFTER: Duration = Duration::from_secs(1);
+/// Nor is one that takes longer than this over a line, since mining may be waiting for the memory.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(2);
 
 pub(super) struct Output {
@@ -97,8 +101,11 @@ impl Sinks {
         self.has_orders[sink as usize].notify_one();
     }
 
-    /// Never waits.
+    /// Only a block ever waits, so it has to come from a thread of its own.
     pub(super) fn push(&self, bytes: &[u8], is_block: bool) {
+        if is_block {
+            self.wait_for_a_slow_reader();
+        }
         let line = Arc::new(Line { bytes: bytes.into(), is_block, is_written: false.into() });
         let state = &mut *self.state.lock();
         state.unwritten_blocks += usize::from(is_block);
@@ -112,6 +119,23 @@ impl Sinks {
             } else {
                 queue.dropped_lines += 1;
             }
+        }
+    }
+
+    /// Waits while every sink would drop a block's line, and one of them is still moving.
+    fn wait_for_a_slow_reader(&self) {
+        let began = Instant::now();
+        loop {
+            let state = self.state.lock();
+            let open = || state.queues.iter().filter(|queue| queue.is_open);
+            if open().any(|queue| queue.bytes[1] < BLOCK_BACKLOG_BYTES)
+                || open().all(|queue| queue.moved_at.elapsed() > STALLED_AFTER)
+                || began.elapsed() > LONGEST_WAIT
+            {
+                return;
+            }
+            drop(state);
+            thread::sleep(POLL);
         }
     }
 
@@ -237,6 +261,20 @@ mod tests {
         });
         assert_eq!(sinks.flush(), 0);
         assert_eq!(reader.join().unwrap(), 200_000);
+    }
+
+    #[test]
+    fn a_block_longer_than_the_backlog_waits_for_a_reader_that_is_behind() {
+        let sinks = Sinks::start();
+        let mut pipe = pipe_from(&sinks, Sink::StandardError);
+        let reader = thread::spawn(move || {
+            let mut piece = vec![0; 1 << 20];
+            let mut take = || pipe.read_exact(&mut piece).ok().map(|()| thread::sleep(5 * POLL));
+            std::iter::from_fn(&mut take).count()
+        });
+        (0..32).for_each(|_| sinks.push(&vec![b'b'; 1 << 20], true));
+        sinks.set_output(Sink::StandardError, None);
+        assert_eq!(reader.join().unwrap(), 32);
     }
 
     #[test]

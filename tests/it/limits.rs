@@ -43,9 +43,10 @@ pub(crate) fn capped(command: &Command) -> Process {
 /// Waits for the process to take in what it has been sent, and prints its peak.
 #[track_caller]
 pub(crate) fn assert_peak_is_within_limit(process: &Process, case: &str) {
-    let mut peak = 0;
+    // A card that is being tuned has a kernel compiled every few seconds.
+    let (mut peak, pause_ms) = (0, if device() == "cpu" { 500 } else { 5000 });
     eventually("the memory to settle", || {
-        thread::sleep(Duration::from_millis(500));
+        thread::sleep(Duration::from_millis(pause_ms));
         (std::mem::replace(&mut peak, process.usage().peak_kib as usize / KIB) == peak)
             .then_some(())
     });

@@ -6,7 +6,7 @@
 //! after:   host: parameter0 = header0 + header1    thread: output parameter0 ^ nonce
 //! ```
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use smallvec::SmallVec;
 
@@ -44,6 +44,29 @@ impl Code {
         self.registers += op.parts(args.len()).max(1) as u32;
         self.instructions.push(Instruction { op, args, result });
         Operand::Register(result)
+    }
+
+    /// A number for each register, such that those which are never needed at once can share one.
+    pub(crate) fn shared_numbers(&self) -> Vec<u32> {
+        let register = |operand: &Operand| match *operand {
+            Operand::Register(number) => Some(number as usize),
+            _ => None,
+        };
+        let mut uses_left = vec![0u32; self.registers as usize];
+        let all_args = self.instructions.iter().flat_map(|instruction| &instruction.args);
+        all_args.chain(&self.outputs).filter_map(register).for_each(|used| uses_left[used] += 1);
+        let (mut numbers, mut free, mut unused) = (Vec::new(), VecDeque::new(), 0..);
+        for Instruction { op, args, .. } in &self.instructions {
+            // Results come first, since one may be written before the last argument is read.
+            for _ in 0..op.parts(args.len()).max(1) {
+                numbers.extend(free.pop_front().or_else(|| unused.next()));
+            }
+            for used in args.iter().filter_map(register) {
+                uses_left[used] -= 1;
+                free.extend((uses_left[used] == 0).then(|| numbers[used]));
+            }
+        }
+        numbers
     }
 
     pub(crate) fn evaluate(&self, parameters: &[u32], inputs: &[u32]) -> Vec<u32> {

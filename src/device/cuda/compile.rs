@@ -11,8 +11,10 @@ use sha2::{Digest, Sha256};
 use super::driver::{Context, Function, Image};
 use crate::device::{Fault, memory};
 
+/// Set to 1, it trades memory for the speed that a long chain loses by being compiled in pieces.
+const WHOLE_VARIABLE: &str = "HASHLOOM_COMPILE_WHOLE";
 /// Longer than the longest chain takes. After it, the turn may be held by a call to a hung driver.
-const TURN_PATIENCE: Duration = Duration::from_secs(240);
+const TURN_PATIENCE: Duration = Duration::from_secs(180);
 
 fn in_turn<T>(work: impl FnOnce() -> T) -> T {
     static TURN: Mutex<()> = Mutex::new(());
@@ -35,7 +37,7 @@ impl Compiled {
         tuning: Tuning,
     ) -> Result<Self, Fault> {
         let (image, launcher) = in_turn(|| {
-            let kernel = SearchKernel::new(pow, tuning);
+            let kernel = trace(pow, tuning);
             memory::release_freed();
             let image = Image::assemble(context, kernel.ptx_modules(arch), kernel.max_registers());
             (image, kernel.into_launcher())
@@ -44,13 +46,20 @@ impl Compiled {
     }
 }
 
-/// The default tuning, and its kernel's text. Any module after the first is there as its digest.
+/// The default tuning, and its kernel's text. Of a long one, that is its modules' digests.
 pub(super) fn default_kernel(pow: &ProofOfWork, arch: u32) -> (Tuning, String) {
     in_turn(|| {
         let tuning = SearchKernel::default_tuning(pow, arch);
-        let kernel = SearchKernel::new(pow, tuning);
-        let text =
-            kernel.ptx_modules(arch).reduce(|text, ptx| text + &hex::encode(Sha256::digest(ptx)));
-        (tuning, text.unwrap_or_default())
+        let kernel = trace(pow, tuning);
+        if !kernel.is_linked() {
+            return (tuning, kernel.ptx(arch));
+        }
+        (tuning, kernel.ptx_modules(arch).map(|ptx| hex::encode(Sha256::digest(ptx))).collect())
     })
+}
+
+fn trace(pow: &ProofOfWork, tuning: Tuning) -> SearchKernel {
+    let kernel = SearchKernel::new(pow, tuning);
+    let is_whole = std::env::var_os(WHOLE_VARIABLE).is_some_and(|value| value == "1");
+    if is_whole { kernel.in_one_module() } else { kernel }
 }

@@ -35,8 +35,9 @@ const LAST_CHANCE: Duration = Duration::from_secs(3);
 /// The same, for deleting the files of delivered blocks. One that stays is only sent once more.
 const LAST_TIDYING: Duration = Duration::from_millis(250);
 const TIDYING_PATIENCE: Duration = Duration::from_secs(60);
-/// The log copies a line several times, so a block larger than Bitcoin's takes several.
-const PIECES_IN_A_LINE: usize = 1 + (4 << 20) / PIECE_BYTES;
+/// The log copies a line, so a block larger than Bitcoin's takes many shorter ones.
+const PIECES_IN_ONE_LINE: usize = 1 + (4 << 20) / PIECE_BYTES;
+const PIECES_IN_EACH_OF_MANY: usize = (1 << 20) / PIECE_BYTES;
 
 /// The upstream that a block is found for. It outlives that upstream's task.
 pub(super) struct Finder {
@@ -180,7 +181,9 @@ impl Waiting {
         }
         let pieces = self.in_memory().as_ref().map(Block::pieces).unwrap_or_default();
         let log = move || {
-            for (number, line) in pieces.chunks(PIECES_IN_A_LINE).enumerate() {
+            let is_large = pieces.len() > PIECES_IN_ONE_LINE;
+            let in_a_line = if is_large { PIECES_IN_EACH_OF_MANY } else { PIECES_IN_ONE_LINE };
+            for (number, line) in pieces.chunks(in_a_line).enumerate() {
                 let part = if number == 0 { "" } else { ", continued," };
                 let hex = fmt::from_fn(|f| {
                     line.iter()

@@ -3,17 +3,20 @@
 //! serde alone would copy a long text into its error message, six times over for some letters.
 
 use std::fmt;
+use std::ops::Range;
 
 use serde::de::{DeserializeOwned, Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::block::append_from_hex;
-
 /// The most JSON that is turned into a type at once.
 pub(super) const MAX_VALUE_BYTES: usize = 64 << 10;
 /// Ten times what any node's template has.
 const MAX_FIELDS: usize = 256;
+/// Twice what a template of the shortest transactions has. Each may cost a byte while it is open.
+const MAX_BRACKETS: usize = 2 << 20;
+/// Of hex, decoded at a time.
+const CHUNK_DIGITS: usize = 4096;
 
 #[derive(Deserialize)]
 #[serde(transparent, bound = "T: hex::FromHex<Error: fmt::Display>")]
@@ -22,6 +25,37 @@ pub(super) struct Hex<T>(#[serde(with = "hex")] pub T);
 /// `None` if it is too long, or no `T`.
 pub(super) fn parse<T: DeserializeOwned>(json: &RawValue) -> Option<T> {
     serde_json::from_str(Some(json.get()).filter(|text| text.len() <= MAX_VALUE_BYTES)?).ok()
+}
+
+/// Refuses JSON that could nest so deeply that passing over it would double its memory.
+pub(super) fn check_brackets(json: &[u8]) -> Result<(), String> {
+    match json.iter().filter(|byte| matches!(byte, b'[' | b'{')).count() {
+        ..=MAX_BRACKETS => Ok(()),
+        _ => Err(format!("it has over {MAX_BRACKETS} lists and objects")),
+    }
+}
+
+/// Where `part`, which was borrowed from `whole`, lies in it.
+pub(super) fn span_of(part: &str, whole: &[u8]) -> Range<usize> {
+    let start = part.as_ptr().addr() - whole.as_ptr().addr();
+    start..start + part.len()
+}
+
+/// The bytes that the `spans` of `json` spell, in the memory that it had. They have to be in
+/// order, and come from [`Fields::hex_digits`].
+pub(super) fn decode_in_place(json: String, spans: &[Range<usize>]) -> Vec<u8> {
+    let (mut bytes, mut length, mut buffer) = (json.into_bytes(), 0, [0; CHUNK_DIGITS / 2]);
+    for span in spans {
+        for start in span.clone().step_by(CHUNK_DIGITS) {
+            let digits = &bytes[start..span.end.min(start + CHUNK_DIGITS)];
+            let decoded = &mut buffer[..digits.len() / 2];
+            hex::decode_to_slice(digits, decoded).expect("the digits were checked");
+            bytes[length..][..decoded.len()].copy_from_slice(decoded);
+            length += decoded.len();
+        }
+    }
+    bytes.truncate(length);
+    bytes
 }
 
 /// An object, with its values still unread. No error repeats a value.
@@ -58,10 +92,10 @@ impl<'a> Fields<'a> {
         self.has(name).then(|| self.get(name)).transpose()
     }
 
-    /// Appends a field of hex, of any length, to `bytes`.
-    pub(super) fn append_hex(&self, name: &str, bytes: &mut Vec<u8>) -> Result<(), String> {
+    /// A field of hex, of any length.
+    pub(super) fn hex_digits(&self, name: &str) -> Result<&'a str, String> {
         let text = self.raw(name).and_then(|raw| raw.get().strip_prefix('"')?.strip_suffix('"'));
-        text.and_then(|text| append_from_hex(bytes, text.as_bytes()))
+        text.filter(|text| text.len() % 2 == 0 && text.bytes().all(|it| it.is_ascii_hexdigit()))
             .ok_or_else(|| unreadable(name))
     }
 

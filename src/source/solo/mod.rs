@@ -131,7 +131,7 @@ pub(crate) fn fuzz(bytes: &[u8]) {
     let Ok(result) = rpc::read_reply(hyper::StatusCode::OK, bytes) else { return };
     for interface in interface::ALL {
         drop(interface.read_verdict(Ok(result.to_owned())));
-        if let Ok(template) = interface.read_template(&settings, result) {
+        if let Ok(template) = interface.read_template(&settings, result.get().into()) {
             let header = template.blocks.header(0);
             assert_eq!(header.len(), interface.layout().header_bytes);
             assert_ne!(header, template.blocks.header(1));

@@ -76,6 +76,14 @@ impl Reply {
     fn result(&self) -> Result<&RawValue, Disconnect> {
         read_reply(self.status, &self.body)
     }
+
+    /// The result, in the memory that the body had.
+    fn take_result(&mut self) -> Result<String, Disconnect> {
+        let span = json::span_of(self.result()?.get(), &self.body);
+        self.body.truncate(span.end);
+        self.body.drain(..span.start);
+        String::from_utf8(std::mem::take(&mut self.body)).map_err(failed)
+    }
 }
 
 /// A node, and what its feed and its courier both know of it.
@@ -133,7 +141,7 @@ impl Node {
         let (interface, mut settings) = (self.interface, self.settings.protocol.clone());
         let (method, parameters) = interface.template_call(&settings, None);
         let call = Call { max_reply_bytes: MAX_TEMPLATE_BYTES, ..self.plain(method, parameters) };
-        let reply = self.exchange(&call).await?;
+        let mut reply = self.exchange(&call).await?;
         // A node that gives no template has its own reason, which matters more.
         if let Some(address) =
             settings.coinbase_address.as_ref().filter(|_| reply.status.is_success())
@@ -141,7 +149,7 @@ impl Node {
             settings.coinbase_script = Some(self.script_for(address).await?);
         }
         let read = move || {
-            let template = interface.read_template(&settings, reply.result()?);
+            let template = interface.read_template(&settings, reply.take_result()?);
             template.map_err(|why| failed(format!("the node's template cannot be used: {why}")))
         };
         spawn_blocking(read).await.map_err(failed)?.map_err(|error| with_hint(self.quoted(error)))
@@ -373,7 +381,7 @@ pub(super) fn read_reply(status: StatusCode, body: &[u8]) -> Result<&RawValue, D
         return Err(Disconnect::NodeLoginRefused);
     }
     let text = str::from_utf8(body).map_err(|_| "it is not UTF-8".to_owned());
-    let envelope = text.and_then(Fields::read);
+    let envelope = json::check_brackets(body).and(text).and_then(Fields::read);
     match envelope.and_then(|fields| Ok((fields.optional("error")?, fields.raw("result")))) {
         Ok((Some(Complaint { code, message }), _)) => {
             Err(Disconnect::CallRefused { code, message })

@@ -36,13 +36,12 @@ fn the_longest_chains_are_mined_within_the_memory() {
         let folder = Folder::new();
         let mut miner =
             Process::spawn(demo(&folder, stage, device()).args(["--shares", "1000000"]));
-        // A GPU goes on to compile a rival, beside the kernel in use.
-        for _ in 0..if device() == "cpu" { 1 } else { 2 } {
+        miner.wait_for_line("compiled longest");
+        miner.wait_for_line("accepted a share");
+        if device() != "cpu" {
+            // It goes on to compile a rival, beside the kernel in use.
             miner.wait_for_line("compiled longest");
         }
-        miner.wait_until("a share", |lines| {
-            lines.iter().any(|it| it.contains("accepted")).then_some(())
-        });
         assert_peak_is_within_limit(&miner, &format!("16 stages of {stage}"));
     }
 }

@@ -11,7 +11,7 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 use tokio_tungstenite::tungstenite::{self, Message, WebSocket};
 
 use super::{KIB, MIB, around, assert_outcome, assert_peak_is_within_limit, capped, padded};
-use crate::support::{Folder, PATIENCE, Process, device, eventually, hashloom};
+use crate::support::{Folder, PATIENCE, Process, device, eventually, hashloom, measured_algorithm};
 
 /// The pool's end of one connection, in the template dialect.
 enum MockPool {
@@ -182,7 +182,16 @@ fn the_longest_list_of_pools_that_send_the_worst_lines_fits_in_memory() {
     for scheme in ["stratum+tcp", "ws"] {
         let (folder, pools) = (Folder::new(), WorstPools::new(1000));
         let config = folder.write("many.toml", pools.tables(scheme));
-        let miner = capped(&hashloom(&["-a", "sha256d", "-d", device(), "-t", "1", "-c", &config]));
+        let miner = capped(&hashloom(&[
+            "-a",
+            measured_algorithm(),
+            "-d",
+            device(),
+            "-t",
+            "1",
+            "-c",
+            &config,
+        ]));
         let _open = pools.serve(scheme, CONNECTED, &miner);
         assert_peak_is_within_limit(&miner, &format!("1,000 pools on {scheme}"));
         assert!(!miner.stderr().contains("is down"));

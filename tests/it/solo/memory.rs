@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use super::http::serve;
 use crate::limits::pools::{CONNECTED, WorstPools};
 use crate::limits::{assert_peak_is_within_limit, capped};
-use crate::support::{Folder, Process, device, hashloom};
+use crate::support::{Folder, Process, device, hashloom, measured_algorithm};
 
 const LIMIT: usize = 32 << 20;
 const ACCEPTED: &str = "200 OK\r\n\r\n{\"result\":null}";
@@ -62,7 +62,14 @@ fn node(template_end: Arc<OnceLock<String>>, verdict: &'static str) -> String {
 fn mine_on(template_end: String, verdict: &'static str, keys: &str) -> (Process, Folder) {
     let (folder, keys) =
         (Folder::new(), format!("coinbase_script = '51'\nreply_timeout = 120\n{keys}"));
-    (capped(&folder.miner("sha256d", &node(Arc::new(template_end.into()), verdict), &keys)), folder)
+    (
+        capped(&folder.miner(
+            measured_algorithm(),
+            &node(Arc::new(template_end.into()), verdict),
+            &keys,
+        )),
+        folder,
+    )
 }
 
 fn assert_logs(mut miner: Process, words: &str, times: usize) {
@@ -89,14 +96,22 @@ fn many_nodes_with_the_largest_blocks_fit_in_memory_beside_the_worst_pools() {
     let config =
         folder.write("many.toml", String::from_iter((0..NODES).map(table)) + &pools.tables("ws"));
     // Not capped, since each of its threads would count with all of its stack.
-    let mut miner =
-        Process::spawn(&mut hashloom(&["-a", "sha256d", "-d", device(), "-t", "1", "-c", &config]));
+    let mut miner = Process::spawn(&mut hashloom(&[
+        "-a",
+        measured_algorithm(),
+        "-d",
+        device(),
+        "-t",
+        "1",
+        "-c",
+        &config,
+    ]));
     let _open = pools.serve("ws", CONNECTED - NODES, &miner);
     assert_peak_is_within_limit(&miner, "996 pools on WebSocket");
     template_end.set(one_transaction()).unwrap();
     (0..CONNECTED).for_each(|_| drop(miner.wait_for_line("is up")));
     // Three blocks, which is more than custody holds.
-    for count in 1..=9 {
+    for count in 1..=3 * 15 {
         miner.wait_until("a block's hex", |lines| {
             let is_continued =
                 |line: &&String| line.len() > 1 << 20 && line[..80].contains("continued");
@@ -141,7 +156,7 @@ fn json_that_would_swell_is_refused_or_passed_over() {
         (filled(r#""transactions":[""#, "\u{7f}", r#""]"#), "in `transactions`"),
         (filled(r#""transactions":[],"rules":["#, r#""","#, r#"""]"#), "`rules`"),
         (filled("", r#""":0,"#, r#""transactions":[]"#), "over 256 fields"),
-        (filled(r#""transactions":[],"deep":"#, "[", ""), "cannot be read"),
+        (filled(r#""transactions":[],"deep":"#, "[", ""), "lists and objects"),
         (filled(r#""transactions":[],"\n"#, "a", r#"":0"#), "accepted block"),
     ] {
         assert_logs(mine_on(template_end, ACCEPTED, "").0, words, 1);

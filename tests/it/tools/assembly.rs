@@ -90,11 +90,28 @@ fn every_kernel_assembles_for_every_chip_without_spilling() {
 }
 
 #[test]
+#[ignore = "needs ptxas"]
+fn a_device_compiles_the_same_machine_code_as_emit_shows() {
+    for chain in ["sha256+sha256", "blake2b-512+sha256+luffa-512"] {
+        let (folder, pow) = (assemble(chain, "sm_90").0, usual_pow(chain));
+        let kernel = SearchKernel::new(&pow, SearchKernel::default_tuning(&pow, 90));
+        std::fs::write(folder.path().join("own.ptx"), String::from_iter(kernel.ptx_modules(90)))
+            .unwrap();
+        tool("ptxas", &["-v", "-arch", "sm_90", "own.ptx", "-o", "own.cubin"], folder.path());
+        let read = |name| std::fs::read(folder.path().join(name)).unwrap();
+        assert!(read("own.cubin") == read("kernel.cubin"), "{chain}");
+    }
+}
+
+fn usual_pow(chain: &str) -> ProofOfWork {
+    let rule = Rule { compare_bytes: 32, compare_order: ByteOrder::Little, accept: Accept::AtMost };
+    ProofOfWork::new(chain.parse().unwrap(), Layout::BITCOIN, rule).unwrap()
+}
+
+#[test]
 #[ignore = "needs ptxas and nvlink"]
 fn a_long_kernels_modules_link_for_every_chip_within_its_registers() {
-    let chain = "sha512+luffa-384+bls12-381-reduce+sha3-256".parse().unwrap();
-    let rule = Rule { compare_bytes: 32, compare_order: ByteOrder::Little, accept: Accept::AtMost };
-    let pow = ProofOfWork::new(chain, Layout::BITCOIN, rule).unwrap();
+    let pow = usual_pow("sha512+luffa-384+bls12-381-reduce+sha3-256");
     for chip in [75, 120] {
         let (folder, arch) = (tempfile::tempdir().unwrap(), format!("-arch=sm_{chip}"));
         let kernel = SearchKernel::new(&pow, SearchKernel::default_tuning(&pow, chip));

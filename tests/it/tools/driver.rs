@@ -103,6 +103,18 @@ fn cards_take_turns_to_compile() {
     }
 }
 
+#[test]
+fn a_long_chain_is_compiled_in_pieces_unless_the_user_wants_it_whole() {
+    let (folder, chain) = (build_stand_in(&["-DCOMPILES", "-DDEAD"]), ["sha3-256"; 5].join("+"));
+    for (whole, is_one) in [("", false), ("1", true)] {
+        let mut demo = hashloom(&["demo", "-a", &chain, "-d", "0", "--log-level", "debug"]);
+        demo.env("LD_LIBRARY_PATH", folder.path()).env("HASHLOOM_COMPILE_WHOLE", whole);
+        let mut daemon = Process::spawn(&mut demo);
+        daemon.wait_for_line("cuda:0: compiled");
+        assert_eq!(daemon.stderr().matches("asked for .target").count() == 1, is_one);
+    }
+}
+
 /// cudarc panics when it lacks a function.
 #[test]
 fn a_panic_on_any_thread_stops_the_daemon_in_good_order_with_status_5() {

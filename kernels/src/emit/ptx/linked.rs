@@ -1,9 +1,9 @@
 //! A long search kernel, as modules that are assembled one by one and then linked.
 //!
-//! NVIDIA's assembler takes some 5 KiB of memory for each statement of a module, and the longest
+//! NVIDIA's assembler takes some 4 KiB of memory for each statement of a module, and the longest
 //! chain has over 600,000.
 
-use super::printer::{Printer, Values, statements};
+use super::printer::{Printer, Registers, Values, statements};
 use super::{fill, search_frame, target};
 use crate::graph::{Code, Program};
 use crate::tuning::Tuning;
@@ -41,7 +41,8 @@ pub(crate) fn search(program: &Program, tuning: Tuning, arch: u32) -> impl Itera
 fn module(program: &Program, code: &Code, input_words: usize, name: String, arch: u32) -> String {
     let inputs: Vec<String> = (0..input_words).map(|number| format!("%in{number}")).collect();
     let table = format!("{name}_constants");
-    let mut printer = Printer::new(program, code, &inputs, Values::BufferOrConstants(&table));
+    let mut printer =
+        Printer::new(program, code, &inputs, Values::BufferOrConstants(&table), Registers::Reused);
     let mut since_barrier = STATEMENTS_BETWEEN_BARRIERS;
     for instruction in &code.instructions {
         if since_barrier >= STATEMENTS_BETWEEN_BARRIERS {

@@ -3,6 +3,7 @@
 pub(crate) mod linked;
 mod printer;
 
+pub(crate) use self::printer::Registers;
 use self::printer::{Printer, Values};
 use super::{batch_inputs, batch_sizes, fill};
 use crate::batch::BatchKernel;
@@ -22,14 +23,19 @@ pub(crate) fn needs_value_buffer(program: &Program) -> bool {
     program.parameter_count() > MAX_DIRECT_VALUES
 }
 
-pub(crate) fn search(program: &Program, tuning: Tuning, arch: u32) -> String {
+pub(crate) fn search(program: &Program, tuning: Tuning, arch: u32, registers: Registers) -> String {
     let (values, parameter) = if needs_value_buffer(program) {
         (Values::InBuffer, ".u64 values".into())
     } else {
         let bytes = 4 * program.parameter_count().max(1);
         (Values::InParameters, format!(".align 8 .b8 values[{bytes}]"))
     };
-    search_frame(parameter, print(program, &["%offset".into()], "%rank", values), tuning, arch)
+    search_frame(
+        parameter,
+        print(program, &["%offset".into()], "%rank", values, registers),
+        tuning,
+        arch,
+    )
 }
 
 /// `values` declares the last parameter, and `chain` works out a nonce's rank.
@@ -57,15 +63,27 @@ pub(crate) fn batch(kernel: &BatchKernel, arch: u32) -> String {
     let inputs = batch_inputs(kernel, "%");
     let mut holes = batch_sizes(kernel);
     holes.push(target(arch));
-    holes.push(("absorb", print(&kernel.absorb, &inputs, "%next", Values::InBuffer)));
-    holes.push(("finish", print(&kernel.finish, &inputs, "%digest", Values::InBuffer)));
+    holes.push((
+        "absorb",
+        print(&kernel.absorb, &inputs, "%next", Values::InBuffer, Registers::Fresh),
+    ));
+    holes.push((
+        "finish",
+        print(&kernel.finish, &inputs, "%digest", Values::InBuffer, Registers::Fresh),
+    ));
     fill(BATCH_FRAME, &holes)
 }
 
 /// A block that reads the `inputs` registers and writes `{output}0`, `{output}1` and so on.
-fn print(program: &Program, inputs: &[String], output: &str, values: Values) -> String {
+fn print(
+    program: &Program,
+    inputs: &[String],
+    output: &str,
+    values: Values,
+    registers: Registers,
+) -> String {
     let code = &program.thread;
-    let mut printer = Printer::new(program, code, inputs, values);
+    let mut printer = Printer::new(program, code, inputs, values, registers);
     code.instructions.iter().for_each(|instruction| printer.instruction(instruction));
     printer.finish(&code.outputs, output)
 }

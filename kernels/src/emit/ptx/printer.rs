@@ -14,6 +14,14 @@ pub(super) enum Values<'a> {
     BufferOrConstants(&'a str),
 }
 
+#[derive(Clone, Copy)]
+pub(crate) enum Registers {
+    /// Each is written once, which is easier to read.
+    Fresh,
+    /// The machine code is the same, but the assembler takes a kibibyte for each name.
+    Reused,
+}
+
 /// How many statements [`Printer::instruction`] prints, not counting loads.
 pub(super) fn statements(instruction: &Instruction) -> usize {
     let arguments = instruction.args.len();
@@ -32,6 +40,8 @@ pub(super) struct Printer<'a> {
     lines: Vec<String>,
     inputs: &'a [String],
     values: Values<'a>,
+    /// The number in each register's name.
+    numbers: Vec<u32>,
     /// Each parameter is loaded just before its first use.
     loaded: HashSet<u32>,
 }
@@ -43,8 +53,14 @@ impl<'a> Printer<'a> {
         code: &Code,
         inputs: &'a [String],
         values: Values<'a>,
+        registers: Registers,
     ) -> Self {
-        let (registers, parameters) = (code.registers + 1, program.parameter_count() + 1);
+        let numbers = match registers {
+            Registers::Fresh => (0..code.registers).collect(),
+            Registers::Reused => code.shared_numbers(),
+        };
+        let registers = numbers.iter().map(|number| number + 2).fold(1, u32::max);
+        let parameters = program.parameter_count() + 1;
         let mut lines = vec![
             format!(".reg .b32 %r<{registers}>, %p<{parameters}>"),
             ".reg .b64 %wide, %term, %values".into(),
@@ -53,7 +69,7 @@ impl<'a> Printer<'a> {
             lines.push("ld.param.u64 %values, [values]".into());
             lines.push("cvta.to.global.u64 %values, %values".into());
         }
-        Self { program, lines, inputs, values, loaded: HashSet::new() }
+        Self { program, lines, inputs, values, numbers, loaded: HashSet::new() }
     }
 
     /// The block, which ends by writing `outputs` to `{name}0`, `{name}1` and so on.
@@ -74,7 +90,7 @@ impl<'a> Printer<'a> {
         match operand {
             Operand::Immediate(value) => format!("{value:#x}"),
             Operand::Input(index) => self.inputs[index as usize].clone(),
-            Operand::Register(number) => format!("%r{number}"),
+            Operand::Register(number) => format!("%r{}", self.numbers[number as usize]),
             Operand::Parameter(slot) => {
                 if self.loaded.insert(slot) {
                     self.load(slot);
@@ -96,8 +112,9 @@ impl<'a> Printer<'a> {
 
     pub(super) fn instruction(&mut self, &Instruction { op, ref args, result }: &Instruction) {
         let args: Vec<String> = args.iter().map(|&arg| self.operand(arg)).collect();
-        let (all, d) = (args.join(", "), format!("%r{result}"));
-        let unpack = format!("mov.b64 {{{d}, %r{}}}, %wide", result + 1);
+        let part = |i: usize| format!("%r{}", self.numbers[result as usize + i]);
+        let (all, d) = (args.join(", "), part(0));
+        let unpack = || format!("mov.b64 {{{d}, {}}}, %wide", part(1));
         let mut line = |text: String| self.lines.push(text);
         match op {
             Op::Sum | Op::Xor => {
@@ -123,20 +140,20 @@ impl<'a> Printer<'a> {
                     line(format!("mov.b64 %term, {{{}, {}}}", term[0], term[1]));
                     line("add.u64 %wide, %wide, %term".into());
                 }
-                line(unpack);
+                line(unpack());
             }
             Op::WideningMul => {
                 line(format!("mul.wide.u32 %wide, {all}"));
-                line(unpack);
+                line(unpack());
             }
             Op::Subtract => {
                 let limbs = args.len() / 2;
                 for i in 0..limbs {
                     let name = if i == 0 { "sub" } else { "subc" };
                     let (a, b) = (&args[i], &args[limbs + i]);
-                    line(format!("{name}.cc.u32 %r{}, {a}, {b}", result + i as u32));
+                    line(format!("{name}.cc.u32 {}, {a}, {b}", part(i)));
                 }
-                line(format!("subc.u32 %r{}, 0, 0", result + limbs as u32));
+                line(format!("subc.u32 {}, 0, 0", part(limbs)));
             }
             Op::MulAdd => line(format!("mad.lo.u32 {d}, {all}")),
             Op::DotHalves => line(format!("dp2a.lo.u32.u32 {d}, {all}, 0")),

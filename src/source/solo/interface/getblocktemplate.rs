@@ -1,5 +1,6 @@
 //! Bitcoin's `getblocktemplate` and `submitblock`, as BIPs 22, 9 and 145 have them.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -63,12 +64,8 @@ impl Interface for GetBlockTemplate {
         ("getblocktemplate", json!([request]))
     }
 
-    fn read_template(
-        &self,
-        settings: &SoloSettings,
-        result: &RawValue,
-    ) -> Result<Template, String> {
-        let offer = Fields::read(result.get())?;
+    fn read_template(&self, settings: &SoloSettings, result: String) -> Result<Template, String> {
+        let offer = Fields::read(&result)?;
         let rules: Vec<String> = offer.optional("rules")?.unwrap_or_default();
         check_demands(&offer, &rules, settings)?;
         let parent: Hash256 = offer.get("previousblockhash")?;
@@ -86,7 +83,8 @@ impl Interface for GetBlockTemplate {
         };
 
         // A transaction's data is never decoded, since chains differ in what one holds.
-        let mut data = Vec::with_capacity(result.get().len() / 2);
+        let (mut data, span) =
+            (Vec::new(), |digits: &str| json::span_of(digits, result.as_bytes()));
         let (mut txids, mut wtxids) = (BranchBuilder::default(), BranchBuilder::default());
         let (mut count, mut has_witness) = (VarInt(1), false);
         offer.for_each("transactions", |transaction| {
@@ -96,16 +94,11 @@ impl Interface for GetBlockTemplate {
             (count.0, has_witness) = (count.0 + 1, has_witness || txid != wtxid);
             txids.push(txid.0);
             wtxids.push(wtxid.0);
-            transaction.append_hex("data", &mut data)
+            data.push(span(transaction.hex_digits("data")?));
+            Ok(())
         })?;
-        let mut extras = Vec::new();
-        // Litecoin's extension block follows the transactions, after a byte that says it is there.
-        if offer.has("mweb") {
-            data.push(1);
-            offer.append_hex("mweb", &mut data)?;
-            extras.push("mweb");
-        }
-        data.shrink_to_fit();
+        let mweb = offer.has("mweb").then(|| offer.hex_digits("mweb").map(span)).transpose()?;
+        let mut extras = Vec::from_iter(mweb.is_some().then_some("mweb"));
 
         let witness_root = has_witness.then(|| wtxids.finish().iter().fold([0; 32], merkle_join));
         let has_segwit = rules.iter().any(|rule| rule.trim_start_matches('!') == "segwit");
@@ -117,11 +110,13 @@ impl Interface for GetBlockTemplate {
         });
         // Here, so that the first launch finds it ready.
         roots.get(0);
+        let (height, long_poll_id) = (offer.get("height")?, offer.optional("longpollid")?);
+        let data = after_coinbase(result, data, mweb);
         Ok(Template {
             parent,
-            height: offer.get("height")?,
+            height,
             target: target.ok_or("it has no valid target")?,
-            long_poll_id: offer.optional("longpollid")?,
+            long_poll_id,
             extras,
             bytes: data.len(),
             blocks: Box::new(Parts { header, count, coinbase, roots, rest: data.into() }),
@@ -163,6 +158,31 @@ impl Interface for GetBlockTemplate {
             reason => Ok(Outcome::Rejected(reason.to_owned())),
         }
     }
+}
+
+/// The rest of a block, from where its parts lie in `json`. Litecoin's extension block follows the
+/// transactions, after a byte that says it is there.
+fn after_coinbase(
+    json: String,
+    mut spans: Vec<Range<usize>>,
+    mweb: Option<Range<usize>>,
+) -> Vec<u8> {
+    let mut bytes = match mweb {
+        None => json::decode_in_place(json, &spans),
+        Some(mweb) => {
+            let (place, length) =
+                (spans.partition_point(|it| it.start < mweb.start), mweb.len() / 2);
+            spans.insert(place, mweb);
+            let mut bytes = json::decode_in_place(json, &spans);
+            if place == 0 {
+                bytes.rotate_left(length);
+            }
+            bytes.insert(bytes.len() - length, 1);
+            bytes
+        }
+    };
+    bytes.shrink_to_fit();
+    bytes
 }
 
 /// Refuses a template whose every block would be rejected, before any work is spent on it.

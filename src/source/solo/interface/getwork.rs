@@ -59,8 +59,8 @@ impl Interface for GetWork {
         ("getwork", json!([]))
     }
 
-    fn read_template(&self, _: &SoloSettings, result: &RawValue) -> Result<Template, String> {
-        let work = Fields::read(result.get())?;
+    fn read_template(&self, _: &SoloSettings, result: String) -> Result<Template, String> {
+        let work = Fields::read(&result)?;
         let (Hex::<Vec<u8>>(data), Hex::<[u8; 32]>(target)) =
             (work.get("data")?, work.get("target")?);
         let header = match data.split_first_chunk::<HEADER_BYTES>() {

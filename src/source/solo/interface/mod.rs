@@ -45,9 +45,9 @@ pub(super) trait Interface: Sync {
         long_poll_id: Option<&str>,
     ) -> (&'static str, Value);
 
-    /// By now the settings name the reward by its script.
-    fn read_template(&self, settings: &SoloSettings, result: &RawValue)
-    -> Result<Template, String>;
+    /// By now the settings name the reward by its script. `result` is JSON, and is handed over so
+    /// that the transactions can be decoded where they lie.
+    fn read_template(&self, settings: &SoloSettings, result: String) -> Result<Template, String>;
 
     /// The hash by which nodes name the block, if it can be worked out here.
     fn block_id(&self, header: &[u8]) -> Option<Hash256>;

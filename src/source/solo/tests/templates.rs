@@ -4,7 +4,6 @@ use bitcoin::absolute::LockTime;
 use bitcoin::consensus::encode::{deserialize, deserialize_hex, serialize_hex};
 use bitcoin::{Block, Sequence, Transaction, TxIn, TxOut, Witness, transaction};
 use hyper::StatusCode;
-use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -49,7 +48,7 @@ fn offer(height: u32, transactions: u32) -> Value {
 fn template(offer: Value, settings: &SoloSettings) -> Result<Template, String> {
     let script = settings.coinbase_script.clone().or(Some(vec![0x51]));
     let settings = SoloSettings { coinbase_script: script, ..settings.clone() };
-    BITCOIN.read_template(&settings, &to_raw_value(&offer).unwrap())
+    BITCOIN.read_template(&settings, offer.to_string())
 }
 
 /// An empty template with these fields added.
@@ -165,6 +164,23 @@ fn an_mweb_part_follows_the_transactions() {
 }
 
 #[test]
+fn long_hex_keeps_its_order_whichever_field_comes_first() {
+    let mut random = fastrand::Rng::with_seed(0);
+    let [first, last, mweb] = [5000, 2048, 9001]
+        .map(|length| std::iter::repeat_with(|| random.u8(..)).take(length).collect::<Vec<u8>>());
+    let listed = |data: &[u8]| json!({ "hash": "11".repeat(32), "data": hex::encode_upper(data) });
+    let mut offer = offer(1, 0);
+    offer["transactions"] = json!([listed(&first), listed(&[]), listed(&last)]);
+    let (offer, field) = (offer.to_string(), format!(r#""mweb":"{}""#, hex::encode(&mweb)));
+    let (fields, expected) = (&offer[1..offer.len() - 1], [first, last, vec![1], mweb].concat());
+    let settings = SoloSettings { coinbase_script: Some(vec![0x51]), ..settings() };
+    for text in [format!("{{{field},{fields}}}"), format!("{{{fields},{field}}}")] {
+        let template = BITCOIN.read_template(&settings, text).unwrap();
+        assert!(bytes(&template, 0).ends_with(&expected) && template.bytes == expected.len());
+    }
+}
+
+#[test]
 fn masternode_and_superblock_payments_come_out_of_the_reward() {
     let due = |amount: u64| json!({ "payee": "X", "script": "52", "amount": amount });
     let paid = |fields| {
@@ -230,7 +246,7 @@ fn getwork_needs_a_header_with_blake3s_padding_and_takes_no_address() {
         let work =
             json!({ "data": "01".repeat(180) + padding, "target": format!("{:0>64}", "ffff00") });
         fuzz(json!({ "result": work }).to_string().as_bytes());
-        DECRED.read_template(&settings(), &to_raw_value(&work).unwrap())
+        DECRED.read_template(&settings(), work.to_string())
     };
     assert_eq!(Some(read(&"00".repeat(12)).unwrap().target), Target::from_compact(0x2000_ffff));
     assert!(read("8000000100000000000005a0").err().unwrap().contains("BLAKE-256"));
