@@ -1,5 +1,12 @@
 //! Keeps down the host memory that a GPU's driver and the C allocator take.
 
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+
+/// After this, the turn may be held by a call to a card that has hung.
+const TURN_PATIENCE: Duration = Duration::from_secs(60);
+
 /// The driver maps some 6 MiB for each queue to a card, and by default makes many more, and far
 /// longer ones, than a search fills. With fewer queues than streams, though, a new job would wait
 /// behind the launches that it is to cut short.
@@ -13,7 +20,7 @@ fn cuda_settings() -> [(&'static str, String); 3] {
 }
 
 /// Sets up a process that is to run for long. Batch hashing is faster without this. It has to be
-/// called before any thread is started, and leaves alone what the user has set.
+/// called before any thread is started. A driver setting that the user has made stays.
 pub(crate) fn keep_small() {
     #[cfg(target_os = "linux")]
     for (name, value) in cuda_settings() {
@@ -31,8 +38,19 @@ pub(crate) fn keep_small() {
     }
 }
 
+/// Does a step of a compile while no other is under way, since each takes up to a third of the
+/// daemon's memory. A step lasts some seconds, so no long compile holds up a short one for long.
+pub(super) fn in_turn<T>(step: impl FnOnce() -> T) -> T {
+    static TURN: Mutex<()> = Mutex::new(());
+    let turn = TURN.try_lock_for(TURN_PATIENCE);
+    let result = step();
+    release_freed();
+    turn.into_iter().for_each(MutexGuard::unlock_fair);
+    result
+}
+
 /// A compiler frees tens of megabytes in small pieces, which glibc would otherwise keep.
-pub(super) fn release_freed() {
+fn release_freed() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: it takes no pointer, and touches only memory that is free.
     unsafe {

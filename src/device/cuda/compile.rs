@@ -1,28 +1,16 @@
-//! From a proof of work to a search kernel on a card. The whole process does one such piece of work
-//! at a time, since each takes up to half of the daemon's memory.
+//! From a proof of work to a search kernel on a card.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use hashloom_kernels::{ProofOfWork, SearchKernel, SearchLauncher, Tuning};
-use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use super::driver::{Context, Function, Image};
-use crate::device::{Fault, memory};
+use crate::device::Fault;
+use crate::device::memory::in_turn;
 
 /// Set to 1, it trades memory for the speed that a long chain loses by being compiled in pieces.
 const WHOLE_VARIABLE: &str = "HASHLOOM_COMPILE_WHOLE";
-/// Longer than the longest chain takes. After it, the turn may be held by a call to a hung driver.
-const TURN_PATIENCE: Duration = Duration::from_secs(180);
-
-fn in_turn<T>(work: impl FnOnce() -> T) -> T {
-    static TURN: Mutex<()> = Mutex::new(());
-    let _turn = TURN.try_lock_for(TURN_PATIENCE);
-    let result = work();
-    memory::release_freed();
-    result
-}
 
 pub(super) struct Compiled {
     pub launcher: SearchLauncher,
@@ -36,13 +24,9 @@ impl Compiled {
         pow: &ProofOfWork,
         tuning: Tuning,
     ) -> Result<Self, Fault> {
-        let (image, launcher) = in_turn(|| {
-            let kernel = trace(pow, tuning);
-            memory::release_freed();
-            let image = Image::assemble(context, kernel.ptx_modules(arch), kernel.max_registers());
-            (image, kernel.into_launcher())
-        });
-        Ok(Self { launcher, function: image?.load(SearchKernel::ENTRY)? })
+        let kernel = in_turn(|| trace(pow, tuning));
+        let image = Image::assemble(context, kernel.ptx_modules(arch), kernel.max_registers())?;
+        Ok(Self { launcher: kernel.into_launcher(), function: image.load(SearchKernel::ENTRY)? })
     }
 }
 

@@ -1,7 +1,7 @@
 /* A stand-in for libcuda: two cards, listed against their PCI order. It says on standard error what
  * it was asked. As it is, the chip is unknown and nothing compiles. With COMPILES defined, it lacks
  * the function that launches; with DEAD too, every launch fails; with HASHES too, card.c
- * gives it a card that hashes batches. */
+ * gives it a card that hashes batches. With SLOW, each module takes a while. */
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -43,17 +43,18 @@ int cuModuleLoadData(void **module, const char *image) { *module = NULL; return 
 int cuLinkComplete(void *linker, const char **image, size_t *size) { (void)linker; *image = "code"; *size = 5; return 0; }
 
 static atomic_int linkers;
+int cuLinkCreate_v2(void) { linkers++; return 0; }
 int cuLinkDestroy(void) { linkers--; return 0; }
-
-/* It takes long enough for another compile to begin meanwhile. */
-int cuLinkCreate_v2(void) {
-    fprintf(stderr, "%d compiling\n", ++linkers);
-    return usleep(200000);
-}
 
 int cuLinkAddData_v2(void *linker, int kind, const char *ptx) {
     (void)linker, (void)kind;
     fprintf(stderr, "asked for %.13s\n", strstr(ptx, ".target"));
+#ifdef SLOW
+    static atomic_int assemblers;
+    assemblers++;
+    usleep(200000);
+    fprintf(stderr, "%d at work, of %d compiles\n", assemblers--, linkers);
+#endif
 #ifdef COMPILES
     return 0;
 #endif

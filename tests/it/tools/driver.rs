@@ -94,13 +94,14 @@ fn the_daemon_asks_for_a_queue_for_each_stream_unless_the_user_has_chosen() {
 }
 
 #[test]
-fn cards_take_turns_to_compile() {
-    let folder = build_stand_in(&["-DCOMPILES", "-DDEAD"]);
-    let mut demo = hashloom(&["demo", "-a", "decred", "-d", "0,1"]);
+fn compiles_take_turns_a_module_at_a_time() {
+    let (folder, chain) =
+        (build_stand_in(&["-DCOMPILES", "-DDEAD", "-DSLOW"]), ["sha3-256"; 8].join("+"));
+    let mut demo = hashloom(&["demo", "-a", &chain, "-d", "0,1", "--log-level", "debug"]);
     let mut daemon = Process::spawn(demo.env("LD_LIBRARY_PATH", folder.path()));
-    for _card in 0..2 {
-        assert_eq!(daemon.wait_for_line(" compiling"), "1 compiling");
-    }
+    daemon.wait_for_line(": compiled");
+    let log = daemon.stderr();
+    assert!(log.contains("1 at work, of 2 compiles") && !log.contains("2 at work"), "{log}");
 }
 
 #[test]

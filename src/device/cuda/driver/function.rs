@@ -8,6 +8,7 @@ use cudarc::driver::sys::{self, CUjit_option as Jit};
 
 use super::{Context, Handle, text};
 use crate::device::Fault;
+use crate::device::memory::in_turn;
 
 /// Machine code for a context's card.
 pub(crate) struct Image {
@@ -45,8 +46,8 @@ impl Image {
             let count = options.len() as u32;
             call!(cuLinkCreate_v2(count, options.as_mut_ptr(), values.as_mut_ptr(), &mut linker))?;
             let copy = modules
-                .try_for_each(|ptx| add_module(linker, ptx))
-                .and_then(|()| call!(cuLinkComplete(linker, &mut image, &mut length)))
+                .try_for_each(|ptx| in_turn(|| add_module(linker, ptx)))
+                .and_then(|()| in_turn(|| call!(cuLinkComplete(linker, &mut image, &mut length))))
                 .map(|()| std::slice::from_raw_parts(image.cast::<u8>(), length).to_vec());
             let _ = call!(cuLinkDestroy(linker));
             copy
