@@ -34,6 +34,15 @@ fn assert_digests(device: &str, stride: usize) {
     }
 }
 
+/// About as many as a search is to print. One row's target is met by every 28th nonce.
+const MOST_HITS: f64 = 5000.0;
+
+fn chance_of_a_hit(row: &Value) -> f64 {
+    let top = u64::from_str_radix(&text(row, "target")[..16], 16).unwrap();
+    let winning = if row["compare"] == "ge" { !top } else { top };
+    (winning as f64 + 1.0) / 2f64.powi(64)
+}
+
 /// Finds every `stride`th row's nonce, among the `window` nonces around it.
 fn assert_proofs(device: &str, stride: usize, window: u64) {
     let folder = tempfile::tempdir().unwrap();
@@ -55,6 +64,7 @@ fn assert_proofs(device: &str, stride: usize, window: u64) {
             if row["compare"] == "ge" { "at-least" } else { "at-most" },
         );
         std::fs::write(&config, description).unwrap();
+        let window = window.min((MOST_HITS / chance_of_a_hit(row)) as u64);
         let range = format!(
             "--start={} --count={window} --header={}",
             nonce.saturating_sub(window / 2),
@@ -103,7 +113,7 @@ fn needs_gpu_cuda_gives_every_digest() {
     assert_digests("cuda:0", 1);
 }
 
-/// The window covers a 4-byte nonce's whole range, wherever it lies.
+/// The window covers a 4-byte nonce's whole range, wherever it lies, unless the target is easy.
 #[test]
 #[ignore = "needs the published vectors in HASHLOOM_SHARED, and an NVIDIA GPU"]
 fn needs_gpu_cuda_finds_every_proof() {

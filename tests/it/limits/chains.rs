@@ -15,27 +15,16 @@ fn demo(folder: &Folder, stage: &str, device: &str) -> Command {
     let config =
         format!("[algorithms.longest]\nchain = '{chain}'\nheader_bytes = 1024\nnonce_offset = 0");
     let config = folder.write("longest.toml", config);
-    hashloom(&[
-        "demo",
-        "-c",
-        &config,
-        "-a",
-        "longest",
-        "-d",
-        device,
-        "-t",
-        "1",
-        "--log-level",
-        "debug",
-    ])
+    let mut command = hashloom(&["demo", "-c", &config, "-a", "longest", "-d", device, "-t", "1"]);
+    command.args(["--log-level", "debug", "--tune", "rate", "--shares", "1000000"]);
+    command
 }
 
 #[test]
 fn the_longest_chains_are_mined_within_the_memory() {
-    for stage in HEAVIEST {
+    let mine = |stage| {
         let folder = Folder::new();
-        let mut miner =
-            Process::spawn(demo(&folder, stage, device()).args(["--shares", "1000000"]));
+        let mut miner = Process::spawn(&mut demo(&folder, stage, device()));
         miner.wait_for_line("compiled longest");
         miner.wait_for_line("accepted a share");
         if device() != "cpu" {
@@ -43,7 +32,13 @@ fn the_longest_chains_are_mined_within_the_memory() {
             miner.wait_for_line("compiled longest");
         }
         assert_peak_is_within_limit(&miner, &format!("16 stages of {stage}"));
-    }
+    };
+    // Side by side, since a card's driver takes a minute over each kernel.
+    std::thread::scope(|scope| {
+        for stage in HEAVIEST {
+            scope.spawn(move || mine(stage));
+        }
+    });
 }
 
 /// A real driver takes up to 120 MiB while hashloom's own compiler is at work.
