@@ -1,4 +1,4 @@
-//! A bound on the memory that a server's clients take up together with what they send.
+//! A bound on the memory that many peers take up together with what they send.
 //!
 //! TLS and WebSocket each keep unfinished input in buffers that cannot be seen or capped from
 //! outside. So this counts what has gone in at the socket and has not come out as a line.
@@ -12,43 +12,58 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// More than a real handshake or request takes, so no other client can crowd one out.
-const FREE_BYTES: usize = 4 << 10;
-/// Enough for 4,096 clients to hold a line of 16 KiB, and on WebSocket a buffer of that size too.
-const fn shared_bytes(is_websocket: bool) -> usize {
-    if is_websocket { 116 << 20 } else { 52 << 20 }
-}
-/// A WebSocket's longest message, and so the size to which its buffer grows for good.
-const MESSAGE_BYTES: usize = 16 << 10;
-/// TLS and WebSocket together hold no more than this of one client's.
-const MAX_UNFINISHED_BYTES: usize = 160 << 10;
+use super::lines::LineLimit;
 
-/// What all the clients of one server share.
+/// TLS and WebSocket together hold no more than this beside a peer's longest message.
+const WRAPPING_BYTES: usize = 144 << 10;
+
+/// What a group of peers may take up.
+#[derive(Clone, Copy)]
+pub(crate) struct IntakeLimits {
+    /// What an error calls the bytes that count.
+    pub name: &'static str,
+    /// Each peer has this much to itself, so no other can crowd out its usual lines.
+    pub free_bytes: usize,
+    pub shared_bytes: usize,
+    /// A WebSocket's buffer grows to its longest message for good.
+    pub line: LineLimit,
+    /// What is made of a line outlives it, so a connection pays for its peak until it ends.
+    pub keeps_peak: bool,
+}
+
+/// What all the peers of a group share.
+#[derive(Clone)]
 pub(crate) struct IntakeBudget {
     room: Arc<Semaphore>,
-    is_websocket: bool,
+    limits: IntakeLimits,
 }
 
 impl IntakeBudget {
-    pub(crate) fn new(is_websocket: bool) -> Self {
-        Self { room: Arc::new(Semaphore::new(shared_bytes(is_websocket))), is_websocket }
+    pub(crate) fn new(limits: IntakeLimits) -> Self {
+        Self { room: Arc::new(Semaphore::new(limits.shared_bytes)), limits }
     }
 
-    pub(crate) fn open(&self) -> Intake {
+    pub(crate) fn open(&self, is_websocket: bool) -> Intake {
         let (unfinished, left_after_read, websocket_buffer, line) = Default::default();
-        let room = self.room.clone().try_acquire_many_owned(0).expect("it is never closed");
-        let is_websocket = self.is_websocket;
-        let held = Held { room, is_websocket, unfinished, left_after_read, websocket_buffer, line };
-        Intake(Arc::new(Mutex::new(held)))
+        Intake(Arc::new(Mutex::new(Held {
+            room: self.room.clone().try_acquire_many_owned(0).expect("it is never closed"),
+            limits: self.limits,
+            is_websocket,
+            unfinished,
+            left_after_read,
+            websocket_buffer,
+            line,
+        })))
     }
 }
 
-/// One client's part of the budget.
+/// One connection's part of the budget.
 #[derive(Clone)]
 pub(crate) struct Intake(Arc<Mutex<Held>>);
 
 struct Held {
     room: OwnedSemaphorePermit,
+    limits: IntakeLimits,
     is_websocket: bool,
     /// Read from the socket, and not yet passed on.
     unfinished: usize,
@@ -60,19 +75,22 @@ struct Held {
 }
 
 impl Held {
-    fn charge(&mut self) -> io::Result<()> {
+    fn charge(&mut self, read: usize) -> io::Result<()> {
+        let IntakeLimits { name, free_bytes, shared_bytes, line, keeps_peak } = self.limits;
+        let left = self.unfinished.min(self.left_after_read.take().unwrap_or(usize::MAX));
+        self.unfinished = (left + read).min(line.bytes() + WRAPPING_BYTES);
+        if self.is_websocket {
+            self.websocket_buffer = self.websocket_buffer.max(self.unfinished.min(line.bytes()));
+        }
         let total = self.unfinished + self.websocket_buffer + self.line;
-        let (owed, paid) = (total.saturating_sub(FREE_BYTES), self.room.num_permits());
+        let (owed, paid) = (total.saturating_sub(free_bytes), self.room.num_permits());
         if owed <= paid {
-            drop(self.room.split(paid - owed));
+            drop(self.room.split(if keeps_peak { 0 } else { paid - owed }));
             return Ok(());
         }
         let more = self.room.semaphore().clone().try_acquire_many_owned((owed - paid) as u32);
         more.map(|more| self.room.merge(more)).map_err(|_| {
-            let limit = shared_bytes(self.is_websocket) >> 20;
-            io::Error::other(format!(
-                "the clients' unfinished input is at its limit of {limit} MiB"
-            ))
+            io::Error::other(format!("{name} is at its limit of {} MiB", shared_bytes >> 20))
         })
     }
 }
@@ -90,7 +108,8 @@ impl Intake {
 
     /// A ping has come out, which may be from the middle of a message.
     pub(super) fn note_ping(&self) {
-        self.0.lock().left_after_read.get_or_insert(MESSAGE_BYTES);
+        let held = &mut *self.0.lock();
+        held.left_after_read.get_or_insert(held.limits.line.bytes());
     }
 
     /// It counts from the next read.
@@ -112,13 +131,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Metered<S> {
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         let read = Pin::new(&mut self.socket).poll_read(context, buffer);
-        let held = &mut *self.intake.0.lock();
-        let left = held.unfinished.min(held.left_after_read.take().unwrap_or(usize::MAX));
-        held.unfinished = MAX_UNFINISHED_BYTES.min(left + buffer.filled().len() - before);
-        if held.is_websocket {
-            held.websocket_buffer = held.websocket_buffer.max(held.unfinished.min(MESSAGE_BYTES));
-        }
-        let charged = held.charge();
+        let charged = self.intake.0.lock().charge(buffer.filled().len() - before);
         // A failed read must leave the buffer as it was.
         charged.inspect_err(|_| buffer.set_filled(before))?;
         read
@@ -149,20 +162,46 @@ mod tests {
 
     use super::*;
 
+    const FREE_BYTES: usize = 4 << 10;
+    const SHARED_BYTES: usize = 1 << 20;
+
+    fn two_peers(keeps_peak: bool) -> [Intake; 2] {
+        let budget = IntakeBudget::new(IntakeLimits {
+            name: "the input",
+            free_bytes: FREE_BYTES,
+            shared_bytes: SHARED_BYTES,
+            line: LineLimit::FROM_POOL,
+            keeps_peak,
+        });
+        [(); 2].map(|()| budget.open(false))
+    }
+
+    async fn read(intake: &Intake, bytes: usize) -> Result<usize, String> {
+        intake.meter(repeat(0)).read(&mut vec![0; bytes]).await.map_err(|it| it.to_string())
+    }
+
     #[tokio::test]
     async fn a_full_budget_refuses_only_long_input_and_only_until_room_comes_back() {
-        let budget = IntakeBudget { room: Arc::new(Semaphore::new(1000)), is_websocket: false };
-        let [greedy, other] = [(); 2].map(|()| budget.open());
-        let read = async |intake: &Intake, bytes: usize| {
-            intake.meter(repeat(0)).read(&mut vec![0; bytes]).await.map_err(|it| it.to_string())
-        };
-        read(&greedy, FREE_BYTES + 1000).await.unwrap();
+        let [greedy, other] = two_peers(false);
+        read(&greedy, FREE_BYTES + SHARED_BYTES).await.unwrap();
         for _ in 0..3 {
             read(&other, FREE_BYTES).await.unwrap();
             other.note_finished();
         }
-        assert!(read(&other, FREE_BYTES + 1).await.unwrap_err().contains("limit of 52 MiB"));
+        let refusal = read(&other, FREE_BYTES + 1).await.unwrap_err();
+        assert_eq!(refusal, "the input is at its limit of 1 MiB");
         drop(greedy);
         read(&other, 999).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn the_end_of_a_line_gives_its_room_back_unless_the_peak_is_kept() {
+        for keeps_peak in [false, true] {
+            let [greedy, other] = two_peers(keeps_peak);
+            read(&greedy, FREE_BYTES + SHARED_BYTES).await.unwrap();
+            greedy.note_finished();
+            read(&greedy, 1).await.unwrap();
+            assert_eq!(read(&other, FREE_BYTES + 1).await.is_err(), keeps_peak);
+        }
     }
 }

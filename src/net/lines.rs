@@ -32,11 +32,12 @@ pub(crate) struct LineLimit(usize, &'static str);
 
 impl LineLimit {
     pub(crate) const FROM_POOL: Self = Self(1 << 20, "a message over the limit of 1 MiB");
-    /// Real jobs are shorter still, and a long list of pools has to fit in memory.
-    pub(crate) const FROM_LATER_POOL: Self =
-        Self(64 << 10, "a message over 64 KiB, the limit for all but 16 pools, or 8 on WebSocket");
     /// A miner's requests are short; other pools stop at 10 to 32 KiB.
     pub(crate) const FROM_MINER: Self = Self(16 << 10, "a line of over 16 KiB");
+
+    pub(super) fn bytes(self) -> usize {
+        self.0
+    }
 
     fn codec(self) -> AnyDelimiterCodec {
         AnyDelimiterCodec::new_with_max_length(b"\n".to_vec(), Vec::new(), self.0)

@@ -18,7 +18,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tracing::warn;
 
 pub(crate) use self::endpoint::{Dialler, Endpoint, real_dialler};
-pub(crate) use self::intake::IntakeBudget;
+pub(crate) use self::intake::{IntakeBudget, IntakeLimits};
 pub(crate) use self::tls::certificates_in;
 #[cfg(fuzzing)]
 pub(crate) use self::url::Proxy;

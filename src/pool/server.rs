@@ -21,7 +21,7 @@ use super::refusal::Refusal;
 use super::session::{LOGIN_TIMEOUT, Session, Verdict};
 use super::tls::TlsAcceptor;
 use crate::net::lines::{self, LineLimit, LineSink, LineSource};
-use crate::net::{self, ByteStream, IntakeBudget, NetError, Url};
+use crate::net::{self, ByteStream, IntakeBudget, IntakeLimits, NetError, Url};
 
 const MAX_MINERS: usize = 4096;
 /// A socket for each miner, and the process's own.
@@ -65,6 +65,18 @@ pub(crate) struct Server {
     total: Mutex<Tally>,
 }
 
+fn intake_budget(url: &Url) -> IntakeBudget {
+    IntakeBudget::new(IntakeLimits {
+        name: "the clients' unfinished input",
+        // More than a real handshake or request takes.
+        free_bytes: 4 << 10,
+        // Enough for every miner to hold the longest line, and on WebSocket a buffer of that size too.
+        shared_bytes: if url.scheme.is_websocket() { 116 << 20 } else { 52 << 20 },
+        line: LineLimit::FROM_MINER,
+        keeps_peak: false,
+    })
+}
+
 impl Server {
     pub(super) async fn bind(url: Url, tls: Option<TlsAcceptor>, setup: Setup) -> io::Result<Self> {
         // A name such as localhost may have an IPv6 address that this machine cannot bind.
@@ -74,7 +86,7 @@ impl Server {
         }
         let listener = bound?;
         let url = Url { port: listener.local_addr()?.port(), ..url };
-        let (intake, total) = (IntakeBudget::new(url.scheme.is_websocket()), Mutex::default());
+        let (intake, total) = (intake_budget(&url), Mutex::default());
         Ok(Self { url, setup: Arc::new(setup), listener, tls, intake, total })
     }
 
@@ -160,7 +172,7 @@ impl Server {
 
     async fn shake_hands(&self, socket: TcpStream) -> io::Result<(LineSink, LineSource)> {
         let limit = LineLimit::FROM_MINER;
-        let intake = self.intake.open();
+        let intake = self.intake.open(self.url.scheme.is_websocket());
         let mut stream: ByteStream = Box::new(intake.meter(socket));
         if let Some(acceptor) = &self.tls {
             stream = acceptor.accept(stream).await?;

@@ -28,7 +28,7 @@ const REPORT_BACKLOG: usize = 8192;
 /// An entry that a reload removed stays this long, for the hits of its last launches.
 const LINGER: Duration = Duration::from_millis(500);
 /// Each connection takes memory, so the entries past this many are reserves, which take turns.
-const ALWAYS_CONNECTED: usize = 100;
+const ALWAYS_CONNECTED: usize = 32;
 const RESERVES_CONNECTED: usize = 16;
 const FINISH_TIMEOUT: Duration = Duration::from_secs(1);
 

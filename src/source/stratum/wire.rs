@@ -12,10 +12,18 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_tungstenite::client_async_with_config;
 
 use crate::net::lines::{self, LineLimit, LineSink, LineSource, WebSocketFrames};
-use crate::net::{Dialler, Endpoint, NetError};
+use crate::net::{ByteStream, Dialler, Endpoint, IntakeBudget, IntakeLimits, NetError};
 
-/// How many pools of a list may send lines of the full length. Each can hold several MiB.
-const POOLS_WITH_LONG_LINES: usize = 16;
+/// More than one pool can fill, and enough for dozens of p2pool's coinbases.
+const ROOM: IntakeLimits = IntakeLimits {
+    name: "the memory that the pools share for long lines",
+    free_bytes: 32 << 10,
+    shared_bytes: 4 << 20,
+    line: LineLimit::FROM_POOL,
+    keeps_peak: true,
+};
+/// The first pools of a list have that room each, so that no later one can shut them out.
+const POOLS_WITH_OWN_ROOM: usize = 2;
 /// Beyond what the system buffers, so only a pool that has stopped reading leaves this much.
 const MAX_UNWRITTEN_BYTES: usize = 64 << 10;
 /// A longer line takes a noticeable time to read, and its coinbase to hash.
@@ -29,40 +37,45 @@ const COSTLY_BURST: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub(in crate::source) struct Network {
     pub dialler: Dialler,
-    long_lines: Arc<Semaphore>,
+    own_rooms: Arc<Semaphore>,
+    shared_room: IntakeBudget,
     costly_turn: Arc<Mutex<()>>,
 }
 
 impl Network {
     pub(in crate::source) fn new(dialler: Dialler) -> Self {
-        let long_lines = Arc::new(Semaphore::new(POOLS_WITH_LONG_LINES));
-        Self { dialler, long_lines, costly_turn: Arc::default() }
+        let own_rooms = Arc::new(Semaphore::new(POOLS_WITH_OWN_ROOM));
+        let shared_room = IntakeBudget::new(ROOM);
+        Self { dialler, own_rooms, shared_room, costly_turn: Arc::default() }
     }
 
-    /// Connects within the connect timeout. `long_lines` is the pool's, from one try to the next.
+    /// Connects within the connect timeout. `own_room` is the pool's, from one try to the next.
     pub(super) async fn open(
         &self,
         endpoint: &Endpoint,
         frames: WebSocketFrames,
-        long_lines: &mut Option<OwnedSemaphorePermit>,
+        own_room: &mut Option<OwnedSemaphorePermit>,
     ) -> Result<(LineSink, LineSource), NetError> {
-        // A WebSocket buffers as much again.
-        let cost = if endpoint.url.scheme.is_websocket() { 2 } else { 1 };
-        *long_lines =
-            long_lines.take().or_else(|| self.long_lines.clone().try_acquire_many_owned(cost).ok());
-        let limit =
-            if long_lines.is_some() { LineLimit::FROM_POOL } else { LineLimit::FROM_LATER_POOL };
-        let Endpoint { url, connect_timeout, .. } = endpoint;
+        let (Endpoint { url, connect_timeout, .. }, limit) = (endpoint, LineLimit::FROM_POOL);
+        *own_room = own_room.take().or_else(|| self.own_rooms.clone().try_acquire_owned().ok());
+        let intake = match own_room {
+            Some(_) => IntakeBudget::new(ROOM).open(url.scheme.is_websocket()),
+            None => self.shared_room.open(url.scheme.is_websocket()),
+        };
         let connect = async {
-            let stream = (self.dialler)(endpoint.clone()).await?;
-            if !url.scheme.is_websocket() {
-                return Ok(lines::over_bytes(stream, limit));
-            }
-            let address = format!("{url}{}", url.path);
-            let handshake = client_async_with_config(address, stream, limit.websocket_config());
-            let (socket, _) =
-                handshake.await.map_err(|error| NetError::WebSocketHandshake(error.to_string()))?;
-            Ok(lines::over_websocket(socket, limit, Some(frames)))
+            let stream: ByteStream =
+                Box::new(intake.meter((self.dialler)(endpoint.clone()).await?));
+            let (sink, source) = if url.scheme.is_websocket() {
+                let address = format!("{url}{}", url.path);
+                let handshake = client_async_with_config(address, stream, limit.websocket_config());
+                let (socket, _) = (handshake.await)
+                    .map_err(|error| NetError::WebSocketHandshake(error.to_string()))?;
+                intake.note_finished();
+                lines::over_websocket(socket, limit, Some(frames))
+            } else {
+                lines::over_bytes(stream, limit)
+            };
+            Ok((sink, source.reporting_to(intake)))
         };
         timeout(*connect_timeout, connect).await.map_err(|_| NetError::TooSlow(*connect_timeout))?
     }

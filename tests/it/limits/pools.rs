@@ -103,13 +103,20 @@ fn worst_lines(bytes: usize) -> String {
     };
     let job = format!(r#"{{"method":"mining.notify","params":["j","{}",""#, "11".repeat(32));
     let job = filled(&job, "00", r#"","",[],"20000000","1d00ffff","6b2e53ce",true]}"#);
+    // As many of the longest ids as are remembered.
+    let kept_job = |number| {
+        let rest = r#""","",[],"20000000","1d00ffff","6b2e53ce",false"#;
+        let params = format!(r#""{number:01022}","{number:064x}",{rest}"#);
+        format!(r#"{{"method":"mining.notify","params":[{params}]}}"#) + "\n"
+    };
     [
         job.repeat(2),
         r#"{"id":1,"result":[[],"aa",4]}"#.to_owned() + "\n",
         filled(r#"{"method":"mining.set_difficulty","params":["#, r#"{"":0},"#, "0]}"),
         filled(r#"{"id":99,"result":["#, "[],", "0]}"),
         r#"{"id":2,"result":true}"#.to_owned() + "\n",
-        job,
+        (0..128).map(kept_job).collect(),
+        job.replace("true", "null"),
         r#"{"method":"client.show_message","params":["that was all"]}"#.to_owned() + "\n",
         filled("", " ", "").replace('\n', ""),
     ]
@@ -117,7 +124,7 @@ fn worst_lines(bytes: usize) -> String {
 }
 
 /// The most pools of a list that are connected at once.
-pub(crate) const CONNECTED: usize = 116;
+pub(crate) const CONNECTED: usize = 48;
 
 /// Pools that each send the worst lines that they may.
 pub(crate) struct WorstPools(Vec<TcpListener>);
@@ -155,13 +162,20 @@ impl WorstPools {
             socket.send(Message::Frame(start)).unwrap();
             socket.into_inner()
         };
-        let [long, short] = [MIB, 64 * KIB].map(|limit| (worst_lines(limit), limit));
-        let with_long_lines = if scheme == "ws" { 8 } else { 16 };
+        // Two have a room of their own. The next ones fill the shared room, in which a line on
+        // WebSocket counts three times, and the rest send what is free.
+        let limit_of = |number| match (scheme, number) {
+            ("ws", ..3) => MIB,
+            ("ws", 3) => 340 * KIB,
+            ("ws", _) => 9 * KIB,
+            (_, ..6) => MIB,
+            _ => 30 * KIB,
+        };
         let open = thread::scope(|scope| {
             let serve = |(number, listener): (usize, &TcpListener)| {
                 let (stream, _) = listener.accept().unwrap();
-                let (lines, limit) = if number < with_long_lines { &long } else { &short };
-                scope.spawn(move || send(stream, lines, *limit))
+                let limit = limit_of(number);
+                scope.spawn(move || send(stream, &worst_lines(limit), limit))
             };
             let servers = Vec::from_iter(self.0.iter().take(count).enumerate().map(serve));
             servers.into_iter().map(|server| server.join().unwrap()).collect()
