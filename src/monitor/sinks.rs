@@ -14,7 +14,6 @@ use tracing::warn;
 /// A sink takes a line while fewer bytes than this wait in it. Blocks are counted apart, so that
 /// no flood of other lines can crowd one out.
 const BACKLOG_BYTES: usize = 4 << 20;
-const BLOCK_BACKLOG_BYTES: usize = 16 << 20;
 /// About what the queue spends on a line beside its text.
 const LINE_OVERHEAD: usize = 96;
 /// A long line is written in pieces, which shows whether its reader is moving.
@@ -111,8 +110,12 @@ impl Sinks {
         state.unwritten_blocks += usize::from(is_block);
         let open = state.queues.iter_mut().zip(&self.has_orders).filter(|(queue, _)| queue.is_open);
         for (queue, has_orders) in open {
+            // A reader that had nothing to read has not stalled.
+            if queue.bytes == [0, 0] {
+                queue.moved_at = Instant::now();
+            }
             let waiting = &mut queue.bytes[usize::from(is_block)];
-            if *waiting < if is_block { BLOCK_BACKLOG_BYTES } else { BACKLOG_BYTES } {
+            if *waiting < BACKLOG_BYTES {
                 *waiting += bytes.len() + LINE_OVERHEAD;
                 queue.orders.push_back(Order::Write(line.clone()));
                 has_orders.notify_one();
@@ -128,7 +131,7 @@ impl Sinks {
         loop {
             let state = self.state.lock();
             let open = || state.queues.iter().filter(|queue| queue.is_open);
-            if open().any(|queue| queue.bytes[1] < BLOCK_BACKLOG_BYTES)
+            if open().any(|queue| queue.bytes[1] < BACKLOG_BYTES)
                 || open().all(|queue| queue.moved_at.elapsed() > STALLED_AFTER)
                 || began.elapsed() > LONGEST_WAIT
             {
@@ -244,7 +247,7 @@ mod tests {
             file.read_exact(&mut line).unwrap();
         }
         let [lines, blocks] = sinks.state.lock().queues[0].bytes;
-        assert!(lines < BACKLOG_BYTES + (2 << 20) && blocks < BLOCK_BACKLOG_BYTES + (2 << 20));
+        assert!(lines.max(blocks) < BACKLOG_BYTES + (2 << 20));
         assert_eq!(sinks.flush(), 0);
     }
 
@@ -275,6 +278,27 @@ mod tests {
         (0..32).for_each(|_| sinks.push(&vec![b'b'; 1 << 20], true));
         sinks.set_output(Sink::StandardError, None);
         assert_eq!(reader.join().unwrap(), 32);
+    }
+
+    #[test]
+    fn a_reader_that_had_nothing_to_read_is_not_taken_for_stalled() {
+        let sinks = Sinks::start();
+        let (reader, mut writer) = io::pipe().unwrap();
+        // A full pipe, so that the sink cannot move before the reader does.
+        let filler = writer.try_clone().unwrap();
+        sinks.set_output(
+            Sink::StandardError,
+            Some(Output { name: "a pipe".into(), writer: Box::new(filler) }),
+        );
+        thread::spawn(move || writer.write_all(&vec![b'.'; 1 << 20]));
+        thread::sleep(STALLED_AFTER + 50 * POLL);
+        let reader = thread::spawn(move || {
+            thread::sleep(100 * POLL);
+            count_of('b', reader)
+        });
+        (0..8).for_each(|_| sinks.push(&vec![b'b'; 1 << 20], true));
+        sinks.set_output(Sink::StandardError, None);
+        assert_eq!(reader.join().unwrap(), 8 << 20);
     }
 
     #[test]

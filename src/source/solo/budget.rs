@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::sleep;
 
 use super::block::{MAX_BLOCK_BYTES, MAX_TEMPLATE_BYTES};
@@ -15,11 +15,23 @@ use super::block::{MAX_BLOCK_BYTES, MAX_TEMPLATE_BYTES};
 const MINED_REPLY_BYTES: usize = 12 << 20;
 /// Two of Bitcoin's largest blocks, or five usual ones.
 const STANDBY_BYTES: usize = 8 << 20;
-/// How soon a node that waits for room notices that it is now mined.
-const RECHECK_INTERVAL: Duration = Duration::from_millis(50);
+/// How soon a node that needs room notices that it is now mined, or no longer.
+pub(super) const RECHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Some bytes of the budget, which go back when it is dropped.
 pub(super) type Room = OwnedSemaphorePermit;
+
+/// A template counts for as long as this lives.
+pub(super) struct Counted {
+    bytes: usize,
+    total: watch::Sender<usize>,
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.total.send_modify(|total| *total -= self.bytes);
+    }
+}
 
 #[derive(Clone)]
 pub(super) struct Budget {
@@ -31,6 +43,8 @@ pub(super) struct Budget {
     standbys: Arc<Semaphore>,
     /// For blocks that are read from disk, or sent to another node than their own.
     deliveries: Arc<Semaphore>,
+    /// Of all the templates that a job or a hit still holds.
+    template_bytes: watch::Sender<usize>,
 }
 
 impl Default for Budget {
@@ -38,7 +52,7 @@ impl Default for Budget {
         let [mined_reply, replies, standbys, deliveries] =
             [MINED_REPLY_BYTES, MAX_TEMPLATE_BYTES, STANDBY_BYTES, MAX_BLOCK_BYTES]
                 .map(|bytes| Arc::new(Semaphore::new(bytes)));
-        Self { mined_reply, replies, standbys, deliveries }
+        Self { mined_reply, replies, standbys, deliveries, template_bytes: watch::Sender::new(0) }
     }
 }
 
@@ -62,6 +76,17 @@ impl Budget {
             room = once_mined, if announced.unwrap_or(read) <= MINED_REPLY_BYTES => room,
             room = take(&self.replies, announced.unwrap_or(MAX_TEMPLATE_BYTES)) => room,
         }
+    }
+
+    pub(super) fn count_template(&self, bytes: usize) -> Counted {
+        self.template_bytes.send_modify(|total| *total += bytes);
+        Counted { bytes, total: self.template_bytes.clone() }
+    }
+
+    /// Waits until the templates take no more than the mined node's and the standbys' may.
+    pub(super) async fn templates_fit(&self) {
+        let fit = |&bytes: &usize| bytes <= MAX_TEMPLATE_BYTES / 2 + STANDBY_BYTES;
+        drop(self.template_bytes.subscribe().wait_for(fit).await);
     }
 
     pub(super) fn for_standby(&self, bytes: usize) -> Option<Room> {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::block::{Hash256, Template};
+use super::budget::Counted;
 use super::custody::{Finder, Terms};
 use crate::work::{Algorithm, Hit, IndexRange, Job, JobId, Ledger, Origin, Space, Switch};
 
@@ -14,6 +15,8 @@ const WINS_REMEMBERED: usize = 16;
 const MAX_SPARES: usize = 4;
 /// Up to 16 standbys may have spares, one for each block in custody.
 const LARGE_BYTES: usize = 256 << 10;
+/// More than a Bitcoin block.
+const HUGE_BYTES: usize = 4 << 20;
 
 /// With a block in fewer hashes than this, a whole launch would bring a flood of them.
 const EASY_HASHES: f64 = 65_536.0;
@@ -46,11 +49,12 @@ impl Contenders {
     pub(super) fn issue(
         &mut self,
         template: Template,
+        _counted: Counted,
         algorithm: &Arc<Algorithm>,
         finder: &Arc<Finder>,
     ) -> (Arc<Job>, Switch) {
         let (parent, target) = (template.parent, template.target.top_bytes(algorithm.rule()));
-        let terms = Arc::new(Terms { template, finder: finder.clone() });
+        let terms = Arc::new(Terms { template, finder: finder.clone(), _counted });
         let origin = Some(Origin {
             upstream: finder.upstream,
             shares_are_blocks: true,
@@ -78,11 +82,15 @@ impl Contenders {
             self.submitted.push(parent);
             return vec![Step::Submit(hit)];
         }
-        let outdated = self.drop_spares(|spare| spare.job.id < job);
+        let mut outdated = self.drop_spares(|spare| spare.job.id < job);
         if self.spares.len() == MAX_SPARES || self.spares.iter().any(|spare| spare.job.id > job) {
             return vec![Step::CountSurplus];
         }
         self.spares.push_back(hit);
+        // A late hit must not keep a template that has been replaced.
+        if self.newest.is_some_and(|(newest, _)| job < newest) {
+            outdated.extend(self.hand_over_huge_spares());
+        }
         outdated
     }
 
@@ -101,8 +109,17 @@ impl Contenders {
 
     /// For a node that is no longer mined: custody takes the spares that hold much memory.
     pub(super) fn hand_over_large_spares(&mut self) -> Vec<Step> {
+        self.hand_over_spares(LARGE_BYTES)
+    }
+
+    /// For a node with a new template: the same, so that an old one is kept only within a limit.
+    pub(super) fn hand_over_huge_spares(&mut self) -> Vec<Step> {
+        self.hand_over_spares(HUGE_BYTES)
+    }
+
+    fn hand_over_spares(&mut self, most_bytes: usize) -> Vec<Step> {
         let is_large = |hit: &mut Hit| {
-            hit.job.terms::<Terms>().is_some_and(|terms| terms.template.bytes > LARGE_BYTES)
+            hit.job.terms::<Terms>().is_some_and(|terms| terms.template.bytes > most_bytes)
         };
         std::iter::from_fn(|| self.spares.pop_front_if(is_large)).map(Step::Submit).collect()
     }

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
 use super::block::{Block, Hash256, PIECE_BYTES, Template, to_hex};
-use super::budget::Budget;
+use super::budget::{Budget, Counted};
 use super::rpc::Node;
 use super::store::{self, Label};
 use crate::runtime::OwnThread;
@@ -37,7 +37,7 @@ const LAST_TIDYING: Duration = Duration::from_millis(250);
 const TIDYING_PATIENCE: Duration = Duration::from_secs(60);
 /// The log copies a line, so a block larger than Bitcoin's takes many shorter ones.
 const PIECES_IN_ONE_LINE: usize = 1 + (4 << 20) / PIECE_BYTES;
-const PIECES_IN_EACH_OF_MANY: usize = (1 << 20) / PIECE_BYTES;
+const PIECES_IN_EACH_OF_MANY: usize = (256 << 10) / PIECE_BYTES;
 
 /// The upstream that a block is found for. It outlives that upstream's task.
 pub(super) struct Finder {
@@ -68,6 +68,7 @@ impl Finder {
 pub(super) struct Terms {
     pub template: Template,
     pub finder: Arc<Finder>,
+    pub _counted: Counted,
 }
 
 /// A block in custody.
@@ -279,7 +280,7 @@ impl Custody {
 
     /// `None` if the hit is not of a node's job.
     pub(super) fn take(&self, hit: &Hit) -> Option<Arc<Waiting>> {
-        let Terms { template, finder } = &*hit.job.terms()?;
+        let Terms { template, finder, .. } = &*hit.job.terms()?;
         let (node, method) = (finder.node.clone(), finder.method.to_owned());
         let label = Label { node, method, height: template.height, parent: template.parent };
         let path = finder.folder.clone().map(|folder| store::new_path(&folder, &label));

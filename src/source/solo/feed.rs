@@ -1,5 +1,6 @@
 //! Follows a node's templates, by asking for its tip: the cheapest call that there is.
 
+use std::future::pending;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, OptionFuture, join};
@@ -7,8 +8,8 @@ use futures_util::{FutureExt, Stream, stream};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{info, warn};
 
-use super::block::{Hash256, Template};
-use super::budget::Room;
+use super::block::{Hash256, PIECE_BYTES, Template};
+use super::budget::{RECHECK_INTERVAL, Room};
 use super::custody::Custody;
 use super::rpc::Node;
 use crate::source::backoff::Backoff;
@@ -25,6 +26,8 @@ const STANDBY_REFRESH_INTERVAL: Duration = Duration::from_secs(300);
 const BLIND_INTERVAL: Duration = Duration::from_secs(1);
 /// For the list to choose a node that has just come up, which spares it a second template.
 const CHOICE_PATIENCE: Duration = Duration::from_millis(10);
+/// A card that has hung may never let go of a template.
+const LAST_LAUNCH_PATIENCE: Duration = Duration::from_secs(1);
 /// So many failed calls for the tip in a row, between good templates, mean that it is not offered.
 const TIP_FAILURES_TO_WARN: u32 = 3;
 
@@ -66,6 +69,8 @@ pub(super) struct Feed<'a> {
     /// Held for as long as the node gives templates.
     place: Place,
     latest: Latest,
+    /// What its reply took of the budget, until the list has said what becomes of it.
+    reply_room: Option<Room>,
     /// When it came.
     fetched: Instant,
     backoff: Backoff,
@@ -89,6 +94,7 @@ impl<'a> Feed<'a> {
             custody,
             place: None,
             latest,
+            reply_room: None,
             fetched,
             backoff,
             pause,
@@ -105,20 +111,28 @@ impl<'a> Feed<'a> {
 
     async fn next(&mut self) -> News {
         let node = self.node;
-        let parent = *node.tip.borrow();
-        if let Some(parent) = parent {
-            if let Some(news) = self.follow(parent).await {
-                return news;
+        let fetched = loop {
+            let parent = *node.tip.borrow();
+            if let Some(parent) = parent {
+                if let Some(news) = self.follow(parent).await {
+                    return news;
+                }
+            } else {
+                drop(timeout(self.pause, node.tip_moved.notified()).await);
+                self.place = node.link.wait_for_place().await;
             }
-        } else {
-            drop(timeout(self.pause, node.tip_moved.notified()).await);
-            self.place = node.link.wait_for_place().await;
-        }
-        self.custody.room().await;
-        let fetched = node.template().await;
-        node.tip.send_replace(fetched.as_ref().ok().map(|template| template.parent));
+            self.give_back_reply_room();
+            tokio::select! {
+                biased;
+                fetched = self.custody.room().then(|()| node.template()) => break fetched,
+                // The template is still outdated, once it has been dealt with.
+                () = self.left_without_room() => node.tip_moved.notify_one(),
+            }
+        };
+        node.tip.send_replace(fetched.as_ref().ok().map(|(template, _)| template.parent));
         match fetched {
-            Ok(template) => {
+            Ok((template, reply_room)) => {
+                self.reply_room = reply_room;
                 self.note(&template);
                 News::Template(template)
             }
@@ -151,10 +165,38 @@ impl<'a> Feed<'a> {
                 }
                 _ => {}
             }
+            self.give_back_reply_room();
             if self.wait(parent).await == Waited::Outdated {
                 return None;
             }
         }
+    }
+
+    /// Resolves once a large template is no longer mined. It then has to find room or go, however
+    /// long the node takes over the call in hand.
+    fn left_without_room(&self) -> impl Future<Output = ()> + use<'a> {
+        let node = self.node;
+        let is_large = matches!(self.latest, Latest::InUse { bytes } if bytes > PIECE_BYTES);
+        async move {
+            if !is_large {
+                return pending().await;
+            }
+            while node.is_mined() {
+                sleep(RECHECK_INTERVAL).await;
+            }
+        }
+    }
+
+    /// The next node starts to fill it at once. So first the older templates have to be out of the
+    /// launches that still use them, and the blocks found on them have to fit.
+    fn give_back_reply_room(&mut self) {
+        let Some(room) = self.reply_room.take() else { return };
+        let custody = self.custody.clone();
+        tokio::spawn(async move {
+            drop(timeout(LAST_LAUNCH_PATIENCE, custody.budget.templates_fit()).await);
+            custody.room().await;
+            drop(room);
+        });
     }
 
     fn note(&mut self, template: &Template) {
@@ -197,9 +239,10 @@ impl<'a> Feed<'a> {
     /// The latest template builds on `parent`.
     async fn wait(&mut self, parent: Hash256) -> Waited {
         let (node, mut long_poll) = (self.node, self.long_poll.take());
-        let has_long_poll = long_poll.is_some();
+        let (has_long_poll, left_without_room) = (long_poll.is_some(), self.left_without_room());
         let waited = tokio::select! {
             waited = self.watch_tip(parent, has_long_poll) => waited,
+            () = left_without_room => Waited::RoleChanged,
             () = node.tip_moved.notified() => Waited::Outdated,
             Some(()) = OptionFuture::from(long_poll.as_mut().map(|(_, poll)| poll)) => {
                 long_poll = None;

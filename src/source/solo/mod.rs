@@ -79,7 +79,10 @@ pub(super) async fn run(
             },
             Some(news) = news.next(), if mining => match news {
                 News::Template(template) => {
-                    let (job, switch) = contenders.issue(template, &node.settings.algorithm, &finder);
+                    steps = contenders.hand_over_huge_spares();
+                    let counted = custody.budget.count_template(template.bytes);
+                    let algorithm = &node.settings.algorithm;
+                    let (job, switch) = contenders.issue(template, counted, algorithm, &finder);
                     link.update(Update::Job(job, switch)).await;
                 }
                 News::Down(reason) => {

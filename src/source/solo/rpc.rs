@@ -69,7 +69,7 @@ struct Reply {
     status: StatusCode,
     body: Vec<u8>,
     /// Absent for a short one.
-    _room: Option<Room>,
+    room: Option<Room>,
 }
 
 impl Reply {
@@ -137,7 +137,8 @@ impl Node {
         self.state() == UpstreamState::Mining
     }
 
-    pub(super) async fn template(&self) -> Result<Template, Disconnect> {
+    /// With the room that its reply took, which has to cover it until it is mined, kept or let go.
+    pub(super) async fn template(&self) -> Result<(Template, Option<Room>), Disconnect> {
         let (interface, mut settings) = (self.interface, self.settings.protocol.clone());
         let (method, parameters) = interface.template_call(&settings, None);
         let call = Call { max_reply_bytes: MAX_TEMPLATE_BYTES, ..self.plain(method, parameters) };
@@ -150,7 +151,8 @@ impl Node {
         }
         let read = move || {
             let template = interface.read_template(&settings, reply.take_result()?);
-            template.map_err(|why| failed(format!("the node's template cannot be used: {why}")))
+            let unusable = |why| failed(format!("the node's template cannot be used: {why}"));
+            Ok((template.map_err(unusable)?, reply.room))
         };
         spawn_blocking(read).await.map_err(failed)?.map_err(|error| with_hint(self.quoted(error)))
     }
@@ -333,7 +335,7 @@ impl Node {
             }
             whole.extend_from_slice(&piece);
         }
-        Ok(Reply { status, body: whole, _room: room })
+        Ok(Reply { status, body: whole, room })
     }
 }
 

@@ -1,7 +1,9 @@
 //! The worst that nodes can do within their limit of 32 MiB, to a daemon that has 256 MiB.
 #![cfg(target_os = "linux")]
 
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -72,6 +74,14 @@ fn mine_on(template_end: String, verdict: &'static str, keys: &str) -> (Process,
     )
 }
 
+/// The path of a log file that takes no more once its buffer is full, while the file is open.
+fn stalled_log(folder: &Folder) -> (String, File) {
+    let path = folder.path("stalled.log");
+    assert!(Command::new("mkfifo").arg(&path).status().unwrap().success());
+    let never_read = File::options().read(true).write(true).open(&path).unwrap();
+    (path, never_read)
+}
+
 fn assert_logs(mut miner: Process, words: &str, times: usize) {
     // Custody fills up first, and each wait should be for one block only.
     if words == UNDELIVERED {
@@ -82,7 +92,7 @@ fn assert_logs(mut miner: Process, words: &str, times: usize) {
 }
 
 /// Nodes that each send the largest template, take no block, and so are all offered every one.
-/// Nothing can be saved, so the blocks go to the log too.
+/// Nothing can be saved, so the blocks go to the log too, whose file has stalled.
 #[test]
 #[ignore = "takes a while, since a debug build is slow to read hex"]
 fn many_nodes_with_the_largest_blocks_fit_in_memory_beside_the_worst_pools() {
@@ -95,6 +105,7 @@ fn many_nodes_with_the_largest_blocks_fit_in_memory_beside_the_worst_pools() {
     };
     let config =
         folder.write("many.toml", String::from_iter((0..NODES).map(table)) + &pools.tables("ws"));
+    let (log, _never_read) = stalled_log(&folder);
     // Not capped, since each of its threads would count with all of its stack.
     let mut miner = Process::spawn(&mut hashloom(&[
         "-a",
@@ -105,16 +116,18 @@ fn many_nodes_with_the_largest_blocks_fit_in_memory_beside_the_worst_pools() {
         "1",
         "-c",
         &config,
+        "--log-file",
+        &log,
     ]));
     let _open = pools.serve("ws", CONNECTED - NODES, &miner);
     assert_peak_is_within_limit(&miner, "996 pools on WebSocket");
     template_end.set(one_transaction()).unwrap();
     (0..CONNECTED).for_each(|_| drop(miner.wait_for_line("is up")));
     // Three blocks, which is more than custody holds.
-    for count in 1..=3 * 15 {
+    for count in 1..=3 * 63 {
         miner.wait_until("a block's hex", |lines| {
             let is_continued =
-                |line: &&String| line.len() > 1 << 20 && line[..80].contains("continued");
+                |line: &&String| line.len() > 1 << 19 && line[..80].contains("continued");
             (lines.iter().filter(is_continued).count() >= count).then_some(())
         });
     }
@@ -138,8 +151,11 @@ fn the_largest_blocks_are_accepted_refused_and_rejected() {
 #[test]
 #[ignore = "takes a while, since a debug build is slow to read hex"]
 fn the_largest_blocks_go_to_the_log_where_nothing_can_be_saved() {
-    let (miner, _folder) = mine_on(one_transaction(), FORBIDDEN, "state_dir = 'miner.toml'");
-    assert_logs(miner, UNDELIVERED, 2);
+    let (folder, url) = (Folder::new(), node(Arc::new(one_transaction().into()), FORBIDDEN));
+    let keys = "coinbase_script = '51'\nreply_timeout = 120\nstate_dir = 'miner.toml'";
+    let ((log, _never_read), mut command) =
+        (stalled_log(&folder), folder.miner(measured_algorithm(), &url, keys));
+    assert_logs(capped(command.args(["--log-file", &log])), UNDELIVERED, 2);
 }
 
 #[test]

@@ -88,8 +88,11 @@ impl Process {
     /// The next line that contains `text`, after the one that this returned last.
     #[track_caller]
     pub(crate) fn wait_for_line(&mut self, text: &str) -> String {
+        // Each line is searched once, or a log full of blocks would hold up the program.
+        let mut searched = self.passed;
         let (number, line) = self.wait_until(&format!("{text:?}"), |lines| {
-            let mut unread = lines.iter().enumerate().skip(self.passed);
+            let first = std::mem::replace(&mut searched, lines.len());
+            let mut unread = lines.iter().enumerate().skip(first);
             unread.find(|(_, line)| line.contains(text)).map(|(n, line)| (n, line.clone()))
         });
         self.passed = number + 1;

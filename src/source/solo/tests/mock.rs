@@ -7,9 +7,9 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bytes::Bytes;
 use futures_util::FutureExt;
-use futures_util::future::ready;
+use futures_util::future::{pending, ready};
 use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::service::service_fn;
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
@@ -32,6 +32,8 @@ pub(super) const HARD: &str = "1800ffff";
 #[derive(Default)]
 pub(super) struct State {
     pub is_down: bool,
+    /// It never reads a block that it is sent.
+    pub is_deaf_to_blocks: bool,
     /// Seconds before each reply.
     pub delay: f64,
     pub bits: &'static str,
@@ -132,6 +134,9 @@ impl MockNode {
 
     async fn serve(self, request: Request<Incoming>) -> hyper::Result<Response<Full<Bytes>>> {
         let login = request.headers()["authorization"].clone();
+        if self.state().is_deaf_to_blocks && request.body().size_hint().lower() > 300 {
+            pending::<()>().await;
+        }
         let call: Value = serde_json::from_slice(&request.collect().await?.to_bytes()).unwrap();
         let (method, parameter) = (call["method"].as_str().unwrap(), &call["params"][0]);
         let polled = &parameter["longpollid"];
