@@ -45,6 +45,10 @@ fn parent_of(hit: &Hit) -> Option<Hash256> {
     hit.job.terms::<Terms>().map(|terms| terms.template.parent)
 }
 
+fn bytes_of(hit: &Hit) -> usize {
+    hit.job.terms::<Terms>().map_or(0, |terms| terms.template.bytes)
+}
+
 impl Contenders {
     pub(super) fn issue(
         &mut self,
@@ -89,7 +93,7 @@ impl Contenders {
         self.spares.push_back(hit);
         // A late hit must not keep a template that has been replaced.
         if self.newest.is_some_and(|(newest, _)| job < newest) {
-            outdated.extend(self.hand_over_huge_spares());
+            outdated.extend(self.drop_huge_spares());
         }
         outdated
     }
@@ -109,19 +113,14 @@ impl Contenders {
 
     /// For a node that is no longer mined: custody takes the spares that hold much memory.
     pub(super) fn hand_over_large_spares(&mut self) -> Vec<Step> {
-        self.hand_over_spares(LARGE_BYTES)
-    }
-
-    /// For a node with a new template: the same, so that an old one is kept only within a limit.
-    pub(super) fn hand_over_huge_spares(&mut self) -> Vec<Step> {
-        self.hand_over_spares(HUGE_BYTES)
-    }
-
-    fn hand_over_spares(&mut self, most_bytes: usize) -> Vec<Step> {
-        let is_large = |hit: &mut Hit| {
-            hit.job.terms::<Terms>().is_some_and(|terms| terms.template.bytes > most_bytes)
-        };
+        let is_large = |hit: &mut Hit| bytes_of(hit) > LARGE_BYTES;
         std::iter::from_fn(|| self.spares.pop_front_if(is_large)).map(Step::Submit).collect()
+    }
+
+    /// For a node with a new template, beside which the spares' would not fit. Their rival is in
+    /// custody, and saving and sending four more such blocks would hold up the next real one.
+    pub(super) fn drop_huge_spares(&mut self) -> Vec<Step> {
+        self.drop_spares(|spare| bytes_of(spare) > HUGE_BYTES)
     }
 
     /// The block submitted on `parent` was rejected.

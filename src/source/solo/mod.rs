@@ -79,7 +79,7 @@ pub(super) async fn run(
             },
             Some(news) = news.next(), if mining => match news {
                 News::Template(template) => {
-                    steps = contenders.hand_over_huge_spares();
+                    steps = contenders.drop_huge_spares();
                     let counted = custody.budget.count_template(template.bytes);
                     let algorithm = &node.settings.algorithm;
                     let (job, switch) = contenders.issue(template, counted, algorithm, &finder);

@@ -29,7 +29,8 @@ fn one_transaction() -> String {
 }
 
 /// The URL of a node whose tip moves with each block that it is sent. It gives no lengths, so the
-/// miner has to count as it reads. It is silent until it has `template_end`.
+/// miner has to count as it reads. Its target is so easy that even a CPU finds spares. It is silent
+/// until it has `template_end`.
 fn node(template_end: Arc<OnceLock<String>>, verdict: &'static str) -> String {
     let blocks = Arc::new(AtomicUsize::new(0));
     let port = serve(move |mut stream| {
@@ -51,7 +52,7 @@ fn node(template_end: Arc<OnceLock<String>>, verdict: &'static str) -> String {
         if start.contains("getbestblockhash") {
             return write!(stream, "{tip}}}").ok();
         }
-        let fixed = r#""version":1,"curtime":1,"bits":"1e0fffff","coinbasevalue":1"#;
+        let fixed = r#""version":1,"curtime":1,"bits":"1e7fffff","coinbasevalue":1"#;
         write!(
             stream,
             r#"{{"previousblockhash":{tip},"height":{height},{fixed},{template_end}}}}}"#

@@ -34,22 +34,23 @@ async fn a_standby_with_no_room_stays_up_and_mines_on_a_fresh_template_when_it_i
 }
 
 #[tokio::test(start_paused = true)]
-async fn spare_blocks_of_a_huge_template_go_into_custody_when_it_is_replaced() {
-    for (bytes, blocks_in_custody) in [(1, 1), (1 + (4 << 20), 5)] {
+async fn spare_blocks_of_a_huge_template_count_as_surplus_when_it_is_replaced() {
+    for (bytes, is_kept) in [(1, true), (1 + (4 << 20), false)] {
         let (home, node) = (tempdir().unwrap(), MockNode::new("node", EASY));
         node.state().transactions =
             json!([{ "hash": "11".repeat(32), "data": "00".repeat(bytes) }]);
         node.state().is_deaf_to_blocks = true;
         let rig = Rig::start(&home, &[&node]);
         until("more hits than spares", || rig.failover.totals().surplus > 0).await;
-        let held = rig.failover.custody().subscribe();
-        assert_eq!(held.borrow().open().count(), 1);
 
         node.state().bits = HARD;
         node.state().add_block();
         until("a new template", || node.state().count("getblocktemplate") > 1).await;
         pass(1.0).await;
-        assert_eq!(held.borrow().open().count(), blocks_in_custody);
+        assert_eq!(rig.failover.custody().subscribe().borrow().open().count(), 1);
+        // Those that are still kept count at the end.
+        let surplus = rig.failover.totals().surplus;
+        assert_eq!(rig.finish().await.0.surplus - surplus, if is_kept { 4 } else { 0 });
     }
 }
 
