@@ -85,7 +85,9 @@ impl Held {
         let total = self.unfinished + self.websocket_buffer + self.line;
         let (owed, paid) = (total.saturating_sub(free_bytes), self.room.num_permits());
         if owed <= paid {
-            drop(self.room.split(if keeps_peak { 0 } else { paid - owed }));
+            if !keeps_peak {
+                drop(self.room.split(paid - owed));
+            }
             return Ok(());
         }
         let more = self.room.semaphore().clone().try_acquire_many_owned((owed - paid) as u32);
@@ -99,6 +101,10 @@ impl Intake {
     /// The socket, with its reads counted. One that finds no room fails.
     pub(crate) fn meter<S>(&self, socket: S) -> Metered<S> {
         Metered { socket, intake: self.clone() }
+    }
+
+    pub(super) fn line_limit(&self) -> LineLimit {
+        self.0.lock().limits.line
     }
 
     /// What was read has come out as data, or has completed a handshake.

@@ -128,18 +128,14 @@ pub(crate) struct LineSource {
     /// Of the latest piece. It is passed on line by line, so that no more than one is ever copied.
     unread: Bytes,
     reassembler: Reassembler,
-    intake: Option<Intake>,
+    /// It meters the socket, and is told what has come out of it.
+    intake: Intake,
 }
 
 impl LineSource {
-    fn new(pieces: Pieces, pieces_are_messages: bool, limit: LineLimit) -> Self {
-        let (unread, reassembler) = (Bytes::new(), Reassembler::new(limit));
-        Self { pieces, pieces_are_messages, unread, reassembler, intake: None }
-    }
-
-    /// Tells `intake`, which meters the socket, what has come out of it.
-    pub(crate) fn reporting_to(self, intake: Intake) -> Self {
-        Self { intake: Some(intake), ..self }
+    fn new(pieces: Pieces, pieces_are_messages: bool, intake: Intake) -> Self {
+        let (unread, reassembler) = (Bytes::new(), Reassembler::new(intake.line_limit()));
+        Self { pieces, pieces_are_messages, unread, reassembler, intake }
     }
 
     /// The next line, or why there will be no more. Cancelling it loses nothing.
@@ -161,14 +157,12 @@ impl LineSource {
     }
 
     async fn next_piece(&mut self) -> Result<Bytes, NetError> {
-        if let Some(intake) = &self.intake {
-            intake.note_unfinished_line(self.reassembler.buffer.len());
-        }
+        self.intake.note_unfinished_line(self.reassembler.buffer.len());
         let piece = self.pieces.try_next().await?.ok_or(NetError::Closed)?;
-        match &self.intake {
-            Some(intake) if piece.is_empty() => intake.note_ping(),
-            Some(intake) => intake.note_finished(),
-            None => {}
+        if piece.is_empty() {
+            self.intake.note_ping();
+        } else {
+            self.intake.note_finished();
         }
         Ok(piece)
     }
@@ -178,19 +172,22 @@ fn lost(error: impl ToString) -> NetError {
     NetError::Lost(error.to_string())
 }
 
-pub(crate) fn over_bytes(stream: ByteStream, limit: LineLimit) -> (LineSink, LineSource) {
+pub(crate) fn over_bytes(stream: ByteStream, intake: Intake) -> (LineSink, LineSource) {
     let (sink, pieces) = Framed::with_capacity(stream, BytesCodec::new(), READ_BYTES).split();
     let sink = sink.sink_map_err(lost).with(|line: String| ready(Ok(Bytes::from(line + "\n"))));
     let pieces = pieces.map_ok(BytesMut::freeze).map_err(lost).boxed();
-    (Box::pin(sink), LineSource::new(pieces, false, limit))
+    (Box::pin(sink), LineSource::new(pieces, false, intake))
 }
 
 /// With no choice of `frames`, it sends the kind that it received last.
 pub(crate) fn over_websocket(
     socket: WebSocketStream<ByteStream>,
-    limit: LineLimit,
+    intake: Intake,
     frames: Option<WebSocketFrames>,
 ) -> (LineSink, LineSource) {
+    // The handshake is over.
+    intake.note_finished();
+    let limit = intake.line_limit();
     let (sink, messages) = socket.split();
     let got_text = Arc::new(AtomicBool::new(true));
     let echo_text = got_text.clone();
@@ -211,7 +208,7 @@ pub(crate) fn over_websocket(
         Err(WebSocketError::Capacity(_)) => Err(NetError::TooLong(limit.1)),
         Err(error) => Err(lost(error)),
     });
-    (Box::pin(sink), LineSource::new(pieces.boxed(), true, limit))
+    (Box::pin(sink), LineSource::new(pieces.boxed(), true, intake))
 }
 
 #[cfg(test)]
@@ -223,6 +220,7 @@ mod tests {
     use tokio_tungstenite::tungstenite::protocol::Role;
 
     use super::*;
+    use crate::net::{IntakeBudget, IntakeLimits};
 
     fn lines(pieces: &[&[u8]], are_messages: bool) -> Result<Vec<String>, String> {
         let (mut reassembler, mut lines) = (Reassembler::new(LineLimit::FROM_POOL), Vec::new());
@@ -256,7 +254,15 @@ mod tests {
         let ((ours, mut theirs), limit) = (tokio::io::duplex(1024), LineLimit::FROM_MINER);
         let ours: ByteStream = Box::new(ours);
         let socket = WebSocketStream::from_raw_socket(ours, Role::Server, limit.websocket_config());
-        let (_sink, mut source) = over_websocket(socket.await, limit, None);
+        let limits = IntakeLimits {
+            name: "",
+            free_bytes: 0,
+            shared_bytes: 0,
+            line: limit,
+            keeps_peak: false,
+        };
+        let intake = IntakeBudget::new(limits).open(true);
+        let (_sink, mut source) = over_websocket(socket.await, intake, None);
         tokio::spawn(async move { source.next().await });
         let ping = [&[0x89, 0x80 | 100][..], &[0; 104]].concat();
         theirs.write_all(&ping.repeat(2000)).await.unwrap();

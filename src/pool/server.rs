@@ -171,7 +171,6 @@ impl Server {
     }
 
     async fn shake_hands(&self, socket: TcpStream) -> io::Result<(LineSink, LineSource)> {
-        let limit = LineLimit::FROM_MINER;
         let intake = self.intake.open(self.url.scheme.is_websocket());
         let mut stream: ByteStream = Box::new(intake.meter(socket));
         if let Some(acceptor) = &self.tls {
@@ -179,8 +178,7 @@ impl Server {
             intake.note_finished();
         }
         if !self.url.scheme.is_websocket() {
-            let (sink, source) = lines::over_bytes(stream, limit);
-            return Ok((sink, source.reporting_to(intake)));
+            return Ok(lines::over_bytes(stream, intake));
         }
         // Clients written for websockify offer this subprotocol, and hang up if none is chosen.
         let agree = |request: &Request, mut response: Response| {
@@ -192,9 +190,32 @@ impl Server {
             }
             Ok(response)
         };
-        let socket = accept_hdr_async_with_config(stream, agree, limit.websocket_config()).await;
-        let (sink, source) = lines::over_websocket(socket.map_err(io::Error::other)?, limit, None);
-        intake.note_finished();
-        Ok((sink, source.reporting_to(intake)))
+        let config = LineLimit::FROM_MINER.websocket_config();
+        let socket = accept_hdr_async_with_config(stream, agree, config).await;
+        Ok(lines::over_websocket(socket.map_err(io::Error::other)?, intake, None))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, repeat};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_refusal_of_unfinished_input_names_the_limit() {
+        for (url, limit) in [("stratum+tcp://pool:1", "52 MiB"), ("ws://pool:1", "116 MiB")] {
+            let url: Url = url.parse().unwrap();
+            let (budget, mut miners, mut buffer) =
+                (intake_budget(&url), Vec::new(), vec![0; 1 << 17]);
+            let mut refusal = None;
+            while refusal.is_none() && miners.len() < MAX_MINERS {
+                let mut miner = budget.open(url.scheme.is_websocket()).meter(repeat(0));
+                refusal = miner.read(&mut buffer).await.err();
+                miners.push(miner);
+            }
+            let expected = format!("the clients' unfinished input is at its limit of {limit}");
+            assert_eq!(refusal.unwrap().to_string(), expected);
+        }
     }
 }

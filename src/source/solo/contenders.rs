@@ -90,10 +90,11 @@ impl Contenders {
         if self.spares.len() == MAX_SPARES || self.spares.iter().any(|spare| spare.job.id > job) {
             return vec![Step::CountSurplus];
         }
-        self.spares.push_back(hit);
-        // A late hit must not keep a template that has been replaced.
-        if self.newest.is_some_and(|(newest, _)| job < newest) {
-            outdated.extend(self.drop_huge_spares());
+        // A late hit must not keep a huge template that has been replaced.
+        if bytes_of(&hit) > HUGE_BYTES && self.newest.is_some_and(|(newest, _)| job < newest) {
+            outdated.push(Step::CountSurplus);
+        } else {
+            self.spares.push_back(hit);
         }
         outdated
     }

@@ -56,7 +56,7 @@ impl Network {
         frames: WebSocketFrames,
         own_room: &mut Option<OwnedSemaphorePermit>,
     ) -> Result<(LineSink, LineSource), NetError> {
-        let (Endpoint { url, connect_timeout, .. }, limit) = (endpoint, LineLimit::FROM_POOL);
+        let Endpoint { url, connect_timeout, .. } = endpoint;
         *own_room = own_room.take().or_else(|| self.own_rooms.clone().try_acquire_owned().ok());
         let intake = match own_room {
             Some(_) => IntakeBudget::new(ROOM).open(url.scheme.is_websocket()),
@@ -65,17 +65,14 @@ impl Network {
         let connect = async {
             let stream: ByteStream =
                 Box::new(intake.meter((self.dialler)(endpoint.clone()).await?));
-            let (sink, source) = if url.scheme.is_websocket() {
-                let address = format!("{url}{}", url.path);
-                let handshake = client_async_with_config(address, stream, limit.websocket_config());
-                let (socket, _) = (handshake.await)
-                    .map_err(|error| NetError::WebSocketHandshake(error.to_string()))?;
-                intake.note_finished();
-                lines::over_websocket(socket, limit, Some(frames))
-            } else {
-                lines::over_bytes(stream, limit)
-            };
-            Ok((sink, source.reporting_to(intake)))
+            if !url.scheme.is_websocket() {
+                return Ok(lines::over_bytes(stream, intake));
+            }
+            let address = format!("{url}{}", url.path);
+            let handshake = client_async_with_config(address, stream, ROOM.line.websocket_config());
+            let (socket, _) =
+                handshake.await.map_err(|error| NetError::WebSocketHandshake(error.to_string()))?;
+            Ok(lines::over_websocket(socket, intake, Some(frames)))
         };
         timeout(*connect_timeout, connect).await.map_err(|_| NetError::TooSlow(*connect_timeout))?
     }

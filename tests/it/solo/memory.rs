@@ -63,16 +63,13 @@ fn node(template_end: Arc<OnceLock<String>>, verdict: &'static str) -> String {
 }
 
 fn mine_on(template_end: String, verdict: &'static str, keys: &str) -> (Process, Folder) {
-    let (folder, keys) =
-        (Folder::new(), format!("coinbase_script = '51'\nreply_timeout = 120\n{keys}"));
-    (
-        capped(&folder.miner(
-            measured_algorithm(),
-            &node(Arc::new(template_end.into()), verdict),
-            &keys,
-        )),
-        folder,
-    )
+    let folder = Folder::new();
+    (capped(&miner_on(&folder, template_end, verdict, keys)), folder)
+}
+
+fn miner_on(folder: &Folder, template_end: String, verdict: &'static str, keys: &str) -> Command {
+    let keys = format!("coinbase_script = '51'\nreply_timeout = 120\n{keys}");
+    folder.miner(measured_algorithm(), &node(Arc::new(template_end.into()), verdict), &keys)
 }
 
 /// The path of a log file that takes no more once its buffer is full, while the file is open.
@@ -152,10 +149,9 @@ fn the_largest_blocks_are_accepted_refused_and_rejected() {
 #[test]
 #[ignore = "takes a while, since a debug build is slow to read hex"]
 fn the_largest_blocks_go_to_the_log_where_nothing_can_be_saved() {
-    let (folder, url) = (Folder::new(), node(Arc::new(one_transaction().into()), FORBIDDEN));
-    let keys = "coinbase_script = '51'\nreply_timeout = 120\nstate_dir = 'miner.toml'";
-    let ((log, _never_read), mut command) =
-        (stalled_log(&folder), folder.miner(measured_algorithm(), &url, keys));
+    let folder = Folder::new();
+    let (log, _never_read) = stalled_log(&folder);
+    let mut command = miner_on(&folder, one_transaction(), FORBIDDEN, "state_dir = 'miner.toml'");
     assert_logs(capped(command.args(["--log-file", &log])), UNDELIVERED, 2);
 }
 
