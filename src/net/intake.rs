@@ -6,6 +6,7 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 
 use parking_lot::Mutex;
@@ -44,11 +45,14 @@ impl IntakeBudget {
     }
 
     pub(crate) fn open(&self, is_websocket: bool) -> Intake {
-        let (unfinished, left_after_read, websocket_buffer, line) = Default::default();
+        let (is_exempt, due, unfinished, left_after_read, websocket_buffer, line) =
+            Default::default();
         Intake(Arc::new(Mutex::new(Held {
             room: self.room.clone().try_acquire_many_owned(0).expect("it is never closed"),
             limits: self.limits,
             is_websocket,
+            is_exempt,
+            due,
             unfinished,
             left_after_read,
             websocket_buffer,
@@ -65,6 +69,9 @@ struct Held {
     room: OwnedSemaphorePermit,
     limits: IntakeLimits,
     is_websocket: bool,
+    is_exempt: Arc<AtomicBool>,
+    /// What it takes of the shared bytes, unless it is exempt.
+    due: usize,
     /// Read from the socket, and not yet passed on.
     unfinished: usize,
     /// The most that is left of that by the next read, before which the buffers are drained.
@@ -83,11 +90,11 @@ impl Held {
             self.websocket_buffer = self.websocket_buffer.max(self.unfinished.min(line.bytes()));
         }
         let total = self.unfinished + self.websocket_buffer + self.line;
-        let (owed, paid) = (total.saturating_sub(free_bytes), self.room.num_permits());
+        self.due = total.saturating_sub(free_bytes).max(if keeps_peak { self.due } else { 0 });
+        let owed = if self.is_exempt.load(Ordering::Relaxed) { 0 } else { self.due };
+        let paid = self.room.num_permits();
         if owed <= paid {
-            if !keeps_peak {
-                drop(self.room.split(paid - owed));
-            }
+            drop(self.room.split(paid - owed));
             return Ok(());
         }
         let more = self.room.semaphore().clone().try_acquire_many_owned((owed - paid) as u32);
@@ -98,6 +105,12 @@ impl Held {
 }
 
 impl Intake {
+    /// While `flag` is set, only the limit on a line binds it. A change counts from the next read.
+    pub(crate) fn exempt_while(self, flag: Arc<AtomicBool>) -> Self {
+        self.0.lock().is_exempt = flag;
+        self
+    }
+
     /// The socket, with its reads counted. One that finds no room fails.
     pub(crate) fn meter<S>(&self, socket: S) -> Metered<S> {
         Metered { socket, intake: self.clone() }

@@ -1,6 +1,7 @@
 //! The tie between the failover list and the task that serves one of its upstreams.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tracing::info;
@@ -38,6 +39,8 @@ pub(super) struct Link {
     pub log_wire: watch::Receiver<bool>,
     /// Present for a reserve: an entry so far down the list that it shares these with the rest.
     pub reserve_places: Option<Arc<Semaphore>>,
+    /// Set while it is one of the first pools, whose long lines take none of the shared room.
+    pub has_own_room: Arc<AtomicBool>,
 }
 
 /// Leave to connect. An upstream gives it up when it fails, so that the next reserve gets a try.

@@ -258,6 +258,20 @@ async fn backups_that_fill_the_room_for_long_lines_shut_out_only_each_other() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_pool_that_a_reload_puts_first_is_no_longer_shut_out_and_the_one_it_displaces_shares() {
+    let pools = pools_with_coinbases_of(500_000, 7);
+    let mut rig = Rig::start(&Vec::from_iter(&pools));
+    pass(5.0).await;
+    let shut_out = rig.states().iter().position(|&state| state == Down).unwrap();
+    let others = (0..7).filter(|&n| n != shut_out);
+    rig.reload(list([shut_out].into_iter().chain(others).map(|n| pools[n].settings())));
+    until("the new first pool", || rig.states()[0] == Mining).await;
+    pools[1].new_job(true);
+    until("the old second pool", || rig.states()[2] == Down).await;
+    assert_eq!(pools[0].state().dials.len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn pools_past_the_32nd_take_turns_until_one_works_or_a_reload_moves_it_up() {
     let pools: Vec<MockPool> =
         (0..150).map(|n| MockPool::new(&format!("p{n}"), "sha256d")).collect();

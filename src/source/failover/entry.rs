@@ -1,6 +1,7 @@
 //! What the list knows of one pool or node, and which of them should be mined.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
@@ -44,6 +45,7 @@ pub(super) struct Entry {
     pub upstream: UpstreamSettings<Protocol>,
     /// It has to wait its turn to connect.
     pub is_reserve: bool,
+    pub has_own_room: Arc<AtomicBool>,
     pub scoreboard: Scoreboard,
     reports: mpsc::Sender<Report>,
     phase: Phase,
@@ -72,6 +74,7 @@ impl Entry {
             id,
             upstream,
             is_reserve,
+            has_own_room: Arc::default(),
             scoreboard,
             reports,
             phase: Phase::New { awaited_until: now + HEAD_START },

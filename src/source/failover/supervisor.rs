@@ -2,6 +2,7 @@
 
 use std::iter;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -30,6 +31,8 @@ const LINGER: Duration = Duration::from_millis(500);
 /// Each connection takes memory, so the entries past this many are reserves, which take turns.
 const ALWAYS_CONNECTED: usize = 32;
 const RESERVES_CONNECTED: usize = 16;
+/// However many long lines the later pools send, they cannot shut these out.
+const POOLS_WITH_OWN_ROOM: usize = 2;
 const FINISH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Supervisor {
@@ -128,6 +131,10 @@ impl Supervisor {
             };
             self.entries.push(entry);
         }
+        let is_pool = |entry: &&Entry| matches!(entry.upstream.protocol, Protocol::Stratum(_));
+        for (number, pool) in self.entries.iter().filter(is_pool).enumerate() {
+            pool.has_own_room.store(number < POOLS_WITH_OWN_ROOM, Ordering::Relaxed);
+        }
         let closing = self.clock.now() + LINGER;
         self.lingering.extend(earlier.into_iter().map(|entry| (entry, closing)));
         *self.shared.statuses.lock() =
@@ -153,13 +160,16 @@ impl Supervisor {
         let (sender, reports) = mpsc::channel(REPORT_BACKLOG);
         self.opened += 1;
         let id = UpstreamId(self.opened);
+        let entry =
+            Entry::new(id, upstream.clone(), is_reserve, scoreboard, sender, self.clock.now());
         let link = Link {
             id,
             updates: self.update_sender.clone(),
-            scoreboard: scoreboard.clone(),
+            scoreboard: entry.scoreboard.clone(),
             catalog: self.shared.catalog.subscribe(),
             log_wire: self.log_wire.subscribe(),
             reserve_places: is_reserve.then(|| self.reserve_places.clone()),
+            has_own_room: entry.has_own_room.clone(),
         };
         match upstream.protocol.clone() {
             Protocol::Solo(node) => {
@@ -174,7 +184,7 @@ impl Supervisor {
                 self.tasks.spawn(task)
             }
         };
-        Entry::new(id, upstream, is_reserve, scoreboard, sender, self.clock.now())
+        entry
     }
 
     fn take_update(&mut self, id: UpstreamId, update: Update) {

@@ -73,12 +73,13 @@ struct Client {
 impl Client {
     /// Returns once the reports have ended, which is what `None` means in all of these methods.
     async fn stay_connected(&mut self, network: &Network) -> Option<()> {
-        let (mut route, mut own_room) = (Route::new(&self.pool.endpoint), None);
+        let mut route = Route::new(&self.pool.endpoint);
         loop {
             let place = self.while_offline(self.link.wait_for_place()).await?;
             let (frames, frozen) = (self.pool.protocol.websocket_frames, self.clock.frozen());
             // Both are boxed, or each of a thousand reserves would hold their memory unused.
-            let opening = Box::pin(network.open(&route.next, frames, &mut own_room));
+            let opening =
+                Box::pin(network.open(&route.next, frames, self.link.has_own_room.clone()));
             let reason = match self.while_offline(opening).await? {
                 Ok((sink, source)) => {
                     Box::pin(self.converse(sink, Incoming::new(source, network))).await?

@@ -1,12 +1,12 @@
 //! One connection's lines, with bounds on the memory and the time that a pool can make them take.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
-use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{Mutex, OwnedMutexGuard, mpsc};
 use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_tungstenite::client_async_with_config;
@@ -22,8 +22,6 @@ const ROOM: IntakeLimits = IntakeLimits {
     line: LineLimit::FROM_POOL,
     keeps_peak: true,
 };
-/// The first pools of a list have that room each, so that no later one can shut them out.
-const POOLS_WITH_OWN_ROOM: usize = 2;
 /// Beyond what the system buffers, so only a pool that has stopped reading leaves this much.
 const MAX_UNWRITTEN_BYTES: usize = 64 << 10;
 /// A longer line takes a noticeable time to read, and its coinbase to hash.
@@ -37,31 +35,24 @@ const COSTLY_BURST: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub(in crate::source) struct Network {
     pub dialler: Dialler,
-    own_rooms: Arc<Semaphore>,
     shared_room: IntakeBudget,
     costly_turn: Arc<Mutex<()>>,
 }
 
 impl Network {
     pub(in crate::source) fn new(dialler: Dialler) -> Self {
-        let own_rooms = Arc::new(Semaphore::new(POOLS_WITH_OWN_ROOM));
-        let shared_room = IntakeBudget::new(ROOM);
-        Self { dialler, own_rooms, shared_room, costly_turn: Arc::default() }
+        Self { dialler, shared_room: IntakeBudget::new(ROOM), costly_turn: Arc::default() }
     }
 
-    /// Connects within the connect timeout. `own_room` is the pool's, from one try to the next.
+    /// Connects within the connect timeout.
     pub(super) async fn open(
         &self,
         endpoint: &Endpoint,
         frames: WebSocketFrames,
-        own_room: &mut Option<OwnedSemaphorePermit>,
+        has_own_room: Arc<AtomicBool>,
     ) -> Result<(LineSink, LineSource), NetError> {
         let Endpoint { url, connect_timeout, .. } = endpoint;
-        *own_room = own_room.take().or_else(|| self.own_rooms.clone().try_acquire_owned().ok());
-        let intake = match own_room {
-            Some(_) => IntakeBudget::new(ROOM).open(url.scheme.is_websocket()),
-            None => self.shared_room.open(url.scheme.is_websocket()),
-        };
+        let intake = self.shared_room.open(url.scheme.is_websocket()).exempt_while(has_own_room);
         let connect = async {
             let stream: ByteStream =
                 Box::new(intake.meter((self.dialler)(endpoint.clone()).await?));
