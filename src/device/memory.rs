@@ -38,11 +38,12 @@ pub(crate) fn keep_small() {
     }
 }
 
-/// Does a step of a compile while no other is under way, since each takes up to a third of the
-/// daemon's memory. A step lasts some seconds, so no long compile holds up a short one for long.
-pub(super) fn in_turn<T>(step: impl FnOnce() -> T) -> T {
+/// Does a step of a compile, or one as large, while no other is under way, since each takes much of
+/// the daemon's memory. A step lasts some seconds, so no long compile holds up a short one.
+pub(crate) fn in_turn<T>(step: impl FnOnce() -> T) -> T {
     static TURN: Mutex<()> = Mutex::new(());
     let turn = TURN.try_lock_for(TURN_PATIENCE);
+    release_freed();
     let result = step();
     release_freed();
     turn.into_iter().for_each(MutexGuard::unlock_fair);
@@ -50,7 +51,7 @@ pub(super) fn in_turn<T>(step: impl FnOnce() -> T) -> T {
 }
 
 /// A compiler frees tens of megabytes in small pieces, which glibc would otherwise keep.
-fn release_freed() {
+pub(super) fn release_freed() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: it takes no pointer, and touches only memory that is free.
     unsafe {

@@ -4,8 +4,8 @@ mod batch;
 mod runtime;
 
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -17,9 +17,11 @@ use opencl3::device::{
 use opencl3::memory::Buffer;
 use opencl3::platform::{Platform, get_platforms};
 use opencl3::program::Program;
+use parking_lot::Mutex;
 
 use self::runtime::{Argument, Commands};
 use super::cache::first_profile;
+use super::memory::release_freed;
 use super::profile::{Choices, Profile};
 use super::selector::{pci_address, uuid_text};
 use super::threads::{DeviceThreads, DriverObject, run_apart};
@@ -95,6 +97,8 @@ struct OpenCl {
     context: DriverObject<Context, LaunchSlot>,
     slots: DeviceThreads<LaunchSlot>,
     epoch: Arc<AtomicU64>,
+    /// Those that a kernel still uses.
+    programs: Arc<Mutex<Vec<Weak<Compiled>>>>,
     forced_profile: Option<Profile>,
 }
 
@@ -107,7 +111,25 @@ impl OpenCl {
         let slots = DeviceThreads::spawn(&info.id, slots?)?;
         let context = slots.keep(Arc::new(context));
         let is_processor = handle.dev_type().is_ok_and(|kind| kind & CL_DEVICE_TYPE_CPU != 0);
-        Ok(Self { info, is_processor, context, slots, epoch, forced_profile: None })
+        let (programs, forced_profile) = Default::default();
+        Ok(Self { info, is_processor, context, slots, epoch, programs, forced_profile })
+    }
+
+    /// Profiles differ only in how they are launched, so the tuner's rivals need no compile.
+    fn program_for(&self, pow: &ProofOfWork) -> Result<Arc<Compiled>, Fault> {
+        let in_use =
+            self.programs.lock().iter().filter_map(Weak::upgrade).find(|it| it.pow == *pow);
+        if let Some(compiled) = in_use {
+            return Ok(compiled);
+        }
+        let source = SearchKernel::new(pow, Tuning::PLAIN);
+        let program = runtime::compile(&self.context, &source.opencl())?;
+        let compiled =
+            Arc::new(Compiled { pow: pow.clone(), launcher: source.into_launcher(), program });
+        let programs = &mut *self.programs.lock();
+        programs.retain(|program| program.strong_count() > 0);
+        programs.push(Arc::downgrade(&compiled));
+        Ok(compiled)
     }
 }
 
@@ -125,19 +147,20 @@ impl Device for OpenCl {
         run_apart(move || {
             let cached = || first_profile(&device.info, &device, &pow);
             let profile = device.forced_profile.unwrap_or_else(cached);
-            let tuning = Tuning { block_threads: profile.tuning.block_threads, ..Tuning::PLAIN };
-            let source = SearchKernel::new(&pow, tuning);
-            let program = runtime::compile(&device.context, &source.opencl())?;
-            let compiled = Compiled { launcher: source.into_launcher(), program };
+            let kernel = Grouped {
+                compiled: device.program_for(&pow)?,
+                group: profile.tuning.block_threads,
+            };
             // Some runtimes finish compiling at the first launch, which on a card would pass for a
             // hang. PoCL does so on the threads that hash, so there it waits until it is wanted.
             if !device.is_processor {
                 let header = vec![0; pow.layout().header_bytes].into();
                 let mut slot = LaunchSlot::new(&device.context, Arc::default(), Arc::default())?;
-                slot.search(&compiled, &Launch { count: 1, ..Launch::trial(header) })?;
+                slot.search(&kernel, &Launch { count: 1, ..Launch::trial(header) })?;
             }
-            let compiled = device.slots.keep(Arc::new(compiled));
-            Ok(compiled.into_kernel(profile.launch_time(), Some(profile), LaunchSlot::search))
+            release_freed();
+            let kernel = device.slots.keep(Arc::new(kernel));
+            Ok(kernel.into_kernel(profile.launch_time(), Some(profile), LaunchSlot::search))
         })
     }
 
@@ -170,8 +193,15 @@ impl Gpu for OpenCl {
 }
 
 struct Compiled {
+    pow: ProofOfWork,
     launcher: SearchLauncher,
     program: Program,
+}
+
+/// A program, and the work items in each of its groups.
+struct Grouped {
+    compiled: Arc<Compiled>,
+    group: u32,
 }
 
 impl LaunchSlot {
@@ -185,8 +215,8 @@ impl LaunchSlot {
         Ok(Self { queue: Commands::new(context)?, epoch, last_end, values, results })
     }
 
-    fn search(&mut self, compiled: &Compiled, launch: &Launch) -> Result<Searched, Fault> {
-        let Compiled { launcher, program } = compiled;
+    fn search(&mut self, kernel: &Grouped, launch: &Launch) -> Result<Searched, Fault> {
+        let (Compiled { launcher, program, .. }, group) = (&*kernel.compiled, kernel.group);
         if launch.epoch < self.epoch.load(Ordering::Relaxed) {
             return Ok(Searched::default());
         }
@@ -200,7 +230,6 @@ impl LaunchSlot {
             Argument::Number(launch.candidate_limit()),
             Argument::Words(&self.values),
         ];
-        let group = launcher.tuning.block_threads;
         // SAFETY: these are the parameters of `frames/search.cl`. All its values were written, and
         // it writes no more than `results::WORDS`.
         let ran = unsafe {
