@@ -11,7 +11,7 @@ const MAX_STAGES: usize = 16;
 /// One to sixteen stages whose lengths fit together. It prints with its keys hidden.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Chain {
-    stages: Vec<Stage>,
+    stages: Box<[Stage]>,
 }
 
 /// Why a chain's name, or a message for it, was refused.
@@ -116,7 +116,7 @@ impl FromStr for Chain {
         if count > MAX_STAGES {
             return Err(ChainError::TooLong(count));
         }
-        let stages: Vec<Stage> = text.split('+').map(parse_stage).collect::<Result<_, _>>()?;
+        let stages: Box<[Stage]> = text.split('+').map(parse_stage).collect::<Result<_, _>>()?;
         for pair in stages.windows(2) {
             check_input(&pair[1], pair[0].digest_bytes() as u64)?;
         }

@@ -7,11 +7,11 @@ use super::section::Section;
 use crate::source::stratum::dialect::{self, DialectRef};
 use crate::work::{Algorithm, AlgorithmSpec, Catalog};
 
-/// Returns the tables too, which `check` shows after the keys that have to come first.
-pub(super) fn read<'a>(top: &mut Section<'a>) -> Result<(Catalog, Vec<Section<'a>>), Problem> {
-    let (mut catalog, mut tables) = (Catalog::built_in(), top.named_tables("algorithms")?);
-    let mut names = BTreeSet::new();
-    for (name, table) in &mut tables {
+/// Returns the tables' text too, which `check` shows after the keys that have to come first.
+pub(super) fn read(top: &mut Section) -> Result<(Catalog, String), Problem> {
+    let (mut catalog, mut names, mut shown) = (Catalog::built_in(), BTreeSet::new(), String::new());
+    for named in top.named_tables("algorithms")? {
+        let (name, mut table) = named?;
         if name.is_empty() || !names.insert(name.to_ascii_lowercase()) {
             let message = "each algorithm needs a name of its own; letter case does not count";
             return Err(table.refuse("algorithms", message));
@@ -27,6 +27,7 @@ pub(super) fn read<'a>(top: &mut Section<'a>) -> Result<(Catalog, Vec<Section<'a
         }
         table.show(&AlgorithmSpec { aliases: spec.aliases.clone(), ..(&algorithm).into() });
         catalog.insert(algorithm, &spec.aliases);
+        shown += &table.with_heading()?;
     }
-    Ok((catalog, tables.into_iter().map(|(_, table)| table).collect()))
+    Ok((catalog, shown))
 }

@@ -11,6 +11,7 @@ mod section;
 mod temperature;
 #[cfg(test)]
 mod tests;
+mod tree_size;
 
 use std::net::Ipv4Addr;
 use std::path::Path;
@@ -27,7 +28,7 @@ use self::section::Section;
 use self::temperature::Temperature;
 use crate::device::profile::Goal;
 use crate::device::sensors::TemperatureLimits;
-use crate::device::{DeviceSettings, thread_count};
+use crate::device::{DeviceSettings, memory, thread_count};
 use crate::engine::WatchdogSettings;
 use crate::input::{ListenAddress, read_text};
 use crate::monitor::log::LogSettings;
@@ -37,6 +38,8 @@ use crate::source::settings::UpstreamSettings;
 use crate::work::{Algorithm, Catalog};
 
 const DEFAULT_API_PORT: u16 = 4067;
+/// A longer file can take as much memory to read as a kernel takes to compile.
+const LONG_FILE_BYTES: usize = 64 << 10;
 
 pub(crate) struct Config {
     pub catalog: Catalog,
@@ -61,8 +64,9 @@ impl Config {
     /// Blocks while it reads the file, and the other files that it names.
     pub(crate) fn load(flags: &Flags) -> Result<Self, String> {
         let path = flags.global.config.as_deref();
-        let text = path.map(read_text).transpose()?;
-        Self::parse(&text.unwrap_or_default(), path.unwrap_or(Path::new("")), flags)
+        let text = path.map(read_text).transpose()?.unwrap_or_default();
+        let parse = || Self::parse(&text, path.unwrap_or(Path::new("")), flags);
+        if text.len() > LONG_FILE_BYTES { memory::in_turn(parse) } else { parse() }
     }
 
     pub(crate) fn parse(text: &str, path: &Path, flags: &Flags) -> Result<Self, String> {
@@ -90,7 +94,7 @@ impl Config {
 
     fn read(top: &mut Section, flags: &Flags) -> Result<Self, Problem> {
         let global = &flags.global;
-        let (catalog, algorithm_tables) = algorithms::read(top)?;
+        let (catalog, shown_algorithms) = algorithms::read(top)?;
         let in_file: Option<String> = top.get("algorithm")?;
         let algorithm = match &global.algorithm {
             Some(name) => catalog.resolve(name).map_err(|error| Problem::in_flag("-a", error))?,
@@ -107,7 +111,7 @@ impl Config {
         top.show_key("threads", devices.threads);
         let tune = flags.daemon.tune.or(top.get("tune")?);
         top.show_key("tune", tune);
-        algorithm_tables.iter().try_for_each(|table| top.close(table))?;
+        top.show_tables(shown_algorithms);
 
         let (upstreams, pools_left_out) = pools::read(top, flags, &catalog, &algorithm)?;
         let pool_flags = flags.pools.clone().unwrap_or_default();
@@ -152,7 +156,7 @@ impl Config {
             temperature: temperature.limits(),
             api: api.listen,
             log,
-            shown: top.finish()?.to_owned(),
+            shown: top.take_shown()?,
         })
     }
 }

@@ -92,10 +92,15 @@ fn parse_positive(text: &str) -> Result<f64, &'static str> {
     number.ok_or("expected a number above zero")
 }
 
-fn one_each<T: Clone>(flag: &str, values: &[T], pools: usize) -> Result<Vec<Option<T>>, Problem> {
+fn one_each<T: Clone>(
+    flag: &str,
+    values: &[T],
+    pools: usize,
+) -> Result<impl Iterator<Item = Option<T>>, Problem> {
     match values.len() {
-        0 | 1 => Ok(vec![values.first().cloned(); pools]),
-        count if count == pools => Ok(values.iter().cloned().map(Some).collect()),
+        count if count <= 1 || count == pools => {
+            Ok((0..pools).map(|pool| values.get(pool).or(values.first()).cloned()))
+        }
         count => Err(Problem::in_flag(
             flag,
             format!("it is given {count} times for {pools} pools; give it once, or once for each"),
@@ -121,20 +126,18 @@ impl PoolFlags {
         texts.iter().zip(one_each("--tls", &self.tls, texts.len())?).map(read).collect()
     }
 
-    pub(super) fn of_each(&self, pools: usize) -> Result<Vec<OwnFlags>, Problem> {
+    pub(super) fn of_each(&self, pools: usize) -> Result<impl Iterator<Item = OwnFlags>, Problem> {
         let users = one_each("-u", &self.users, pools)?;
         let workers = one_each("-w", &self.workers, pools)?;
         let passwords = one_each("-p", &self.passwords, pools)?;
         let pins = one_each("--tls-pin", &self.tls_pins, pools)?;
-        let all = users.into_iter().zip(workers).zip(passwords).zip(pins);
-        Ok(all
-            .map(|(((user, worker), password), tls_pin)| OwnFlags {
-                user,
-                worker,
-                password,
-                tls_pin,
-            })
-            .collect())
+        let all = users.zip(workers).zip(passwords).zip(pins);
+        Ok(all.map(|(((user, worker), password), tls_pin)| OwnFlags {
+            user,
+            worker,
+            password,
+            tls_pin,
+        }))
     }
 
     /// Whether `-p` looks like what lolMiner means by it.

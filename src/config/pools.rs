@@ -28,12 +28,14 @@ pub(super) fn read(
     catalog: &Catalog,
     usual_algorithm: &Arc<Algorithm>,
 ) -> Result<(Vec<UpstreamSettings<Protocol>>, usize), Problem> {
-    let tables = top.tables("pool")?;
-    let Some(pool_flags) = &flags.pools else { return Ok((Vec::new(), 0)) };
-    let chosen = choose(top, tables, pool_flags)?;
-    let own_flags = pool_flags.of_each(chosen.len())?;
+    let mut tables = top.tables("pool")?;
+    let Some(pool_flags) = &flags.pools else {
+        return tables.try_for_each(|table| table.map(drop)).map(|()| (Vec::new(), 0));
+    };
+    let (chosen, named) = choose(top, tables, pool_flags)?;
+    let own_flags = pool_flags.of_each(named)?;
 
-    let (mut pools, left_out) = (Vec::new(), chosen.len().saturating_sub(MAX_POOLS));
+    let (mut pools, left_out) = (Vec::new(), named.saturating_sub(MAX_POOLS));
     for ((url, mut table), own) in chosen.into_iter().zip(own_flags).take(MAX_POOLS) {
         let algorithm = match table.get::<String>("algorithm")? {
             Some(name) if flags.global.algorithm.is_none() => {
@@ -74,19 +76,25 @@ pub(super) fn read(
 }
 
 /// The file's pools, or those of `-o`. One that is in both keeps its table. Any other takes the
-/// user and proxy of the first table, but no password meant for another host.
+/// user and proxy of the first table, but no password meant for another host. The number counts
+/// those too that the list has no room for.
 fn choose<'a>(
     top: &Section<'a>,
-    tables: Vec<Section<'a>>,
+    tables: impl Iterator<Item = Result<Section<'a>, Problem>>,
     flags: &PoolFlags,
-) -> Result<Vec<(Url, Section<'a>)>, Problem> {
-    let with_url = |mut table: Section<'a>| {
-        Ok((table.require::<Url>("url", "stratum+tcp://pool.example:3333")?, table))
-    };
-    let in_file = tables.into_iter().map(with_url).collect::<Result<Vec<_>, Problem>>()?;
-    let urls = flags.urls()?;
+) -> Result<(Vec<(Url, Section<'a>)>, usize), Problem> {
+    let (urls, mut in_file, mut count) = (flags.urls()?, Vec::new(), 0);
+    for table in tables {
+        let mut table = table?;
+        let url: Url = table.require("url", "stratum+tcp://pool.example:3333")?;
+        count += 1;
+        let is_new = || in_file.iter().all(|(listed, _)| *listed != url);
+        if count <= MAX_POOLS || urls.contains(&url) && is_new() {
+            in_file.push((url, table));
+        }
+    }
     if urls.is_empty() {
-        return Ok(in_file);
+        return Ok((in_file, count));
     }
     let from_flag = |url: Url| {
         in_file.iter().find(|(listed, _)| *listed == url).cloned().unwrap_or_else(|| {
@@ -96,7 +104,8 @@ fn choose<'a>(
             (url, top.imply("[[pool]]", first, inherited))
         })
     };
-    Ok(urls.into_iter().map(from_flag).collect())
+    let count = urls.len();
+    Ok((urls.into_iter().map(from_flag).collect(), count))
 }
 
 /// The keys that pools and nodes share.

@@ -1,6 +1,7 @@
 //! Hands one TOML value to serde, with allowance for how people type. An error says what is
 //! wanted without repeating the value, which may be a secret.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use serde::de::value::SeqDeserializer;
@@ -24,7 +25,7 @@ impl serde::de::Error for Wanted {
 }
 
 pub(super) struct Reader<'a> {
-    pub value: DeValue<'a>,
+    pub value: Cow<'a, DeValue<'a>>,
     /// Where relative paths start.
     pub folder: &'a Path,
 }
@@ -91,14 +92,14 @@ impl<'de> Deserializer<'de> for Reader<'_> {
 
     /// An array, one text with commas as on the command line, or a lone value.
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Read<'de, V> {
-        let items: Vec<DeValue> = match &self.value {
-            DeValue::Array(items) => items.iter().map(|item| item.get_ref().clone()).collect(),
+        let items: Box<dyn Iterator<Item = Cow<DeValue>>> = match &*self.value {
+            DeValue::Array(items) => Box::new(items.iter().map(|it| Cow::Borrowed(it.get_ref()))),
             DeValue::String(list) => {
-                list.split(',').map(|item| DeValue::String(item.into())).collect()
+                Box::new(list.split(',').map(|item| Cow::Owned(DeValue::String(item.into()))))
             }
-            lone => vec![lone.clone()],
+            lone => Box::new(std::iter::once(Cow::Borrowed(lone))),
         };
-        let readers = items.into_iter().map(|value| Reader { value, folder: self.folder });
+        let readers = items.map(|value| Reader { value, folder: self.folder });
         visitor.visit_seq(SeqDeserializer::new(readers))
     }
 

@@ -1,6 +1,7 @@
 //! One table of the file. It hands its keys to serde, points at the one that is wrong or unknown,
 //! and writes down the settings in force.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::Path;
@@ -16,6 +17,9 @@ use super::reader::Reader;
 
 /// Longer keys are cut short in messages.
 const QUOTED_KEY_LETTERS: usize = 40;
+/// Each pool repeats what it takes from elsewhere, such as its algorithm's name. This is room for a
+/// full list of them on the longest chain.
+const MAX_SHOWN_BYTES: usize = 24 << 20;
 
 #[derive(Clone)]
 struct Entry<'a> {
@@ -91,7 +95,7 @@ impl<'a> Section<'a> {
     }
 
     fn reader(&self, entry: &Entry<'a>) -> Reader<'a> {
-        Reader { value: entry.value.get_ref().clone(), folder: self.folder }
+        Reader { value: Cow::Borrowed(entry.value.get_ref()), folder: self.folder }
     }
 
     /// The keys that are fields of `T`. Several types may each take their part of one table.
@@ -144,20 +148,24 @@ impl<'a> Section<'a> {
         if holds { Ok(()) } else { Err(self.refuse(key, otherwise)) }
     }
 
-    fn child(&self, heading: String, value: &'a Spanned<DeValue<'a>>) -> Result<Self, Problem> {
+    fn of_value(
+        heading: String,
+        value: &'a Spanned<DeValue<'a>>,
+        folder: &'a Path,
+    ) -> Result<Self, Problem> {
         let at = Some(value.span().start);
         let DeValue::Table(table) = value.get_ref() else {
             let message = format!("this has to be a table: a line {heading}, with keys under it");
             return Err(Problem { at, message });
         };
-        Ok(Self { heading, at, ..Self::top(table, self.folder) })
+        Ok(Self { heading, at, ..Self::top(table, folder) })
     }
 
     /// `[key]`, which is empty if the file lacks it.
     fn table(&mut self, key: &str) -> Result<Self, Problem> {
         let heading = format!("[{key}]");
         match self.entry(key)? {
-            Some(entry) => self.child(heading, entry.value),
+            Some(entry) => Self::of_value(heading, entry.value, self.folder),
             None => Ok(Self::empty(heading, self.folder)),
         }
     }
@@ -176,41 +184,69 @@ impl<'a> Section<'a> {
         self.close(&table).map(|()| settings)
     }
 
-    /// Each `[[key]]`. A lone `[key]` means the same.
-    pub(super) fn tables(&mut self, key: &str) -> Result<Vec<Self>, Problem> {
-        let Some(Entry { value, .. }) = self.entry(key)? else { return Ok(Vec::new()) };
-        let items = value.get_ref().as_array().map_or(std::slice::from_ref(value), AsRef::as_ref);
-        items.iter().map(|item| self.child(format!("[[{key}]]"), item)).collect()
+    /// Each `[[key]]`, made as it is wanted. A lone `[key]` means the same.
+    pub(super) fn tables(
+        &mut self,
+        key: &str,
+    ) -> Result<impl Iterator<Item = Result<Self, Problem>> + use<'a>, Problem> {
+        let items = self.entry(key)?.map_or(&[][..], |Entry { value, .. }| {
+            value.get_ref().as_array().map_or(std::slice::from_ref(value), AsRef::as_ref)
+        });
+        let (heading, folder) = (format!("[[{key}]]"), self.folder);
+        Ok(items.iter().map(move |item| Self::of_value(heading.clone(), item, folder)))
     }
 
     /// Each `[key.NAME]`, with its name.
-    pub(super) fn named_tables(&mut self, key: &str) -> Result<Vec<(&'a str, Self)>, Problem> {
-        let group = self.table(key)?;
-        let named = |entry: &Entry<'a>| {
+    pub(super) fn named_tables(
+        &mut self,
+        key: &'static str,
+    ) -> Result<impl Iterator<Item = Result<(&'a str, Self), Problem>> + use<'a>, Problem> {
+        let Self { entries, folder, .. } = self.table(key)?;
+        let named = move |entry: Entry<'a>| {
             let (name, value) = (entry.key.trim(), entry.value);
             let shown = match value.get_ref() {
                 DeValue::Table(_) => toml::Value::from(name).to_string(),
                 _ => "NAME".into(),
             };
-            Ok((name, self.child(format!("[{key}.{shown}]"), value)?))
+            Ok((name, Self::of_value(format!("[{key}.{shown}]"), value, folder)?))
         };
-        group.entries.iter().map(named).collect()
+        Ok(entries.into_iter().map(named))
+    }
+
+    /// Adds tables that were finished earlier. Their text can be long, so it is not copied.
+    pub(super) fn show_tables(&mut self, mut text: String) {
+        text.insert_str(0, &self.shown);
+        self.shown = text;
     }
 
     /// Finishes `child`, and adds its settings to those that this table shows.
     pub(super) fn close(&mut self, child: &Self) -> Result<(), Problem> {
-        let shown = child.finish()?;
-        if !shown.is_empty() {
-            self.shown += &format!("\n{}\n{shown}", child.heading);
+        self.shown += &child.with_heading()?;
+        if self.shown.len() <= MAX_SHOWN_BYTES {
+            return Ok(());
         }
-        Ok(())
+        let (limit, hint) = (MAX_SHOWN_BYTES >> 20, "shorten a name or user that many pools have");
+        let message = format!("written out in full, the settings are over {limit} MiB; {hint}");
+        Err(Problem { at: None, message })
     }
 
-    /// The settings in force, unless the table has a key that nobody asked for.
-    pub(super) fn finish(&self) -> Result<&str, Problem> {
+    /// Finishes a table that is inside another, and gives its settings.
+    pub(super) fn with_heading(&self) -> Result<String, Problem> {
+        let Self { heading, shown, .. } = self;
+        self.finish()?;
+        Ok(if shown.is_empty() { String::new() } else { format!("\n{heading}\n{shown}") })
+    }
+
+    /// Finishes the top of the file, and gives all the settings.
+    pub(super) fn take_shown(&mut self) -> Result<String, Problem> {
+        self.finish().map(|()| std::mem::take(&mut self.shown))
+    }
+
+    /// Fails if the table has a key that nobody asked for.
+    pub(super) fn finish(&self) -> Result<(), Problem> {
         match self.entries.iter().find(|entry| !self.known_keys.contains(&entry.plain_key())) {
             Some(entry) => Err(self.unknown(entry)),
-            None => Ok(&self.shown),
+            None => Ok(()),
         }
     }
 

@@ -262,6 +262,12 @@ fn a_url_flag_keeps_the_user_and_proxy_but_sends_no_password_to_another_host() {
 }
 
 #[test]
+fn a_url_flag_finds_its_table_even_past_the_limit_of_the_list() {
+    let text = POOL.repeat(pools::MAX_POOLS) + "[[pool]]\nurl = 'last:1'\npassword = 'hunter2'";
+    assert_eq!(password(&pools(&text, "-o last:1")[0]), "hunter2");
+}
+
+#[test]
 fn the_api_is_off_unless_asked_for_and_then_on_loopback() {
     assert_eq!(load(POOL, "").unwrap().api, None);
     assert_eq!(load("[api]", "").unwrap().api, "127.0.0.1:4067".parse().ok());

@@ -20,11 +20,13 @@ use tracing::{error, info, warn};
 pub(crate) use self::service::Service;
 use self::signals::{Hangups, stop_signal};
 use crate::config::{Config, Flags};
+use crate::device::DeviceSettings;
 use crate::device::sensors::Sensors;
 use crate::failure::Failure;
+use crate::input::ListenAddress;
 use crate::monitor::Status;
 use crate::monitor::api::Listener;
-use crate::monitor::log::Log;
+use crate::monitor::log::{Format, Log};
 use crate::net::real_dialler;
 use crate::{runtime, state};
 
@@ -43,6 +45,8 @@ impl Role {
     /// Loads the config, and checks that it has what this role needs.
     pub(crate) fn load(self, flags: &Flags) -> Result<Config, Failure> {
         let mut config = Config::load(flags).map_err(Failure::Usage)?;
+        // Only `check` prints it, and it can be long.
+        config.shown = String::new();
         if let Self::Demo { .. } = self {
             config.log.status_interval = config.log.status_interval.min(DEMO_STATUS_INTERVAL);
         }
@@ -75,6 +79,7 @@ pub(crate) fn run(
             () = &mut stop => return Ok(None),
             failure = panics::first() => return Err(failure),
         };
+        let fixed = FixedSettings::of(config);
         systemd::ready();
         let time_limit = match role {
             Role::Mine { time_limit, .. } => time_limit,
@@ -89,7 +94,7 @@ pub(crate) fn run(
                 Ok(())
             }
             outcome = service.ended() => outcome,
-            never = follow_reloads(hangups, &service, &config, flags, log) => match never {},
+            never = follow_reloads(hangups, &service, fixed, flags, log) => match never {},
             never = systemd::keep_alive(&service.monitor) => match never {},
         };
         systemd::stopping();
@@ -146,7 +151,7 @@ async fn start(role: Role, config: &Config) -> Result<Service, Failure> {
 async fn follow_reloads(
     mut hangups: Hangups,
     service: &Service,
-    first: &Config,
+    fixed: FixedSettings,
     flags: Flags,
     log: &Log,
 ) -> std::convert::Infallible {
@@ -157,7 +162,7 @@ async fn follow_reloads(
         match loaded.unwrap_or_else(|error| Err(error.to_string())) {
             Ok(config) => {
                 service.reload(&config);
-                warn_of_fixed_settings(first, &config);
+                fixed.warn_of_changes(&FixedSettings::of(config));
                 info!("reloaded the settings");
             }
             Err(problem) => error!("reload refused, so the running settings stay: {problem}"),
@@ -173,15 +178,28 @@ fn reload(role: Role, flags: &Flags, log: &Log) -> Result<Config, String> {
     })
 }
 
-fn warn_of_fixed_settings(first: &Config, next: &Config) {
-    for (key, changed) in [
-        ("devices", first.devices.selectors != next.devices.selectors),
-        ("threads", first.devices.threads != next.devices.threads),
-        ("api.listen", first.api != next.api),
-        ("log.format", first.log.format != next.log.format),
-    ] {
-        if changed {
-            warn!("the new {key} takes effect at the next start");
+/// What a reload cannot change. Only this much is kept of the first config, which can be large.
+struct FixedSettings {
+    devices: DeviceSettings,
+    api: Option<ListenAddress>,
+    log_format: Format,
+}
+
+impl FixedSettings {
+    fn of(Config { devices, api, log, .. }: Config) -> Self {
+        Self { devices, api, log_format: log.format }
+    }
+
+    fn warn_of_changes(&self, next: &Self) {
+        for (key, changed) in [
+            ("devices", self.devices.selectors != next.devices.selectors),
+            ("threads", self.devices.threads != next.devices.threads),
+            ("api.listen", self.api != next.api),
+            ("log.format", self.log_format != next.log_format),
+        ] {
+            if changed {
+                warn!("the new {key} takes effect at the next start");
+            }
         }
     }
 }

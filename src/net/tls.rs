@@ -51,8 +51,13 @@ impl Authorities {
     async fn current(path: &Path) -> Result<Arc<Self>, String> {
         static LATEST: Mutex<BTreeMap<PathBuf, Arc<Authorities>>> = Mutex::new(BTreeMap::new());
         let read = in_turn(path, |path| {
-            Self::from_file(path)
-                .inspect(|new| drop(LATEST.lock().insert(path.into(), new.clone())))
+            let (new, latest) = (Self::from_file(path)?, &mut *LATEST.lock());
+            // Each connection holds on to them, so all share one copy while the file is the same.
+            let kept = latest.entry(path.into()).or_insert(new.clone());
+            if kept.certificates != new.certificates {
+                *kept = new;
+            }
+            Ok(kept.clone())
         });
         let Some(earlier) = LATEST.lock().get(path).cloned() else { return read.await };
         timeout(REREAD_PATIENCE, read).await.unwrap_or(Ok(earlier))
@@ -202,7 +207,10 @@ mod tests {
             std::fs::write(&file, certificate.pem()).unwrap();
             let _stall =
                 if is_stalled { Some(crate::state::turn_at(file.path()).await) } else { None };
-            seen.push(Authorities::current(file.path()).await.unwrap().certificates.clone());
+            let current = || Authorities::current(file.path());
+            let authorities = current().await.unwrap();
+            assert!(Arc::ptr_eq(&authorities, &current().await.unwrap()));
+            seen.push(authorities.certificates.clone());
         }
         assert!(seen[0] != seen[1] && seen[1] == seen[2]);
     }

@@ -20,9 +20,12 @@ const LOOKAHEAD_CHARS: usize = 40 * TELLTALE_BYTES;
 const ENTITIES: [(&str, char); 5] =
     [("amp", '&'), ("lt", '<'), ("gt", '>'), ("quot", '"'), ("apos", '\'')];
 
-/// Runs of bytes that give a secret away, by their length.
+/// Follows each spelling, so that no run spans two. UTF-8 never has this byte.
+const END: u8 = 0xff;
+
+/// The spellings of secrets, by how many of their bytes in a row give one away.
 #[derive(Default)]
-pub(crate) struct Secrets(BTreeMap<usize, HashSet<Vec<u8>>>);
+pub(crate) struct Secrets(BTreeMap<usize, Vec<u8>>);
 
 impl Secrets {
     pub(crate) fn add(&mut self, secret: &str) {
@@ -31,8 +34,7 @@ impl Secrets {
         }
         if secret.len() < SHORTEST {
             for word in [secret, &BASE64_STANDARD_NO_PAD.encode(secret)] {
-                let word = Layer::outermost(word).folded();
-                self.0.entry(word.len()).or_default().insert(word);
+                self.add_layer(&Layer::outermost(word));
             }
             return;
         }
@@ -65,9 +67,13 @@ impl Secrets {
 
     fn add_spelling(&mut self, spelling: &str) {
         for layer in layers(spelling).filter(|layer| layer.bytes.len() >= SHORTEST) {
-            let width = layer.bytes.len().min(TELLTALE_BYTES);
-            self.0.entry(width).or_default().extend(layer.folded().windows(width).map(Vec::from));
+            self.add_layer(&layer);
         }
+    }
+
+    fn add_layer(&mut self, layer: &Layer) {
+        let width = layer.bytes.len().min(TELLTALE_BYTES);
+        self.0.entry(width).or_default().extend(layer.folded().into_iter().chain([END]));
     }
 
     /// Which of the text's bytes belong to a secret.
@@ -76,10 +82,15 @@ impl Secrets {
         for layer in layers(text) {
             let folded = layer.folded();
             let is_in_word = |at| folded.get(at).is_some_and(u8::is_ascii_alphanumeric);
-            for (&width, runs) in &self.0 {
+            for (&width, spellings) in &self.0 {
+                // The text is short, and a secret need not be, so the set is of the text's runs.
+                let mut innocent: HashSet<&[u8]> = folded.windows(width).collect();
+                for run in spellings.windows(width) {
+                    innocent.remove(run);
+                }
                 let is_found = |&(at, run): &(usize, &[u8])| {
                     let is_word = || !(is_in_word(at.wrapping_sub(1)) || is_in_word(at + width));
-                    runs.contains(run) && (width >= SHORTEST || is_word())
+                    !innocent.contains(run) && (width >= SHORTEST || is_word())
                 };
                 for (at, _) in folded.windows(width).enumerate().filter(is_found) {
                     let end = layer.sources.get(at + width).map_or(text.len(), |&next| next);

@@ -157,7 +157,7 @@ pub(crate) struct Catalog {
     /// By name in lower case.
     algorithms: BTreeMap<String, Arc<Algorithm>>,
     /// The name for each alias, both in lower case.
-    aliases: BTreeMap<String, String>,
+    aliases: BTreeMap<String, Arc<str>>,
 }
 
 impl Catalog {
@@ -181,7 +181,8 @@ impl Catalog {
     /// Adds an algorithm, in place of any other that had its name or one of its aliases.
     pub(crate) fn insert(&mut self, algorithm: Algorithm, aliases: &[String]) {
         let name = algorithm.name.to_ascii_lowercase();
-        self.aliases.extend(aliases.iter().map(|alias| (alias.to_ascii_lowercase(), name.clone())));
+        let shared = Arc::<str>::from(name.as_str());
+        self.aliases.extend(aliases.iter().map(|it| (it.to_ascii_lowercase(), shared.clone())));
         self.aliases.remove(&name);
         self.algorithms.insert(name, Arc::new(algorithm));
     }
@@ -198,7 +199,7 @@ impl Catalog {
     /// Looks up a name, never a bare chain: a pool must not choose what gets compiled.
     pub(crate) fn named(&self, name: &str) -> Option<Arc<Algorithm>> {
         let name = name.trim().to_ascii_lowercase();
-        self.algorithms.get(self.aliases.get(&name).unwrap_or(&name)).cloned()
+        self.algorithms.get(self.aliases.get(&name).map_or(&*name, |of| of)).cloned()
     }
 
     /// Looks up a name, or gives a bare chain the 80-byte layout.

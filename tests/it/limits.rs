@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod chains;
+mod config;
 mod miners;
 pub(crate) mod pools;
 
@@ -88,31 +89,6 @@ fn a_header_has_1_kib() {
         let config = format!("[algorithms.long]\nchain = 'luffa-256'\nheader_bytes = {bytes}");
         let config = folder.write("long.toml", config);
         assert_outcome(search(&["-c", &config, "-a", "long"], bytes), is_within, 2, "1024 bytes");
-    }
-}
-
-#[test]
-fn a_config_file_has_1_mib() {
-    let folder = Folder::new();
-    for (bytes, is_within) in around(MIB) {
-        let config = padded("[[pool]]\nurl = 'pool.example:3333'\nuser = 'rig'\n", bytes);
-        let check = hashloom(&["check", "-c", &folder.write("long.toml", config)]);
-        assert_outcome(capped(&check), is_within, 2, "1 MiB");
-    }
-}
-
-#[test]
-fn a_list_has_1000_pools_even_if_they_fill_the_file() {
-    let (folder, silent) = (Folder::new(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let pool = format!("{{url='{}'}},", silent.local_addr().unwrap());
-    for pools in [1000, 1001, (MIB - 10) / pool.len()] {
-        let config = folder.write("many.toml", format!("pool=[{}]", pool.repeat(pools)));
-        let mut command = hashloom(&["-c", &config, "-u", "me", "-d", device(), "-t", "1"]);
-        let mut miner = capped(command.args(["--status-interval", "1"]));
-        miner.wait_for_line("H/s");
-        assert_peak_is_within_limit(&miner, &format!("a file of {pools} pools"));
-        let warning = format!("only the first 1000 pools are used, and {} more", pools - 1000);
-        assert_eq!(miner.stderr().contains(&warning), pools > 1000);
     }
 }
 

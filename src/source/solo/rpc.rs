@@ -213,7 +213,7 @@ impl Node {
     }
 
     fn plain<'a>(&self, method: &'a str, parameters: Value) -> Call<'a> {
-        let request = json!({ "id": 0, "method": method, "params": parameters }).to_string();
+        let request = format!(r#"{{"id":0,"method":"{method}","params":{parameters}}}"#);
         let patience = self.settings.endpoint.reply_timeout;
         let (body, is_held_up) = ((request, None, ""), false.into());
         Call { method, body, patience, max_reply_bytes: MAX_VALUE_BYTES, is_held_up }

@@ -1,6 +1,7 @@
 //! The keys of a `[[pool]]` table that only a node has, and the payout that they name.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +32,7 @@ pub(crate) struct SoloSettings {
     #[serde(deserialize_with = "keys::path")]
     pub cookie_file: Option<PathBuf>,
     /// Rules to ask `getblocktemplate` for.
-    pub template_rules: Vec<String>,
+    pub template_rules: Arc<[String]>,
     /// Each long poll takes one of the node's few threads, so it is off unless it is asked for.
     pub long_poll: bool,
     /// In place of the usual state folder.
@@ -47,7 +48,7 @@ impl Default for SoloSettings {
             coinbase_address: None,
             coinbase_tag: None,
             cookie_file: None,
-            template_rules: vec!["segwit".into()],
+            template_rules: ["segwit".into()].into(),
             long_poll: false,
             state_dir: None,
         }

@@ -57,11 +57,12 @@ impl Interface for GetBlockTemplate {
             .into_iter()
             .chain(listed.filter(|rule| !KNOWN_RULES.contains(rule)))
             .collect();
-        let mut request = json!({ "capabilities": ["coinbasevalue", "longpoll"], "rules": rules });
+        let mut request = json!({ "capabilities": ["coinbasevalue", "longpoll"] });
+        request["rules"] = rules;
         if let Some(id) = long_poll_id {
             request["longpollid"] = id.into();
         }
-        ("getblocktemplate", json!([request]))
+        ("getblocktemplate", vec![request].into())
     }
 
     fn read_template(&self, settings: &SoloSettings, result: String) -> Result<Template, String> {

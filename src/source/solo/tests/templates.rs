@@ -134,7 +134,7 @@ fn a_binding_rule_must_be_known_or_listed() {
     let refusal = template(offer.clone(), &settings()).err().unwrap();
     assert!(refusal.contains("signet") && refusal.contains("template_rules"), "{refusal}");
     assert!(
-        template(offer, &SoloSettings { template_rules: vec!["signet".into()], ..settings() })
+        template(offer, &SoloSettings { template_rules: ["signet".into()].into(), ..settings() })
             .is_ok()
     );
 }
@@ -222,7 +222,7 @@ fn a_demand_that_cannot_be_met_is_named_unless_it_is_waived() {
     ] {
         let refusal = template_with(json!({ name: value }), &settings()).err().unwrap();
         assert!(refusal.contains(name), "{refusal}");
-        let waived = SoloSettings { template_rules: vec![name.into()], ..settings() };
+        let waived = SoloSettings { template_rules: [name.into()].into(), ..settings() };
         assert!(template_with(json!({ name: value }), &waived).is_ok());
     }
     let harmless = json!({ "signet_challenge": "51", "coinbasetxn": { "data": "00" }, "fees": { "amount": 1 } });

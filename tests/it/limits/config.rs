@@ -1,0 +1,128 @@
+//! The limits on a config file, and the shapes that take the most memory to read or to run on.
+
+use std::net::TcpListener;
+
+use super::{KIB, MIB, around, assert_outcome, assert_peak_is_within_limit, capped, padded};
+use crate::support::{Folder, device, hashloom, measured_algorithm};
+
+const POOL: &str = "pool.url = '127.0.0.1:1'\n";
+const RELOADED: &str = "reloaded the settings";
+const TOO_MANY: &str = "than fit in 128 MiB";
+
+/// As many items between `start` and `end` as the file has room for. Each is given a short name.
+fn filled(start: &str, item: impl Fn(&str) -> String, end: &str) -> String {
+    let mut text = start.to_owned();
+    for item in (0..).map(|number| item(&format!("{number:x}"))) {
+        if text.len() + item.len() + end.len() > MIB {
+            break;
+        }
+        text += &item;
+    }
+    text + end
+}
+
+fn repeated(start: &str, item: &str, end: &str) -> String {
+    filled(start, |_| item.to_owned(), end)
+}
+
+/// Has a miner at work read the file twice, so that it holds one copy while it reads the next.
+fn assert_reloads(case: &str, text: &str, outcome: &str) {
+    let folder = Folder::new();
+    let config = folder.write("rig.toml", POOL);
+    let mut command = hashloom(&["-c", &config, "-u", "me", "-d", device(), "-t", "1"]);
+    let mut miner = capped(command.args(["-a", measured_algorithm()]));
+    miner.wait_for_line("is down");
+    folder.write("rig.toml", text);
+    for _ in 0..2 {
+        miner.signal("HUP");
+        let line = miner.wait_for_line("reload");
+        assert!(line.contains(outcome), "{case}: {line:.300}");
+    }
+    assert_peak_is_within_limit(&miner, &format!("a config file of {case}"));
+}
+
+#[test]
+fn a_config_file_has_1_mib() {
+    let folder = Folder::new();
+    for (bytes, is_within) in around(MIB) {
+        let config = padded("[[pool]]\nurl = 'pool.example:3333'\nuser = 'rig'\n", bytes);
+        let check = hashloom(&["check", "-c", &folder.write("long.toml", config)]);
+        assert_outcome(capped(&check), is_within, 2, "1 MiB");
+    }
+}
+
+#[test]
+fn a_list_has_1000_pools_even_if_they_fill_the_file() {
+    let (folder, silent) = (Folder::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let pool = format!("{{url='{}'}},", silent.local_addr().unwrap());
+    for pools in [1000, 1001, (MIB - 10) / pool.len()] {
+        let config = folder.write("many.toml", format!("pool=[{}]", pool.repeat(pools)));
+        let mut command = hashloom(&["-c", &config, "-u", "me", "-d", device(), "-t", "1"]);
+        let mut miner = capped(command.args(["--status-interval", "1"]));
+        miner.wait_for_line("H/s");
+        assert_peak_is_within_limit(&miner, &format!("a file of {pools} pools"));
+        let warning = format!("only the first 1000 pools are used, and {} more", pools - 1000);
+        assert_eq!(miner.stderr().contains(&warning), pools > 1000);
+    }
+}
+
+#[test]
+#[ignore = "takes a while, since a debug build is slow to read TOML"]
+fn a_file_of_many_small_parts_is_refused_or_read_within_the_memory() {
+    let deep = format!("{{{}a=1}},", "a.".repeat(70));
+    let (some_deep, algorithms) =
+        (format!("x=[{}", deep.repeat(700)), format!("{POOL}[algorithms]\n"));
+    let pools = format!("pool=[{}", "{url='127.0.0.1:1'},".repeat(1000));
+    let node = "[pool]\nurl='http://127.0.0.1:1'\ncoinbase_script='51'\ntemplate_rules='";
+    for (case, text, outcome) in [
+        ("dotted keys", repeated("x=[", &deep, "]"), TOO_MANY),
+        (
+            "deep headings",
+            filled("", |name| format!("[{name}{}]\n", ".a".repeat(70)), ""),
+            TOO_MANY,
+        ),
+        ("deep arrays", repeated("x=[", "[[[[1]]]],", "]"), TOO_MANY),
+        ("small tables", repeated("x=[", "{a=1},", "]"), TOO_MANY),
+        ("open brackets", repeated("x=", "[", ""), "recurs"),
+        ("tables and numbers", repeated(&some_deep, "1,", "]"), "unknown key `x`"),
+        ("numbers", repeated(&format!("{POOL}devices=["), "0,", "]"), RELOADED),
+        // Those past the first thousand are never dialled.
+        ("pools", repeated(&pools, "{url='a:1'},", "]"), RELOADED),
+        ("algorithms", filled(&algorithms, |name| format!("{name}.chain='bsl'\n"), ""), RELOADED),
+        (
+            "chains",
+            filled(&algorithms, |name| format!("{name}.chain='bsl+bsl+bsl+bsl+bsl'\n"), ""),
+            RELOADED,
+        ),
+        ("rules", repeated(node, "a,", "a'"), RELOADED),
+    ] {
+        assert_reloads(case, &text, outcome);
+    }
+}
+
+#[test]
+#[ignore = "takes a while, since a debug build is slow to read TOML"]
+fn a_long_value_is_not_multiplied() {
+    let name = "n".repeat(300 * KIB);
+    let aliased = format!("{POOL}[algorithms.{name}]\nchain='bsl'\naliases='");
+    for (case, text) in [
+        ("aliases", filled(&aliased, |alias| format!("{alias},"), "x'")),
+        ("one password", filled(&format!("{POOL}pool.password='"), str::to_owned, "'")),
+    ] {
+        assert_reloads(case, &text, RELOADED);
+    }
+}
+
+#[test]
+fn a_full_list_may_share_the_longest_chain_but_not_a_far_longer_name() {
+    let folder = Folder::new();
+    let stage = format!("sha512-256(prefix={0},suffix={0})", "ab".repeat(256));
+    let (chain, name) = ([stage.as_str(); 16].join("+"), "n".repeat(400 * KIB));
+    let pools = format!("pool=[{}]\n", "{url='a:1'},".repeat(1000));
+    for (algorithm, is_within) in
+        [(format!("'{chain}'"), true), (format!("'{name}'\nalgorithms.{name}.chain='bsl'"), false)]
+    {
+        let config = folder.write("rig.toml", format!("{pools}algorithm={algorithm}"));
+        assert_outcome(capped(&hashloom(&["check", "-c", &config])), is_within, 2, "over 24 MiB");
+    }
+}
