@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::future::select_all;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
@@ -16,7 +17,7 @@ use hyper::{StatusCode, Uri};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -83,15 +84,19 @@ pub(crate) async fn serve<F: Future<Output = Response> + Send + 'static>(
         refuse: Box::new(refuse),
         large_bodies: Semaphore::new(LARGE_BODIES),
     });
-    let mut connections = JoinSet::new();
+    let (mut connections, places) = (JoinSet::new(), Arc::new(Semaphore::new(limits.connections)));
     loop {
-        let accept = select_all(listeners.iter().map(|it| Box::pin(super::accept(it))));
+        let accept = async {
+            let place = places.clone().acquire_owned().await.expect("it is never closed");
+            (select_all(listeners.iter().map(|it| Box::pin(super::accept(it)))).await.0, place)
+        };
         tokio::select! {
             biased;
             () = stop.cancelled() => break,
             Some(_) = connections.join_next() => {}
-            ((stream, peer), ..) = accept, if connections.len() < limits.connections => {
-                connections.spawn(converse(stream, peer, limits, stop.clone(), server.clone()));
+            ((stream, peer), place) = accept => {
+                let (stop, server) = (stop.clone(), server.clone());
+                connections.spawn(converse(stream, peer, place.into(), limits, stop, server));
             }
         }
     }
@@ -110,6 +115,7 @@ struct Server<H> {
 async fn converse<F: Future<Output = Response> + Send + 'static>(
     stream: TcpStream,
     peer: SocketAddr,
+    place: Arc<OwnedSemaphorePermit>,
     limits: Limits,
     stop: CancellationToken,
     server: Arc<Server<impl Fn(&Request) -> F + Send + Sync + 'static>>,
@@ -131,7 +137,10 @@ async fn converse<F: Future<Output = Response> + Send + 'static>(
             bare.headers_mut().insert(ORIGIN, copy);
         }
         let (client, response) = oneshot::channel();
-        tokio::spawn(respond(Box::new(bare), request.into_body(), server.clone(), client));
+        let responding = respond(Box::new(bare), request.into_body(), server.clone(), client);
+        // A request can outlive its connection, so it keeps the connection's place taken.
+        let place = place.clone();
+        tokio::spawn(responding.map(|()| drop(place)));
         response
     });
     let mut http = http1::Builder::new();
@@ -236,5 +245,32 @@ mod tests {
             timeout(Duration::from_secs(30), bodies.recv()).await.unwrap().unwrap(),
             "cancel"
         );
+    }
+
+    #[tokio::test]
+    async fn a_request_that_waits_after_its_client_has_gone_still_counts_as_a_connection() {
+        let listener = crate::net::listen(([127, 0, 0, 1], 0).into()).unwrap();
+        let address = listener.local_addr().unwrap();
+        let (seen, mut lengths) = tokio::sync::mpsc::unbounded_channel();
+        let limits = Limits { connections: LARGE_BODIES + 1, head_bytes: 8192 };
+        let handler = move |request: &Request| {
+            seen.send(request.body().len()).unwrap();
+            std::future::pending()
+        };
+        tokio::spawn(serve(vec![listener], limits, CancellationToken::new(), handler, refusal));
+        let post = |announced: usize, sent: usize| {
+            let mut client = std::net::TcpStream::connect(address).unwrap();
+            let head = format!("POST / HTTP/1.1\r\nContent-Length: {announced}\r\n\r\n");
+            std::io::Write::write_all(&mut client, (head + &" ".repeat(sent)).as_bytes()).unwrap();
+            client
+        };
+        let stalled = Vec::from_iter((0..LARGE_BODIES).map(|_| post(2000, 1)));
+        let moment = Duration::from_millis(200);
+        assert!(timeout(moment, lengths.recv()).await.is_err());
+        drop(post(2000, 2000));
+        let _small = post(1, 1);
+        assert!(timeout(moment, lengths.recv()).await.is_err());
+        drop(stalled);
+        assert_eq!(lengths.recv().await.unwrap() + lengths.recv().await.unwrap(), 2001);
     }
 }
