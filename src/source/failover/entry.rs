@@ -51,6 +51,7 @@ pub(super) struct Entry {
     phase: Phase,
     /// What the engine should be searching while this entry is mined.
     pub jobs: JobQueue,
+    pub has_had_job: bool,
     is_on_call: bool,
     /// Attempts that have failed since it was last alive.
     pub failures: u32,
@@ -79,6 +80,7 @@ impl Entry {
             reports,
             phase: Phase::New { awaited_until: now + HEAD_START },
             jobs: JobQueue::default(),
+            has_had_job: false,
             is_on_call: false,
             failures: 0,
             fault: None,
@@ -110,7 +112,7 @@ impl Entry {
             (Some(self.scoreboard.difficulty(hashes)), Some(hashes));
         status.shares_are_blocks = job.origin.as_ref().is_some_and(|it| it.shares_are_blocks);
         self.jobs.push(job, switch);
-        self.is_on_call = false;
+        (self.has_had_job, self.is_on_call) = (true, false);
     }
 
     pub(super) fn put_on_call(&mut self) {

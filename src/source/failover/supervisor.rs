@@ -44,6 +44,7 @@ pub(super) struct Supervisor {
     clock: RunningClock,
     log_wire: watch::Sender<bool>,
     memory: stratum::WorkMemory,
+    share_places: stratum::SharePlaces,
     reserve_places: Arc<Semaphore>,
     entries: Vec<Entry>,
     /// Removed entries, each with the moment that it is closed.
@@ -68,6 +69,7 @@ impl Supervisor {
             clock: RunningClock::new(),
             log_wire: watch::Sender::default(),
             memory: stratum::WorkMemory::default(),
+            share_places: stratum::SharePlaces::default(),
             reserve_places: Arc::new(Semaphore::new(RESERVES_CONNECTED)),
             entries: Vec::new(),
             lingering: Vec::new(),
@@ -101,6 +103,8 @@ impl Supervisor {
                 () = sleep_until(next_review) => {}
                 Some(_) = self.tasks.join_next() => {}
             }
+            // A reload can end a thousand at once, and each keeps its memory until it is joined.
+            while self.tasks.try_join_next().is_some() {}
             // Jobs go first, but a flood of them must not starve the hits.
             let waiting = reports.len();
             for report in iter::from_fn(|| reports.try_recv().ok()).take(waiting) {
@@ -136,6 +140,7 @@ impl Supervisor {
             pool.has_own_room.store(number < POOLS_WITH_OWN_ROOM, Ordering::Relaxed);
         }
         let closing = self.clock.now() + LINGER;
+        earlier.retain(|entry| entry.has_had_job);
         self.lingering.extend(earlier.into_iter().map(|entry| (entry, closing)));
         *self.shared.statuses.lock() =
             self.entries.iter().map(|entry| entry.scoreboard.status.clone()).collect();
@@ -180,8 +185,8 @@ impl Supervisor {
             }
             Protocol::Stratum(pool) => {
                 let (network, memory) = (self.network.clone(), self.memory.clone());
-                let task = stratum::run(upstream.speaking(pool), link, reports, network, memory);
-                self.tasks.spawn(task)
+                let (pool, places) = (upstream.speaking(pool), self.share_places.clone());
+                self.tasks.spawn(stratum::run(pool, link, reports, network, memory, places))
             }
         };
         entry

@@ -27,7 +27,8 @@ pub(crate) fn session(dialect: DialectRef, bytes: &[u8]) -> Vec<String> {
         pool.speaking(StratumSettings { dialect, ..StratumSettings::fitting(&pool.algorithm) });
     let (mut now, mut sent) = (Instant::now(), Vec::new());
     let (memory, catalog) = (WorkMemory::default(), watch::channel(CATALOG.clone()).1);
-    let mut session = Session::new(Arc::new(pool), UpstreamId(1), memory, catalog, now);
+    let mut session =
+        Session::new(Arc::new(pool), UpstreamId(1), memory, Default::default(), catalog, now);
     session.connected(now);
     for line in String::from_utf8_lossy(bytes).lines() {
         now += Duration::from_millis(100);

@@ -26,6 +26,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::info;
 
 pub(super) use self::memory::WorkMemory;
+pub(super) use self::outbox::SharePlaces;
 use self::route::Route;
 use self::session::{Action, Session};
 pub(crate) use self::settings::{PoolSettings, StratumSettings};
@@ -51,9 +52,10 @@ pub(super) async fn run(
     reports: mpsc::Receiver<Report>,
     network: Network,
     memory: WorkMemory,
+    places: SharePlaces,
 ) {
-    let pool = Arc::new(pool);
-    let session = Session::new(pool.clone(), link.id, memory, link.catalog.clone(), Instant::now());
+    let (pool, catalog) = (Arc::new(pool), link.catalog.clone());
+    let session = Session::new(pool.clone(), link.id, memory, places, catalog, Instant::now());
     let mut client = Client { pool, link, reports, session, clock: RunningClock::new() };
     client.stay_connected(&network).await;
     client.session.disconnected(client.clock.now());

@@ -39,7 +39,8 @@ impl Replay {
             Instant::now(),
         );
         let (memory, catalog) = (WorkMemory::default(), watch::channel(Catalog::built_in()).1);
-        let mut session = Session::new(Arc::new(pool), UpstreamId(1), memory, catalog, now);
+        let mut session =
+            Session::new(Arc::new(pool), UpstreamId(1), memory, Default::default(), catalog, now);
         session.connected(now);
         let mut replay = Self {
             session,

@@ -126,3 +126,22 @@ fn a_full_list_may_share_the_longest_chain_but_not_a_far_longer_name() {
         assert_outcome(capped(&hashloom(&["check", "-c", &config])), is_within, 2, "over 24 MiB");
     }
 }
+
+#[test]
+fn quick_reloads_that_replace_a_full_list_leave_nothing_behind() {
+    let (folder, silent) = (Folder::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let write = |user: usize| {
+        let pool = format!("{{url='{}',user='{user}'}},", silent.local_addr().unwrap());
+        folder.write("rig.toml", format!("pool=[{}]", pool.repeat(1000)))
+    };
+    let mut command = hashloom(&["-c", &write(0), "-d", device(), "-t", "1"]);
+    let mut miner = capped(command.args(["--status-interval", "1"]));
+    miner.wait_for_line("H/s");
+    // A debug build takes far longer over each.
+    for user in 1..if cfg!(debug_assertions) { 10 } else { 500 } {
+        write(user);
+        miner.signal("HUP");
+        miner.wait_for_line(RELOADED);
+    }
+    assert_peak_is_within_limit(&miner, "quick reloads");
+}

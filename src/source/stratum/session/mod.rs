@@ -22,7 +22,7 @@ use super::dialect::{Call, Extranonce, Features, ShareRate};
 use super::jobs::Jobs;
 use super::memory::WorkMemory;
 use super::message::{self, Message};
-use super::outbox::Outbox;
+use super::outbox::{Outbox, SharePlaces};
 use super::route::Redirect;
 use super::settings::{PoolSettings, StratumSettings};
 use super::supply::Supply;
@@ -135,6 +135,7 @@ impl Session {
         pool: Arc<PoolSettings>,
         upstream: UpstreamId,
         memory: WorkMemory,
+        places: SharePlaces,
         catalog: watch::Receiver<Catalog>,
         now: Instant,
     ) -> Self {
@@ -145,7 +146,7 @@ impl Session {
             leniency: Leniency::default(),
             jobs: Jobs::new(pool.clone(), upstream, memory.clone()),
             memory,
-            outbox: Outbox::default(),
+            outbox: Outbox::new(places),
             throttles: Throttles::default(),
             actions: Vec::new(),
             catalog,
@@ -157,7 +158,8 @@ impl Session {
     pub(super) fn take(&mut self, now: Instant) -> Self {
         let (pool, memory, catalog) =
             (self.pool.clone(), self.memory.clone(), self.catalog.clone());
-        std::mem::replace(self, Self::new(pool, UpstreamId::default(), memory, catalog, now))
+        let (upstream, places) = Default::default();
+        std::mem::replace(self, Self::new(pool, upstream, memory, places, catalog, now))
     }
 
     /// Whether even a short line may be costly, by releasing a long job that came early.
