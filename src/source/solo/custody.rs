@@ -27,6 +27,8 @@ use crate::work::{Hit, UpstreamId};
 /// reload.
 const MAX_HELD_BYTES: usize = 20 << 20;
 const MAX_HELD_BLOCKS: usize = 16;
+/// Of the blocks of earlier runs, from all folders together.
+const MAX_ADOPTED_BLOCKS: usize = 256;
 /// A block without a verdict after this long is in trouble, and the log says where it is. If it is
 /// not on disk by then, the log gets its hex.
 const TROUBLE_AFTER: Duration = Duration::from_secs(2);
@@ -308,22 +310,28 @@ impl Custody {
                 "blocks for {node} cannot be saved, only logged: {why}; state_dir sets the place"
             );
         }
+        let mut new = Vec::new();
         for (path, label) in files {
             let is_held =
                 self.held.borrow().blocks.iter().any(|one| one.path.as_ref() == Ok(&path));
             match label {
-                Ok(label) if !is_held && label.method == finder.method => {
-                    info!(
-                        "block {} for {} is waiting in {}",
-                        label.height,
-                        label.node,
-                        path.display()
-                    );
-                    self.admit(label, Ok(path), None);
-                }
+                Ok(label) if !is_held && label.method == finder.method => new.push((path, label)),
                 Ok(_) => {}
                 Err(problem) => warn!("{problem}"),
             }
+        }
+        let adopted = self.held.borrow().blocks.iter().filter(|one| one.finder.is_none()).count();
+        let left_out = (adopted + new.len()).saturating_sub(MAX_ADOPTED_BLOCKS);
+        if let (1.., Ok(folder)) = (left_out, &finder.folder) {
+            warn!(
+                "{MAX_ADOPTED_BLOCKS} saved blocks are tried at a time, so the oldest {left_out} \
+                 in {} wait for the next start",
+                folder.display()
+            );
+        }
+        for (path, label) in new.into_iter().skip(left_out) {
+            info!("block {} for {} is waiting in {}", label.height, label.node, path.display());
+            self.admit(label, Ok(path), None);
         }
     }
 

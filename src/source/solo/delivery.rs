@@ -1,18 +1,21 @@
 //! Offers one node the blocks in custody that it can take.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::OptionFuture;
 use futures_util::stream::FuturesUnordered;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use tokio::sync::Mutex as AsyncMutex;
+use tokio::sync::{Mutex as AsyncMutex, MutexGuard};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::{debug, error, info, warn};
 
 use super::block::{Block, PIECE_BYTES};
+use super::budget::Room;
 use super::custody::{Custody, Waiting};
 use super::rpc::{Node, failed};
 use super::store::Label;
@@ -32,6 +35,8 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const URGENT_PERIOD: Duration = Duration::from_secs(3600);
 /// The hex that a node which does not read can leave in our buffers.
 const SENDING_BYTES: usize = 6 * PIECE_BYTES;
+/// How many blocks a reserve is offered at a time, beside those that were found for it.
+const RESERVE_BLOCKS: usize = 4;
 /// The error code that Bitcoin Core, btcd and their forks give for an unknown hash.
 const BLOCK_NOT_FOUND: i64 = -5;
 
@@ -40,26 +45,37 @@ pub(super) struct Courier<'a> {
     custody: &'a Custody,
     /// Blocks that are old, or have to be read from disk, take turns.
     backlog: AsyncMutex<()>,
+    /// So do the others that were not found for this node, since each open call takes memory.
+    offers: AsyncMutex<()>,
     paused_until: parking_lot::Mutex<Instant>,
 }
 
 impl<'a> Courier<'a> {
     pub(super) fn new(node: &'a Node, custody: &'a Custody) -> Self {
-        Self { node, custody, backlog: AsyncMutex::new(()), paused_until: Instant::now().into() }
+        let (backlog, offers) = Default::default();
+        Self { node, custody, backlog, offers, paused_until: Instant::now().into() }
     }
 
     pub(super) async fn run(&self) -> Infallible {
-        let (mut held, mut deliveries, mut unseen) =
-            (self.custody.subscribe(), FuturesUnordered::new(), 0);
+        let (mut held, mut deliveries) = (self.custody.subscribe(), FuturesUnordered::new());
+        let (mut queued, mut unseen) = (VecDeque::new(), 0);
+        let most = if self.is_reserve() { RESERVE_BLOCKS } else { usize::MAX };
         loop {
             let seen = unseen;
-            // The newest has the best chance, so it is first in the backlog.
-            for waiting in held.borrow_and_update().open().rev().filter(|one| one.number >= seen) {
-                unseen = unseen.max(waiting.number + 1);
+            for waiting in held.borrow_and_update().open().filter(|one| one.number >= seen) {
+                unseen = waiting.number + 1;
                 if self.can_take(&waiting.label) {
-                    deliveries.push(self.deliver(waiting.clone()));
+                    // The newest has the best chance, so it goes first.
+                    queued.push_front(waiting.clone());
                 }
             }
+            queued.retain(|waiting| {
+                let begins = deliveries.len() < most || waiting.was_found_for(self.node.link.id);
+                if begins {
+                    deliveries.push(self.deliver(waiting.clone()));
+                }
+                !begins && !waiting.outcome.initialized()
+            });
             tokio::select! {
                 _ = held.changed() => {}
                 Some(()) = deliveries.next() => {}
@@ -71,9 +87,13 @@ impl<'a> Courier<'a> {
         label.node == self.node.name
     }
 
+    fn is_reserve(&self) -> bool {
+        self.node.link.reserve_places.is_some()
+    }
+
     fn can_take(&self, label: &Label) -> bool {
-        let Node { interface, link, tip, .. } = self.node;
-        let is_resting = link.reserve_places.is_some() && tip.borrow().is_none();
+        let Node { interface, tip, .. } = self.node;
+        let is_resting = self.is_reserve() && tip.borrow().is_none();
         label.method == interface.submit_method()
             && (self.is_own(label) || interface.sends_whole_blocks() && !is_resting)
     }
@@ -92,9 +112,9 @@ impl<'a> Courier<'a> {
         self.wait_for_turn(waiting).await;
         let (mut backoff, mut is_retry) = (Backoff::default(), false);
         while is_own || waiting.since.elapsed() < URGENT_PERIOD {
-            let is_quick = waiting.in_memory().is_some() && (!is_retry || self.is_urgent(waiting));
-            let turn = if is_quick { None } else { Some(self.backlog.lock().await) };
-            match self.try_once(waiting).await {
+            let turn = self.wait_to_call(waiting, is_retry).await;
+            // Boxed, or each block that waits would hold the memory of a call.
+            match Box::pin(self.try_once(waiting)).await {
                 Ok(()) => return,
                 Err(reason) if is_retry || !is_own => {
                     debug!("{url} has not taken block {height}: {reason}")
@@ -132,6 +152,22 @@ impl<'a> Courier<'a> {
         }
         let paused_until = *self.paused_until.lock();
         sleep_until(paused_until).await;
+    }
+
+    /// A block that may still win goes to the node that it was found for at once.
+    async fn wait_to_call(
+        &self,
+        waiting: &Waiting,
+        is_retry: bool,
+    ) -> Option<(MutexGuard<'_, ()>, Option<Room>)> {
+        let is_quick = waiting.in_memory().is_some() && (!is_retry || self.is_urgent(waiting));
+        let turn = match is_quick {
+            true if waiting.was_found_for(self.node.link.id) => return None,
+            true => self.offers.lock().await,
+            false => self.backlog.lock().await,
+        };
+        let shared = self.is_reserve().then(|| self.custody.budget.for_reserve_call());
+        Some((turn, OptionFuture::from(shared).await))
     }
 
     /// Whether the block may still win. If the node's tip is unknown, its highest block may.

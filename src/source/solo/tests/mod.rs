@@ -1,5 +1,6 @@
 mod budget;
 mod forks;
+mod many_blocks;
 mod mock;
 mod scenarios;
 mod store;
