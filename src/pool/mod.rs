@@ -5,6 +5,7 @@
 
 mod dialect;
 mod difficulty;
+mod fingerprints;
 mod refusal;
 mod server;
 mod session;

@@ -70,8 +70,14 @@ fn intake_budget(url: &Url) -> IntakeBudget {
         name: "the clients' unfinished input",
         // More than a real handshake or request takes.
         free_bytes: 4 << 10,
-        // Enough for every miner to hold the longest line, and on WebSocket a buffer of that size too.
-        shared_bytes: if url.scheme.is_websocket() { 116 << 20 } else { 52 << 20 },
+        shared_bytes: match (url.scheme.is_websocket(), url.scheme.is_encrypted()) {
+            // Enough for every miner to hold the longest line,
+            (false, _) => 52 << 20,
+            // and a WebSocket's buffer of that size too.
+            (true, false) => 116 << 20,
+            // Beside TLS, memory has room for all the buffers, but for only a quarter of the lines.
+            (true, true) => 64 << 20,
+        },
         line: LineLimit::FROM_MINER,
         keeps_peak: false,
     })
@@ -204,7 +210,11 @@ mod tests {
 
     #[tokio::test]
     async fn the_refusal_of_unfinished_input_names_the_limit() {
-        for (url, limit) in [("stratum+tcp://pool:1", "52 MiB"), ("ws://pool:1", "116 MiB")] {
+        for (url, limit) in [
+            ("stratum+tcp://pool:1", "52 MiB"),
+            ("ws://pool:1", "116 MiB"),
+            ("wss://pool:1", "64 MiB"),
+        ] {
             let url: Url = url.parse().unwrap();
             let (budget, mut miners, mut buffer) =
                 (intake_budget(&url), Vec::new(), vec![0; 1 << 17]);

@@ -1,6 +1,6 @@
 //! One miner's session: it takes a request and the time, and yields messages to send.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +13,7 @@ use tracing::debug;
 use super::Setup;
 use super::dialect::{EXTRANONCE2_BYTES, Request, Share, Work, envelope, random_work};
 use super::difficulty::Difficulty;
+use super::fingerprints::Fingerprints;
 use super::refusal::Refusal;
 use crate::net::json::Json;
 use crate::work::{Hashed, Target};
@@ -44,7 +45,7 @@ struct OpenJob {
     difficulty: f64,
     unix_time: u32,
     /// Fingerprints of the accepted headers.
-    shares: HashSet<u64>,
+    shares: Fingerprints,
 }
 
 pub(crate) struct Session {
@@ -57,7 +58,7 @@ pub(crate) struct Session {
     unix_time_opened: u32,
     subscribed: bool,
     /// Fingerprints of the authorized names.
-    workers: HashSet<u64>,
+    workers: Fingerprints,
     version_mask: u32,
     suggested_difficulty: Option<f64>,
     /// Present from the end of the login.
@@ -97,7 +98,7 @@ impl Session {
             opened: now,
             unix_time_opened: unix_time,
             subscribed: false,
-            workers: HashSet::new(),
+            workers: Fingerprints::default(),
             version_mask: 0,
             suggested_difficulty: None,
             mining: None,
@@ -183,8 +184,12 @@ impl Session {
         }
         self.jobs_issued += 1;
         let unix_time = self.unix_time_opened.wrapping_add((now - self.opened).as_secs() as u32);
-        let job =
-            OpenJob { number: self.jobs_issued, difficulty, unix_time, shares: HashSet::new() };
+        let job = OpenJob {
+            number: self.jobs_issued,
+            difficulty,
+            unix_time,
+            shares: Fingerprints::default(),
+        };
         let (id, (work, target)) = (format!("{:x}", job.number), self.work_of(&job));
         self.notify(work.announcement(&id, target, clean, &self.setup.algorithm));
         if self.jobs.len() == KEPT_JOBS.min(self.kept_shares / 4) {
@@ -283,7 +288,7 @@ impl Session {
     }
 
     fn finish_login(&mut self, now: Instant) {
-        if self.subscribed && !self.workers.is_empty() && self.mining.is_none() {
+        if self.subscribed && self.workers.len() > 0 && self.mining.is_none() {
             self.start_mining(now);
         }
     }
@@ -310,7 +315,7 @@ impl Session {
         let [worker, job_id, fields @ ..] = texts.as_slice() else {
             return Err(Refusal::other("a share is a list of strings: the worker, the job, ..."));
         };
-        if !self.workers.contains(&self.fingerprints.hash_one(worker)) {
+        if !self.workers.contains(self.fingerprints.hash_one(worker)) {
             return Err(Refusal::UNAUTHORIZED);
         }
         self.judge(job_id, fields, now)

@@ -3,17 +3,21 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use serde_json::{Value, json};
 
 use super::{KIB, assert_peak_is_within_limit, padded};
 use crate::support::{BuiltInPool, Folder, PATIENCE};
 
 const MINERS: usize = 4096;
 const LINE: usize = 16 * KIB;
+/// As many as are kept for each miner of a full pool.
+const JOBS: usize = 32;
 const SCHEMES: [&str; 3] = ["wss", "stratum+ssl", "ws"];
 const UPGRADE: &str = "GET / HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\n\
     Upgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n";
@@ -51,7 +55,8 @@ impl Pool {
         let mut config = config.unwrap().with_root_certificates(roots).with_no_client_auth();
         config.resumption = rustls::client::Resumption::disabled();
         let tls = (scheme != "ws").then(|| Arc::new(config));
-        let mut arguments = vec!["-a", "nano", "--difficulty", "1", "--job-interval", "3600"];
+        let mut arguments = vec!["-a", "sha256d", "--dialect", "template"];
+        arguments.extend(["--difficulty", "1e-12", "--job-interval", "3600"]);
         arguments.extend(tls.iter().flat_map(|_| ["--tls-cert", &certificate, "--tls-key", &key]));
         let pool = BuiltInPool::start(&format!("{scheme}://127.0.0.1:0"), &arguments);
         Self { pool, tls, is_websocket: scheme.starts_with("ws") }
@@ -114,40 +119,76 @@ fn frame_head(kind: u8, bytes: usize) -> Vec<u8> {
     [&[kind, 0x80 | 126][..], &(bytes as u16).to_be_bytes(), &[0; 4]].concat()
 }
 
+/// Fills the pool with miners that each send `requests` for their number, and then the longest lines.
+fn assert_greedy_miners_fit(
+    scheme: &str,
+    case: &str,
+    requests: impl Fn(usize) -> Vec<String> + Sync,
+) {
+    let (pool, arrivals) = (Pool::start(scheme), AtomicUsize::new(0));
+    let greedy = |_| {
+        let (number, mut miner) = (arrivals.fetch_add(1, Ordering::Relaxed), pool.log_in()?);
+        requests(number).chunks(128).try_for_each(|lines| miner.send(&lines.concat()))?;
+        // In these steps, a WebSocket's buffer grows furthest past the longest line.
+        [7000, 13_500, LINE].into_iter().try_for_each(|bytes| miner.ping(bytes))?;
+        if scheme != "wss" || number < MINERS / 8 {
+            miner.send(&" ".repeat(LINE - 64))?;
+        }
+        Some(miner)
+    };
+    let some = || (0..MINERS / 16).map(greedy).collect::<Option<Vec<Miner>>>().unwrap();
+    let mut miners: Vec<Miner> = thread::scope(|scope| {
+        let threads = [(); 16].map(|()| scope.spawn(some));
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+    let log = pool.pool.process.stderr();
+    assert!(!log.contains("left with") && !log.contains("rejected a share"), "{log:.2000}");
+
+    // Each layer is left with all that it will hold, and the pool may hang up at any point.
+    for miner in &mut miners[1..] {
+        if pool.is_websocket {
+            let start = [frame_head(0x01, LINE), vec![b' '; LINE], frame_head(0x80, LINE)];
+            miner.write(&[start.concat(), vec![b' '; LINE - 64]].concat());
+        }
+        if pool.tls.is_some() {
+            let record = [&[23, 3, 3, 0x40, 0][..], &[0; LINE - 1]].concat();
+            drop(miner.socket.write_all(&record));
+        }
+    }
+    miners[0].ping(0).unwrap();
+    assert_peak_is_within_limit(&pool.pool.process, &format!("{scheme}, {case}"));
+}
+
+fn request(method: &str, params: Value) -> String {
+    json!({"method": method, "params": params}).to_string() + "\n"
+}
+
 #[test]
 #[ignore = "needs a limit of over 8,400 open files"]
 fn the_most_miners_may_all_send_the_longest_lines_and_cannot_fill_memory_with_more() {
     for scheme in SCHEMES {
-        let pool = Pool::start(scheme);
         // Jobs are slow to make in a debug build, so only the costliest transport gets them all.
-        let jobs = if scheme == "wss" { 32 } else { 1 };
-        let greedy = |_| {
-            let mut miner = pool.log_in()?;
-            miner.send(&"{\"method\":\"mining.get_template\"}\n".repeat(jobs))?;
-            miner.ping(LINE)?;
-            miner.send(&" ".repeat(LINE - 64)).map(|()| miner)
-        };
-        let some = || (0..MINERS / 16).map(greedy).collect::<Option<Vec<Miner>>>().unwrap();
-        let mut miners: Vec<Miner> = thread::scope(|scope| {
-            let threads = [(); 16].map(|()| scope.spawn(some));
-            threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
-        });
-        assert!(!pool.pool.process.stderr().contains("left with"));
-        assert_peak_is_within_limit(&pool.pool.process, &format!("{scheme}, the longest lines"));
+        let jobs = if scheme == "wss" { JOBS } else { 1 };
+        let requests = |_| vec![request("mining.get_template", json!([])); jobs];
+        assert_greedy_miners_fit(scheme, "the longest lines", requests);
+    }
+}
 
-        // Each layer is left with all that it will hold, and the pool may hang up at any point.
-        for miner in &mut miners[1..] {
-            if pool.is_websocket {
-                let start = [frame_head(0x01, LINE), vec![b' '; LINE], frame_head(0x80, LINE)];
-                miner.write(&[start.concat(), vec![b' '; LINE - 64]].concat());
-            }
-            if pool.tls.is_some() {
-                let record = [&[23, 3, 3, 0x40, 0][..], &[0; LINE - 1]].concat();
-                drop(miner.socket.write_all(&record));
-            }
-        }
-        miners[0].ping(0).unwrap();
-        assert_peak_is_within_limit(&pool.pool.process, &format!("{scheme}, unfinished input"));
+#[test]
+#[ignore = "needs a release build, for its million shares"]
+fn long_running_miners_fit_with_all_the_workers_and_shares_that_are_remembered() {
+    let requests = |miner: usize| {
+        let worker = |name: usize| request("mining.authorize", json!([name.to_string()]));
+        let share = |nonce: usize| {
+            let job = format!("{:x}", 2 + nonce % JOBS);
+            request("mining.submit", json!(["a", job, format!("{nonce:08x}")]))
+        };
+        let shares = if miner < 32 { 16_384 } else { (65_536 / miner).max(128) };
+        let jobs = vec![request("mining.get_template", json!([])); JOBS];
+        (1..256).map(worker).chain(jobs).chain((0..shares).map(share)).collect()
+    };
+    for scheme in SCHEMES {
+        assert_greedy_miners_fit(scheme, "all workers and shares", requests);
     }
 }
 
