@@ -1,9 +1,9 @@
 //! The tuning cache: one small file for each card model, driver and kernel. Any of them may be
 //! deleted at any time.
 
+use std::env;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use hashloom_kernels::ProofOfWork;
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,7 @@ use tracing::{debug, warn};
 
 use super::profile::{Goal, Profile};
 use super::{DeviceInfo, Gpu};
+use crate::input::read_file;
 use crate::state;
 
 /// Replaces every default with a profile in JSON, to show how the tuner does from a bad start.
@@ -62,7 +63,8 @@ impl CacheEntry {
 
     /// `None` if the file is missing or damaged.
     pub(crate) fn read(&self) -> Option<Cached> {
-        let cached: Cached = serde_json::from_slice(&fs::read(self.path.as_ref()?).ok()?).ok()?;
+        let cached: Cached =
+            serde_json::from_slice(&read_file(self.path.as_ref()?, 1).ok()?).ok()?;
         let mut profiles = cached.results.iter().map(|it| it.profile).chain([cached.latest]);
         profiles.all(|profile| profile.is_usable()).then_some(cached)
     }
@@ -106,6 +108,8 @@ fn path_in(folder: &Path, info: &DeviceInfo, kernel: &str) -> PathBuf {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use hashloom_kernels::Tuning;
 
     use super::*;

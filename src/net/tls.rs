@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{
-    verify_server_cert_signed_by_trust_anchor as verify_chain, verify_server_name,
+    Resumption, verify_server_cert_signed_by_trust_anchor as verify_chain, verify_server_name,
 };
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
@@ -159,12 +159,14 @@ pub(super) async fn handshake(
     let provider = Arc::new(crypto::ring::default_provider());
     let algorithms = provider.signature_verification_algorithms;
     let verifier = Arc::new(Verifier { trust, algorithms, fingerprint: OnceLock::new() });
-    let config = ClientConfig::builder_with_provider(provider)
+    let mut config = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .map_err(|error| error.to_string())?
         .dangerous()
         .with_custom_certificate_verifier(verifier.clone())
         .with_no_client_auth();
+    // No later connection shares this config, so a server's tickets would only take memory.
+    config.resumption = Resumption::disabled();
     let name = ServerName::try_from(host.to_owned())
         .map_err(|_| "the host is not a name that TLS can check")?;
     let error = match TlsConnector::from(Arc::new(config)).connect(name, stream).await {

@@ -122,6 +122,10 @@ impl Secrets {
         let offset = |chars| text.char_indices().nth(chars).map_or(text.len(), |(at, _)| at);
         let (end, mut shown) = (offset(most_chars), String::new());
         for letter in self.letters(&text[..offset(most_chars + LOOKAHEAD_CHARS)], end) {
+            // An escape takes up to ten bytes, where a letter takes four.
+            if shown.len() >= 4 * most_chars {
+                return shown + "...";
+            }
             match letter {
                 None => shown += HIDDEN,
                 Some(plain @ ('"' | '\'' | '\\')) => shown.push(plain),
@@ -260,6 +264,13 @@ mod tests {
         let secrets = of_login("correct horse battery staple");
         assert_eq!(secrets.quote("no: correct horse battery staple", 7), "no: [hidden]...");
         assert_eq!(secrets.quote("no: Correct+horse+bat…", 99), "no: [hidden]…");
+    }
+
+    #[test]
+    fn escapes_make_a_quotation_no_longer_than_the_widest_letters_do() {
+        assert_eq!(of_login("x").quote(&"🔑".repeat(20), 20), "🔑".repeat(20));
+        let escaped = of_login("x").quote(&"\u{10fffd}".repeat(20), 20);
+        assert_eq!(escaped, r"\u{10fffd}".repeat(8) + "...");
     }
 
     #[test]
