@@ -243,3 +243,21 @@ impl LaunchSlot {
         Ok(results::decode(&words, launch.count, group, took))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::work::algorithm;
+
+    #[test]
+    #[ignore = "needs an OpenCL runtime"]
+    fn a_program_is_compiled_once_for_as_long_as_it_is_in_use() {
+        let platform = get_platforms().unwrap().remove(0);
+        let handle = Handle::new(platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap()[0]);
+        let device = OpenCl::open(handle, describe(&platform, handle, (0, 0)).info).unwrap();
+        let [first, other, again] =
+            ["nano", "decred", "nano"].map(|name| device.program_for(&algorithm(name)).unwrap());
+        assert!(Arc::ptr_eq(&first, &again) && !Arc::ptr_eq(&first, &other));
+        assert_eq!(Arc::strong_count(&other), 1);
+    }
+}
