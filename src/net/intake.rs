@@ -26,7 +26,7 @@ pub(crate) struct IntakeLimits {
     /// Each peer has this much to itself, so no other can crowd out its usual lines.
     pub free_bytes: usize,
     pub shared_bytes: usize,
-    /// A WebSocket's buffer grows to its longest message for good.
+    /// A WebSocket's buffer can stay as long as its longest message.
     pub line: LineLimit,
     /// What is made of a line outlives it, so a connection pays for its peak until it ends.
     pub keeps_peak: bool,

@@ -3,10 +3,11 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
 
 use bytes::{Bytes, BytesMut};
 use futures_util::future::ready;
-use futures_util::stream::BoxStream;
+use futures_util::stream::{self, BoxStream};
 use futures_util::{Sink, SinkExt, StreamExt, TryStreamExt};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -208,7 +209,23 @@ pub(crate) fn over_websocket(
         Err(WebSocketError::Capacity(_)) => Err(NetError::TooLong(limit.1)),
         Err(error) => Err(lost(error)),
     });
-    (Box::pin(sink), LineSource::new(pieces.boxed(), true, intake))
+    (Box::pin(sink), LineSource::new(without_doubling(pieces.boxed()), true, intake))
+}
+
+/// A WebSocket's messages are slices of its buffer, which doubles when it runs short and never
+/// shrinks. While a slice is held, though, the next buffer is a new one of just the size needed.
+fn without_doubling(mut messages: Pieces) -> Pieces {
+    let mut latest = None::<Bytes>;
+    let next = stream::poll_fn(move |context| {
+        let polled = messages.poll_next_unpin(context);
+        match &polled {
+            Poll::Ready(Some(Ok(message))) if !message.is_empty() => latest = Some(message.clone()),
+            // The WebSocket has moved on to another buffer.
+            _ => drop(latest.take_if(|latest| latest.is_unique())),
+        }
+        polled
+    });
+    next.boxed()
 }
 
 #[cfg(test)]
