@@ -152,7 +152,7 @@ fn execute(line: CommandLine, notes: &[String]) -> Result<ExitCode, Failure> {
                 return Err(Failure::Usage("-a: the Nano server has only one algorithm".into()));
             }
             let global = nano.with_devices(flags.global).map_err(Failure::Usage)?;
-            run_daemon(Role::Nano, Flags { global, nano, daemon, pools: None }, notes)
+            run_daemon(Role::Nano, Flags { global, nano, daemon, ..Flags::default() }, notes)
         }
         Command::Pool(arguments) => {
             memory::keep_small();

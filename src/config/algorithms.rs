@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::document::Problem;
+use super::flags::Flags;
 use super::section::Section;
 use crate::source::stratum::dialect::{self, DialectRef};
 use crate::work::{Algorithm, AlgorithmSpec, Catalog};
 
 /// Returns the tables' text too, which `check` shows after the keys that have to come first.
-pub(super) fn read(top: &mut Section) -> Result<(Catalog, String), Problem> {
+pub(super) fn read(top: &mut Section, flags: &Flags) -> Result<(Catalog, String), Problem> {
     let (mut catalog, mut names, mut shown) = (Catalog::built_in(), BTreeSet::new(), String::new());
     for named in top.named_tables("algorithms")? {
         let (name, mut table) = named?;
@@ -27,7 +28,9 @@ pub(super) fn read(top: &mut Section) -> Result<(Catalog, String), Problem> {
         }
         table.show(&AlgorithmSpec { aliases: spec.aliases.clone(), ..(&algorithm).into() });
         catalog.insert(algorithm, &spec.aliases);
-        shown += &table.with_heading()?;
+        if !flags.skips_shown {
+            shown += &table.with_heading()?;
+        }
     }
     Ok((catalog, shown))
 }

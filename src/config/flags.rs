@@ -18,6 +18,8 @@ pub(crate) struct Flags {
     pub pools: Option<PoolFlags>,
     pub daemon: DaemonFlags,
     pub nano: NanoFlags,
+    /// Leaves [`super::Config::shown`] empty. It can be long, and only `check` prints it.
+    pub skips_shown: bool,
 }
 
 #[derive(Clone, Default, clap::Args)]

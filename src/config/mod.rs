@@ -94,7 +94,7 @@ impl Config {
 
     fn read(top: &mut Section, flags: &Flags) -> Result<Self, Problem> {
         let global = &flags.global;
-        let (catalog, shown_algorithms) = algorithms::read(top)?;
+        let (catalog, shown_algorithms) = algorithms::read(top, flags)?;
         let in_file: Option<String> = top.get("algorithm")?;
         let algorithm = match &global.algorithm {
             Some(name) => catalog.resolve(name).map_err(|error| Problem::in_flag("-a", error))?,
@@ -156,7 +156,7 @@ impl Config {
             temperature: temperature.limits(),
             api: api.listen,
             log,
-            shown: top.take_shown()?,
+            shown: Some(top.take_shown()?).filter(|_| !flags.skips_shown).unwrap_or_default(),
         })
     }
 }

@@ -44,9 +44,8 @@ pub(crate) enum Role {
 impl Role {
     /// Loads the config, and checks that it has what this role needs.
     pub(crate) fn load(self, flags: &Flags) -> Result<Config, Failure> {
+        let flags = &Flags { skips_shown: true, ..flags.clone() };
         let mut config = Config::load(flags).map_err(Failure::Usage)?;
-        // Only `check` prints it, and it can be long.
-        config.shown = String::new();
         if let Self::Demo { .. } = self {
             config.log.status_interval = config.log.status_interval.min(DEMO_STATUS_INTERVAL);
         }

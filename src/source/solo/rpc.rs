@@ -2,6 +2,7 @@
 //! few threads to every connection that is kept open.
 
 use std::error::Error;
+use std::fmt::Display;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -212,7 +213,7 @@ impl Node {
         }
     }
 
-    fn plain<'a>(&self, method: &'a str, parameters: Value) -> Call<'a> {
+    fn plain<'a>(&self, method: &'a str, parameters: impl Display) -> Call<'a> {
         let request = format!(r#"{{"id":0,"method":"{method}","params":{parameters}}}"#);
         let patience = self.settings.endpoint.reply_timeout;
         let (body, is_held_up) = ((request, None, ""), false.into());

@@ -10,8 +10,8 @@ use bitcoin::hashes::Hash;
 use bitcoin::{BlockHash, CompactTarget, TxMerkleNode};
 use bytes::Bytes;
 use hashloom_kernels::Layout;
+use serde::Serialize;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
 use super::Interface;
 use super::coinbase::{self, Coinbase};
@@ -30,6 +30,14 @@ const KNOWN_RULES: [&str; 2] = ["segwit", "mweb"];
 const BAD_BLOCK_CODES: [i64; 3] = [-22, -25, -26];
 /// The name of a rule or field is shown whole or not at all.
 const MAX_NAME_BYTES: usize = 64;
+
+#[derive(Serialize)]
+struct TemplateRequest<'a> {
+    capabilities: [&'a str; 2],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    longpollid: Option<&'a str>,
+    rules: Vec<&'a str>,
+}
 
 pub(super) struct GetBlockTemplate;
 
@@ -51,18 +59,16 @@ impl Interface for GetBlockTemplate {
         &self,
         settings: &SoloSettings,
         long_poll_id: Option<&str>,
-    ) -> (&'static str, Value) {
+    ) -> (&'static str, String) {
         let listed = settings.template_rules.iter().map(String::as_str);
-        let rules: Value = KNOWN_RULES
-            .into_iter()
-            .chain(listed.filter(|rule| !KNOWN_RULES.contains(rule)))
-            .collect();
-        let mut request = json!({ "capabilities": ["coinbasevalue", "longpoll"] });
-        request["rules"] = rules;
-        if let Some(id) = long_poll_id {
-            request["longpollid"] = id.into();
-        }
-        ("getblocktemplate", vec![request].into())
+        let added = listed.filter(|rule| !KNOWN_RULES.contains(rule));
+        let rules = KNOWN_RULES.into_iter().chain(added).collect();
+        let request = TemplateRequest {
+            capabilities: ["coinbasevalue", "longpoll"],
+            longpollid: long_poll_id,
+            rules,
+        };
+        ("getblocktemplate", serde_json::to_string(&[request]).expect("it holds only text"))
     }
 
     fn read_template(&self, settings: &SoloSettings, result: String) -> Result<Template, String> {

@@ -8,8 +8,8 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use hashloom_kernels::Layout;
 use ruint::aliases::U256;
+use serde_json::json;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
 use super::Interface;
 use crate::source::disconnect::Disconnect;
@@ -55,8 +55,8 @@ impl Interface for GetWork {
         Duration::from_secs(2)
     }
 
-    fn template_call(&self, _: &SoloSettings, _: Option<&str>) -> (&'static str, Value) {
-        ("getwork", json!([]))
+    fn template_call(&self, _: &SoloSettings, _: Option<&str>) -> (&'static str, String) {
+        ("getwork", "[]".into())
     }
 
     fn read_template(&self, _: &SoloSettings, result: String) -> Result<Template, String> {

@@ -10,7 +10,6 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use hashloom_kernels::{Accept, Layout};
-use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::SoloSettings;
@@ -38,12 +37,12 @@ pub(super) trait Interface: Sync {
     /// How long a template is mined if the tip stays.
     fn refresh_interval(&self) -> Duration;
 
-    /// The method and its parameters.
+    /// The method, and its parameters as JSON.
     fn template_call(
         &self,
         settings: &SoloSettings,
         long_poll_id: Option<&str>,
-    ) -> (&'static str, Value);
+    ) -> (&'static str, String);
 
     /// By now the settings name the reward by its script. `result` is JSON, and is handed over so
     /// that the transactions can be decoded where they lie.
