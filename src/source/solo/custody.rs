@@ -27,7 +27,7 @@ use crate::work::{Hit, UpstreamId};
 /// reload.
 const MAX_HELD_BYTES: usize = 20 << 20;
 const MAX_HELD_BLOCKS: usize = 16;
-/// Of the blocks of earlier runs, from all folders together.
+/// Of the blocks of earlier runs, from all folders together. Each node's newest comes on top.
 const MAX_ADOPTED_BLOCKS: usize = 256;
 /// A block without a verdict after this long is in trouble, and the log says where it is. If it is
 /// not on disk by then, the log gets its hex.
@@ -310,7 +310,9 @@ impl Custody {
                 "blocks for {node} cannot be saved, only logged: {why}; state_dir sets the place"
             );
         }
-        let mut new = Vec::new();
+        let is_own = |label: &Label| label.node == finder.node && label.method == finder.method;
+        let newest_own = files.iter().rfind(|file| file.1.as_ref().is_ok_and(is_own));
+        let (newest_own, mut new) = (newest_own.map(|file| file.0.clone()), Vec::new());
         for (path, label) in files {
             let is_held =
                 self.held.borrow().blocks.iter().any(|one| one.path.as_ref() == Ok(&path));
@@ -321,15 +323,16 @@ impl Custody {
             }
         }
         let adopted = self.held.borrow().blocks.iter().filter(|one| one.finder.is_none()).count();
-        let left_out = (adopted + new.len()).saturating_sub(MAX_ADOPTED_BLOCKS);
-        if let (1.., Ok(folder)) = (left_out, &finder.folder) {
+        let excess = (adopted + new.len()).saturating_sub(MAX_ADOPTED_BLOCKS).min(new.len());
+        let left_out = new.extract_if(..excess, |(path, _)| Some(&*path) != newest_own.as_ref());
+        if let (left_out @ 1.., Ok(folder)) = (left_out.count(), &finder.folder) {
             warn!(
-                "{MAX_ADOPTED_BLOCKS} saved blocks are tried at a time, so the oldest {left_out} \
-                 in {} wait for the next start",
+                "{MAX_ADOPTED_BLOCKS} saved blocks are tried at a time, so {left_out} old ones \
+                 in {} are not",
                 folder.display()
             );
         }
-        for (path, label) in new.into_iter().skip(left_out) {
+        for (path, label) in new {
             info!("block {} for {} is waiting in {}", label.height, label.node, path.display());
             self.admit(label, Ok(path), None);
         }

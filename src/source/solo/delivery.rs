@@ -35,10 +35,17 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const URGENT_PERIOD: Duration = Duration::from_secs(3600);
 /// The hex that a node which does not read can leave in our buffers.
 const SENDING_BYTES: usize = 6 * PIECE_BYTES;
-/// How many blocks a reserve is offered at a time, beside those that were found for it.
+/// A reserve's saved blocks take turns, this many at a time.
 const RESERVE_BLOCKS: usize = 4;
 /// The error code that Bitcoin Core, btcd and their forks give for an unknown hash.
 const BLOCK_NOT_FOUND: i64 = -5;
+
+/// One block's way to one node.
+struct Delivery {
+    waiting: Arc<Waiting>,
+    backoff: Backoff,
+    is_retry: bool,
+}
 
 pub(super) struct Courier<'a> {
     node: &'a Node,
@@ -46,18 +53,21 @@ pub(super) struct Courier<'a> {
     /// Blocks that are old, or have to be read from disk, take turns.
     backlog: AsyncMutex<()>,
     /// So do the others that were not found for this node, since each open call takes memory.
-    offers: AsyncMutex<()>,
+    /// Its own, from before a reload, wait for no other node's.
+    own_offers: AsyncMutex<()>,
+    other_offers: AsyncMutex<()>,
     paused_until: parking_lot::Mutex<Instant>,
 }
 
 impl<'a> Courier<'a> {
     pub(super) fn new(node: &'a Node, custody: &'a Custody) -> Self {
-        let (backlog, offers) = Default::default();
-        Self { node, custody, backlog, offers, paused_until: Instant::now().into() }
+        let (backlog, own_offers, other_offers) = Default::default();
+        let paused_until = Instant::now().into();
+        Self { node, custody, backlog, own_offers, other_offers, paused_until }
     }
 
     pub(super) async fn run(&self) -> Infallible {
-        let (mut held, mut deliveries) = (self.custody.subscribe(), FuturesUnordered::new());
+        let (mut held, mut attempts) = (self.custody.subscribe(), FuturesUnordered::new());
         let (mut queued, mut unseen) = (VecDeque::new(), 0);
         let most = if self.is_reserve() { RESERVE_BLOCKS } else { usize::MAX };
         loop {
@@ -65,20 +75,24 @@ impl<'a> Courier<'a> {
             for waiting in held.borrow_and_update().open().filter(|one| one.number >= seen) {
                 unseen = waiting.number + 1;
                 if self.can_take(&waiting.label) {
+                    let (waiting, backoff) = (waiting.clone(), Backoff::default());
                     // The newest has the best chance, so it goes first.
-                    queued.push_front(waiting.clone());
+                    queued.push_front(Delivery { waiting, backoff, is_retry: false });
                 }
             }
-            queued.retain(|waiting| {
-                let begins = deliveries.len() < most || waiting.was_found_for(self.node.link.id);
-                if begins {
-                    deliveries.push(self.deliver(waiting.clone()));
+            for delivery in std::mem::take(&mut queued) {
+                if attempts.len() < most || delivery.waiting.in_memory().is_some() {
+                    attempts.push(self.attempt(delivery));
+                } else {
+                    queued.push_back(delivery);
                 }
-                !begins && !waiting.outcome.initialized()
-            });
+            }
             tokio::select! {
                 _ = held.changed() => {}
-                Some(()) = deliveries.next() => {}
+                Some(again) = attempts.next() => match again {
+                    Some(again) if self.is_urgent(&again.waiting) => queued.push_front(again),
+                    again => queued.extend(again),
+                },
             }
         }
     }
@@ -98,43 +112,47 @@ impl<'a> Courier<'a> {
             && (self.is_own(label) || interface.sends_whole_blocks() && !is_resting)
     }
 
-    async fn deliver(&self, waiting: Arc<Waiting>) {
+    /// One try, and the pause after it. Gives the delivery back if it needs another.
+    async fn attempt(&self, delivery: Delivery) -> Option<Delivery> {
+        let waiting = delivery.waiting.clone();
         tokio::select! {
             biased;
-            _ = waiting.outcome.wait() => {}
-            () = self.keep_trying(&waiting) => {}
+            _ = waiting.outcome.wait() => None,
+            again = self.try_and_pause(delivery) => again,
         }
     }
 
-    async fn keep_trying(&self, waiting: &Waiting) {
+    async fn try_and_pause(&self, delivery: Delivery) -> Option<Delivery> {
+        let Delivery { waiting, mut backoff, is_retry } = delivery;
         let (url, Label { height, parent, .. }) = (&self.node.settings, &waiting.label);
         let is_own = self.is_own(&waiting.label);
-        self.wait_for_turn(waiting).await;
-        let (mut backoff, mut is_retry) = (Backoff::default(), false);
-        while is_own || waiting.since.elapsed() < URGENT_PERIOD {
-            let turn = self.wait_to_call(waiting, is_retry).await;
-            // Boxed, or each block that waits would hold the memory of a call.
-            match Box::pin(self.try_once(waiting)).await {
-                Ok(()) => return,
-                Err(reason) if is_retry || !is_own => {
-                    debug!("{url} has not taken block {height}: {reason}")
-                }
-                Err(reason) => warn!("{url} has not taken block {height}, trying again: {reason}"),
-            }
-            drop(turn);
-            is_retry = true;
-            if is_own {
-                waiting.troubled.cancel();
-            }
-            let mut tip = self.node.tip.subscribe();
-            let was_tip = *tip.borrow() == Some(*parent);
-            if self.is_urgent(waiting) {
-                sleep(RETRY_INTERVAL).await;
-            } else {
-                let becomes_tip = tip.wait_for(|tip| !was_tip && *tip == Some(*parent));
-                drop(timeout(backoff.next_delay(), becomes_tip).await);
-            }
+        if !is_retry {
+            self.wait_for_turn(&waiting).await;
         }
+        if !is_own && waiting.since.elapsed() >= URGENT_PERIOD {
+            return None;
+        }
+        let turn = self.wait_to_call(&waiting, is_retry).await;
+        // Boxed, or each block that waits would hold the memory of a call.
+        let reason = Box::pin(self.try_once(&waiting)).await.err()?;
+        drop(turn);
+        if is_retry || !is_own {
+            debug!("{url} has not taken block {height}: {reason}");
+        } else {
+            warn!("{url} has not taken block {height}, trying again: {reason}");
+        }
+        if is_own {
+            waiting.troubled.cancel();
+        }
+        let mut tip = self.node.tip.subscribe();
+        let was_tip = *tip.borrow() == Some(*parent);
+        if self.is_urgent(&waiting) {
+            sleep(RETRY_INTERVAL).await;
+        } else {
+            let becomes_tip = tip.wait_for(|tip| !was_tip && *tip == Some(*parent));
+            drop(timeout(backoff.next_delay(), becomes_tip).await);
+        }
+        Some(Delivery { waiting, backoff, is_retry: true })
     }
 
     async fn wait_for_turn(&self, waiting: &Waiting) {
@@ -163,10 +181,14 @@ impl<'a> Courier<'a> {
         let is_quick = waiting.in_memory().is_some() && (!is_retry || self.is_urgent(waiting));
         let turn = match is_quick {
             true if waiting.was_found_for(self.node.link.id) => return None,
-            true => self.offers.lock().await,
+            true if self.is_own(&waiting.label) => self.own_offers.lock().await,
+            true => self.other_offers.lock().await,
             false => self.backlog.lock().await,
         };
-        let shared = self.is_reserve().then(|| self.custody.budget.for_reserve_call());
+        // Few reserves are connected, so those need not make a new block wait for the others.
+        let is_spared = is_quick && self.node.tip.borrow().is_some();
+        let shared =
+            (self.is_reserve() && !is_spared).then(|| self.custody.budget.for_reserve_call());
         Some((turn, OptionFuture::from(shared).await))
     }
 

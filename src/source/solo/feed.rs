@@ -137,7 +137,11 @@ impl<'a> Feed<'a> {
                 News::Template(template)
             }
             Err(reason) => {
-                (self.latest, self.place) = (Latest::Gone, None);
+                self.latest = Latest::Gone;
+                // A reserve that gives up its place may keep no connection.
+                if self.place.take().is_some() {
+                    self.long_poll = None;
+                }
                 (self.pause, self.tip_failures) = (self.backoff.next_delay(), 0);
                 News::Down(reason)
             }

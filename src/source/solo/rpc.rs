@@ -42,6 +42,8 @@ use crate::state::in_turn;
 /// A node that is this slow to name its tip is asked for a template, which settles if it is down.
 const TIP_PATIENCE: Duration = Duration::from_secs(5);
 const COOKIE_PATIENCE: Duration = Duration::from_secs(5);
+/// Bitcoin Core takes no longer head of a request.
+const MAX_COOKIE_BYTES: usize = 8 << 10;
 /// Room for our own words around the node's.
 const MAX_QUOTED_CHARS: usize = 300;
 /// As much of a block as `-P` has room for.
@@ -255,8 +257,15 @@ impl Node {
         let stalled = format!("reading {} takes over {COOKIE_PATIENCE:?}", path.display());
         let text =
             timeout(COOKIE_PATIENCE, in_turn(&path, read_text)).await.unwrap_or(Err(stalled));
-        let cookie =
-            Password::new(text.map_err(|why| failed(format!("the cookie file: {why}")))?.trim());
+        let text = text.map_err(|why| failed(format!("the cookie file: {why}")))?;
+        if text.len() > MAX_COOKIE_BYTES {
+            let limit = MAX_COOKIE_BYTES >> 10;
+            return Err(failed(format!(
+                "{} is over {limit} KiB, so it is no cookie",
+                path.display()
+            )));
+        }
+        let cookie = Password::new(text.trim());
         self.settings.hide_cookie(cookie.expose());
         Ok(self.cookie.lock().insert(cookie).clone())
     }

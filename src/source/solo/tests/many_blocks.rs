@@ -1,6 +1,7 @@
 //! More blocks and nodes than can all be tried at once, on the virtual clock.
 
 use std::path::Path;
+use std::time::Duration;
 
 use tempfile::tempdir;
 
@@ -37,7 +38,7 @@ async fn only_256_saved_blocks_are_taken_on_and_the_rest_are_named() {
     let rig = Rig::with(&home, &Vec::from_iter(&nodes), &tables, 1000.0);
     pass(1.0).await;
     assert_eq!(rig.failover.custody().subscribe().borrow().open().count(), 256);
-    log.assert_has("the oldest 44 in");
+    log.assert_has("so 44 old ones in");
 }
 
 #[tokio::test(start_paused = true)]
@@ -52,6 +53,90 @@ async fn reserves_take_turns_to_be_sent_their_blocks_and_all_of_them_arrive() {
     let was_asked = |node: &&MockNode| node.state().count("getblockheader") > 0;
     assert!((1..=16).contains(&nodes[48..].iter().filter(was_asked).count()));
     until("every block", || nodes[48..].iter().all(|node| node.state().sent.len() == 6)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_nodes_newest_block_is_sent_however_many_of_other_nodes_wait() {
+    let (home, nodes) = (tempdir().unwrap(), nodes(4));
+    nodes[..3].iter().for_each(|node| node.state().is_down = true);
+    let table =
+        |n: usize| with_saved_blocks(home.path(), n, &nodes[n], if n < 3 { 100 } else { 1 });
+    let (down, live) = (String::from_iter((0..3).map(table)), table(3));
+    let rig = Rig::with(&home, &Vec::from_iter(&nodes), &down, 1000.0);
+    pass(1.0).await;
+    rig.reload(&(down + &live));
+    until("the block", || nodes[3].state().accepted.len() == 1).await;
+}
+
+/// A list whose first node refuses its blocks, and whose last is a reserve on the same chain.
+fn with_last_on_the_firsts_chain(count: usize) -> Vec<MockNode> {
+    let nodes = nodes(count);
+    nodes[0].state().forbid("submitblock");
+    nodes[count - 1].state().chain = nodes[0].state().chain.clone();
+    nodes
+}
+
+async fn assert_the_last_soon_takes_a_new_block(nodes: &[MockNode]) {
+    let (first, last) = (&nodes[0], nodes.last().unwrap());
+    first.state().sent.clear();
+    first.state().bits = EASY;
+    until("a block", || !first.state().sent.is_empty()).await;
+    let block = first.state().sent[0].clone();
+    let took = until("the reserve", || last.state().accepted.contains(&block)).await;
+    assert!(took.as_millis() < 500, "{took:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn blocks_that_a_reserve_never_takes_keep_out_neither_an_older_nor_a_new_one() {
+    let (home, nodes) = (tempdir().unwrap(), with_last_on_the_firsts_chain(33));
+    let (stranger, reserve) = (MockNode::new("stranger", HARD), &nodes[32]);
+    let last = with_saved_blocks(home.path(), 32, reserve, 1);
+    reserve.state().add_block();
+    nodes[0].state().chain = reserve.state().chain.clone();
+    // File names go by the millisecond.
+    std::thread::sleep(Duration::from_millis(2));
+    with_saved_blocks(home.path(), 32, &stranger, 8);
+    let tables = String::from_iter(nodes[..32].iter().map(|node| node.table(""))) + &last;
+    let _rig = Rig::with(&home, &Vec::from_iter(&nodes), &tables, 1000.0);
+    assert!(until("the old block", || reserve.state().sent.len() == 1).await.as_secs() < 5);
+    assert_the_last_soon_takes_a_new_block(&nodes).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn reserves_that_stall_over_their_saved_blocks_hold_up_no_new_one() {
+    let (home, nodes) = (tempdir().unwrap(), with_last_on_the_firsts_chain(60));
+    let table =
+        |n: usize| with_saved_blocks(home.path(), n, &nodes[n], (32..59).contains(&n).into());
+    // The last node is the first reserve, so that it has a place.
+    let tables: String = (0..32).chain([59]).chain(32..59).map(table).collect();
+    nodes[32..59].iter().for_each(|node| node.state().delay = 1000.0);
+    let _rig = Rig::with(&home, &Vec::from_iter(&nodes), &tables, 1000.0);
+    pass(5.0).await;
+    assert_the_last_soon_takes_a_new_block(&nodes).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reserve_that_goes_down_hangs_up_on_its_long_poll() {
+    let (home, nodes) = (tempdir().unwrap(), nodes(33));
+    nodes[..32].iter().for_each(|node| node.state().is_down = true);
+    let tables: String = nodes.iter().map(|node| node.table("long_poll = true")).collect();
+    let (_rig, reserve) = (Rig::with(&home, &Vec::from_iter(&nodes), &tables, 1000.0), &nodes[32]);
+    until("a poll", || reserve.state().count("long poll") == 1).await;
+    reserve.state().is_down = true;
+    pass(40.0).await;
+    // A poll that was still open would not be made again on the same tip.
+    reserve.state().is_down = false;
+    until("a new poll", || reserve.state().count("long poll") == 2).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_too_long_for_a_cookie_is_named() {
+    let (home, node) = (tempdir().unwrap(), MockNode::new("node", HARD));
+    std::fs::write(home.path().join("long"), "a".repeat(8193)).unwrap();
+    let rig = Rig::with(&home, &[&node], &node.table("cookie_file = 'long'"), 1000.0);
+    let error = || rig.failover.status().remove(0).last_error;
+    until("an error", || error().is_some()).await;
+    assert!(error().unwrap().ends_with("long is over 8 KiB, so it is no cookie"));
 }
 
 #[tokio::test(start_paused = true)]
