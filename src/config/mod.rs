@@ -79,7 +79,7 @@ impl Config {
     /// What is valid, but most likely not meant.
     pub(crate) fn doubts(&self) -> impl Iterator<Item = String> {
         let is_single_sha256 = |pool: &UpstreamSettings<_>| {
-            pool.algorithm.name == "sha256" && !pool.endpoint.url.scheme.is_node()
+            &*pool.algorithm.name == "sha256" && !pool.endpoint.url.scheme.is_node()
         };
         let is_own_name = self.catalog.named("sha256").is_some();
         let may_mean_double = self.failover.upstreams.iter().any(is_single_sha256) && !is_own_name;

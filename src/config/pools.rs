@@ -20,6 +20,8 @@ use crate::work::{Algorithm, Catalog};
 const PASSWORD_VARIABLE: &str = "HASHLOOM_PASSWORD";
 /// Each has a connection and its buffers, and the longest file could name eighty times as many.
 pub(super) const MAX_POOLS: usize = 1000;
+/// Of all of a list's passwords. Every pool that names a file has its own copy.
+const MAX_PASSWORD_BYTES: usize = 8 << 20;
 
 /// The list, and how many more were named than it has room for.
 pub(super) fn read(
@@ -36,6 +38,7 @@ pub(super) fn read(
     let own_flags = pool_flags.of_each(named)?;
 
     let (mut pools, left_out) = (Vec::new(), named.saturating_sub(MAX_POOLS));
+    let mut password_bytes = 0;
     for ((url, mut table), own) in chosen.into_iter().zip(own_flags).take(MAX_POOLS) {
         let algorithm = match table.get::<String>("algorithm")? {
             Some(name) if flags.global.algorithm.is_none() => {
@@ -45,6 +48,14 @@ pub(super) fn read(
         };
         let common =
             read_common(&mut table, UpstreamSettings::new(url, algorithm), pool_flags, own)?;
+        let of_proxy = common.endpoint.proxy.iter().flat_map(|proxy| &proxy.login);
+        let logins = of_proxy.chain([&common.login]);
+        password_bytes += logins.map(|login| login.password.expose().len()).sum::<usize>();
+        if password_bytes > MAX_PASSWORD_BYTES {
+            let limit = MAX_PASSWORD_BYTES >> 20;
+            let problem = format!("the passwords come to over {limit} MiB; is it the right file?");
+            return Err(table.refuse("password_file", problem));
+        }
         let pool = common.speaking(read_protocol(&mut table, &common, pool_flags)?);
         top.close(&table)?;
         let checked = pool.endpoint.check().and_then(|()| match &pool.protocol {

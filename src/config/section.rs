@@ -19,7 +19,7 @@ use super::reader::Reader;
 const QUOTED_KEY_LETTERS: usize = 40;
 /// Each pool repeats what it takes from elsewhere, such as its algorithm's name. This is room for a
 /// full list of them on the longest chain.
-const MAX_SHOWN_BYTES: usize = 24 << 20;
+const MAX_SHOWN_BYTES: usize = 20 << 20;
 
 #[derive(Clone)]
 struct Entry<'a> {

@@ -195,7 +195,7 @@ fn flags_override_the_file() {
     let words = "-a sha256d -t 1 -u me --dialect template -r 0 -P --api 80 --exit-on-fatal-fault";
     let config = load(text, words).unwrap();
     let pool = &config.failover.upstreams[0];
-    assert_eq!((pool.algorithm.name.as_str(), pool.login.user.as_str()), ("sha256d", "me"));
+    assert_eq!((&*pool.algorithm.name, pool.login.user.as_str()), ("sha256d", "me"));
     let Protocol::Stratum(stratum) = &pool.protocol else { panic!() };
     assert_eq!((stratum.dialect.name(), config.failover.retry_limit), ("template", Some(0)));
     assert_eq!(config.devices.threads.map(usize::from), Some(1));

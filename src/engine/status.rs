@@ -216,7 +216,7 @@ impl Gauges {
             |percent: usize| delays[(delays.len() * percent).div_ceil(100) - 1].as_secs_f64();
         let devices = self.devices.iter().map(|gauge| gauge.lock().snapshot(Instant::now()));
         EngineStatus {
-            algorithm: algorithm.map(|algorithm| algorithm.name.clone()),
+            algorithm: algorithm.map(|algorithm| algorithm.name.to_string()),
             devices: devices.collect(),
             job_switch: (!delays.is_empty()).then(|| SwitchDelay {
                 samples: delays.len(),

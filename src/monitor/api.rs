@@ -100,7 +100,9 @@ fn page(monitor: &Monitor, path: &str) -> Response {
         "/api/status" => {
             let (status, (history, gaps)) = (monitor.status(), monitor.history());
             let page = StatusPage { status, history, gaps, events: monitor.events.recent() };
-            report("application/json", serde_json::json!(page).to_string())
+            // By way of a tree, which sorts the keys. It can be large, so the page is let go first.
+            let tree = serde_json::to_value(page).expect("every key is text");
+            report("application/json", tree.to_string())
         }
         "/metrics" => report(metrics::CONTENT_TYPE, metrics::render(&monitor.status())),
         "/healthz" => match monitor.status().problem {

@@ -28,6 +28,8 @@ use crate::state::in_turn;
 
 /// After this long, a file of authorities is taken to hold what it held before.
 const REREAD_PATIENCE: Duration = Duration::from_millis(100);
+/// Of so many such files, that is remembered.
+const KEPT_FILES: usize = 48;
 
 static SYSTEM: LazyLock<Arc<Authorities>> =
     LazyLock::new(|| Authorities::new(rustls_native_certs::load_native_certs().certs));
@@ -52,6 +54,9 @@ impl Authorities {
         static LATEST: Mutex<BTreeMap<PathBuf, Arc<Authorities>>> = Mutex::new(BTreeMap::new());
         let read = in_turn(path, |path| {
             let (new, latest) = (Self::from_file(path)?, &mut *LATEST.lock());
+            if latest.len() == KEPT_FILES && !latest.contains_key(path) {
+                latest.pop_last();
+            }
             // Each connection holds on to them, so all share one copy while the file is the same.
             let kept = latest.entry(path.into()).or_insert(new.clone());
             if kept.certificates != new.certificates {

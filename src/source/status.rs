@@ -155,7 +155,7 @@ pub(crate) struct UpstreamStatus {
     /// Free of secrets.
     pub url: String,
     pub user: String,
-    pub algorithm: String,
+    pub algorithm: Arc<str>,
     pub state: UpstreamState,
     /// What is wrong with it now.
     pub last_error: Option<String>,

@@ -12,7 +12,7 @@ pub(super) fn run(context: &Context) -> Result<(), Failure> {
     for algorithm in context.algorithms() {
         let or_dash = |text: String| if text.is_empty() { "-".into() } else { one_line(&text) };
         let cells = [
-            algorithm.name.clone(),
+            algorithm.name.to_string(),
             context.catalog.aliases_of(&algorithm.name).join(","),
             dialect::fitting(&algorithm).to_string(),
             algorithm.conventions.network.clone().unwrap_or_default(),

@@ -52,7 +52,7 @@ pub(super) fn solve(
 
 fn introduce(query: &Query, total: f64, expected: f64) {
     let (name, chain) = (&query.algorithm.name, query.algorithm.chain().to_string());
-    let chain = if *name == chain { String::new() } else { format!(" ({chain})") };
+    let chain = if **name == *chain { String::new() } else { format!(" ({chain})") };
     info!("solving {name}{chain}; a hit takes {} hashes on average", count(expected));
     if chance(total, expected) < SLIM_CHANCE {
         let odds = count(1.0 / chance(total, expected));

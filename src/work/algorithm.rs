@@ -48,7 +48,8 @@ pub(crate) struct Conventions {
 /// A proof of work with a name. It dereferences to [`ProofOfWork`].
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Algorithm {
-    pub name: String,
+    /// Shared, since each of a thousand pools may show a long one.
+    pub name: Arc<str>,
     pub pow: ProofOfWork,
     pub conventions: Conventions,
 }
@@ -83,7 +84,7 @@ impl Algorithm {
             coinbase_hash: spec.coinbase_hash.unwrap_or_default(),
             network: spec.network.clone(),
         };
-        Ok(Self { name: name.to_owned(), pow: ProofOfWork::new(chain, layout, rule)?, conventions })
+        Ok(Self { name: name.into(), pow: ProofOfWork::new(chain, layout, rule)?, conventions })
     }
 
     pub(crate) fn check_target(&self, target: Target) -> Result<(), String> {
@@ -209,8 +210,7 @@ impl Catalog {
         }
         let chain = match parse_chain(text) {
             Err(ChainError::UnknownStage(name)) if !text.contains('+') => {
-                let names: Vec<&str> =
-                    self.iter().map(|algorithm| algorithm.name.as_str()).collect();
+                let names: Vec<&str> = self.iter().map(|algorithm| &*algorithm.name).collect();
                 return Err(AlgorithmError::Unknown { name, known: names.join(", ") });
             }
             parsed => parsed?,

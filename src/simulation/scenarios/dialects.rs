@@ -103,7 +103,7 @@ async fn a_template_may_name_a_configured_algorithm() {
     let switched = Instant::now();
     rig.mine(5).await;
     assert!(pool.accepted_since(switched).iter().all(|share| share.header.len() == 80));
-    assert_eq!(rig.failover.status()[0].algorithm, "luffa");
+    assert_eq!(&*rig.failover.status()[0].algorithm, "luffa");
     rig.finish().await;
 }
 

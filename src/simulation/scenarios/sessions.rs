@@ -212,7 +212,7 @@ async fn a_redirect_to_another_host_is_followed_only_if_the_operator_listed_it()
 
     let redirect_hosts = vec!["Other.Test".into()];
     rig.reload(list([
-        pool.settings_with(|settings| settings.protocol.redirect_hosts = redirect_hosts)
+        pool.settings_with(|settings| settings.protocol.redirect_hosts = redirect_hosts.into())
     ]));
     rig.mine(20).await;
     pool.send("client.reconnect", json!([other.host, 3333, 0]));

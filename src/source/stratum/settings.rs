@@ -1,5 +1,6 @@
 //! The keys of a `[[pool]]` table that only a Stratum pool has.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -62,7 +63,7 @@ pub(crate) struct StratumSettings {
     /// What hashloom calls itself to the pool.
     pub user_agent: String,
     /// Other hosts that `client.reconnect` may name.
-    pub redirect_hosts: Vec<String>,
+    pub redirect_hosts: Arc<[String]>,
 }
 
 impl Default for StratumSettings {
@@ -82,7 +83,7 @@ impl Default for StratumSettings {
             difficulty_multiplier: 1.0,
             difficulty_policy: DifficultyPolicy::Auto,
             user_agent: concat!("hashloom/", env!("CARGO_PKG_VERSION")).into(),
-            redirect_hosts: Vec::new(),
+            redirect_hosts: Arc::default(),
         }
     }
 }

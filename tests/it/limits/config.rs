@@ -95,6 +95,7 @@ fn a_file_of_many_small_parts_is_refused_or_read_within_the_memory() {
             RELOADED,
         ),
         ("rules", repeated(node, "a,", "a'"), RELOADED),
+        ("hosts", repeated(&format!("{POOL}pool.redirect_hosts='"), "a,", "a'"), RELOADED),
     ] {
         assert_reloads(case, &text, outcome);
     }
@@ -123,7 +124,18 @@ fn a_full_list_may_share_the_longest_chain_but_not_a_far_longer_name() {
         [(format!("'{chain}'"), true), (format!("'{name}'\nalgorithms.{name}.chain='bsl'"), false)]
     {
         let config = folder.write("rig.toml", format!("{pools}algorithm={algorithm}"));
-        assert_outcome(capped(&hashloom(&["check", "-c", &config])), is_within, 2, "over 24 MiB");
+        assert_outcome(capped(&hashloom(&["check", "-c", &config])), is_within, 2, "over 20 MiB");
+    }
+}
+
+#[test]
+fn a_lists_passwords_have_8_mib_together() {
+    let folder = Folder::new();
+    folder.write("long", "p".repeat(MIB));
+    for (pools, is_within) in around(8) {
+        let config = format!("pool=[{}]", "{url='a:1',password_file='long'},".repeat(pools));
+        let check = hashloom(&["check", "-c", &folder.write("rig.toml", config)]);
+        assert_outcome(capped(&check), is_within, 2, "over 8 MiB");
     }
 }
 

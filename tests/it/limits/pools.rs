@@ -1,5 +1,6 @@
 //! The limits on what a pool sends the daemon, and on the shares that go back.
 
+use std::collections::HashSet;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::thread;
@@ -43,6 +44,10 @@ impl MockPool {
 
     /// The id of the next request for `method`, or `None` once the miner has hung up.
     fn next(&mut self, method: &str) -> Option<Value> {
+        self.next_request(method).map(|request| request["id"].clone())
+    }
+
+    fn next_request(&mut self, method: &str) -> Option<Value> {
         loop {
             let request: Value = match self {
                 Self::Tcp(stream) => serde_json::from_str(&stream.lines().next()?.ok()?),
@@ -50,7 +55,7 @@ impl MockPool {
             }
             .ok()?;
             if request["method"] == method {
-                return Some(request["id"].clone());
+                return Some(request);
             }
         }
     }
@@ -213,6 +218,48 @@ fn the_longest_list_of_pools_that_send_the_worst_lines_fits_in_memory() {
             assert!(reserve.set_nonblocking(true).is_ok() && reserve.accept().is_err());
         }
     }
+}
+
+#[test]
+#[ignore = "takes a while, since each of a thousand pools is mined in turn"]
+fn the_status_of_a_full_list_fits_with_the_longest_chain_and_the_longest_reasons() {
+    let (folder, listener) = (Folder::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = listener.local_addr().unwrap();
+    let pool =
+        |user| format!("{{url='{url}',user='{user}',dialect='template',reply_timeout=600}},");
+    let config =
+        folder.write("many.toml", format!("pool=[{}]", String::from_iter((0..1000).map(pool))));
+    let stage = format!("sha256(prefix={0},suffix={0})", "ab".repeat(256));
+    let mut command = hashloom(&["-c", &config, "-d", "cpu", "-t", "1", "--api", "127.0.0.1:0"]);
+    let mut miner = Process::spawn(command.args(["-a", &[stage.as_str(); 16].join("+")]));
+    let line = miner.wait_for_line("API at http://");
+    let api = line.split("http://").nth(1).unwrap().trim_end_matches('/');
+
+    let mut served = HashSet::new();
+    while served.len() < 1000 {
+        let (stream, _) = listener.accept().unwrap();
+        stream.set_nodelay(true).and(stream.set_read_timeout(Some(PATIENCE))).unwrap();
+        let mut pool = MockPool::Tcp(BufReader::new(stream));
+        let Some(id) = pool.next("mining.subscribe") else { continue };
+        pool.approve(id);
+        let Some(login) = pool.next_request("mining.authorize") else { continue };
+        if served.insert(login["params"][0].to_string()) {
+            pool.approve(login["id"].clone());
+            pool.send(job(17 * served.len()..17 * (served.len() + 1)));
+            for reason in 0..17 {
+                let id = pool.next("mining.submit").unwrap();
+                let reason = format!("{reason}{}", "\u{10fffd}".repeat(300));
+                pool.send(json!({"id": id, "error": [23, reason]}).to_string());
+            }
+        }
+    }
+    let ask = |_| {
+        let mut client = TcpStream::connect(api).unwrap();
+        client.write_all(b"GET /api/status HTTP/1.1\r\nHost: x\r\n\r\n").unwrap();
+        client.peek(&mut [0]).map(|_| client).unwrap()
+    };
+    let _unread = [0; 3].map(ask);
+    assert_peak_is_within_limit(&miner, "the status of 1,000 pools");
 }
 
 #[test]
