@@ -1,6 +1,7 @@
 //! Sockets, as clients and servers alike need them. Nothing here knows of mining.
 
 mod endpoint;
+mod flush_first;
 pub(crate) mod http;
 mod intake;
 pub(crate) mod json;
@@ -18,6 +19,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tracing::warn;
 
 pub(crate) use self::endpoint::{Dialler, Endpoint, real_dialler};
+pub(crate) use self::flush_first::FlushFirst;
 pub(crate) use self::intake::{IntakeBudget, IntakeLimits};
 pub(crate) use self::tls::certificates_in;
 #[cfg(fuzzing)]

@@ -22,7 +22,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::ByteStream;
+use super::{ByteStream, FlushFirst};
 use crate::input::read_file;
 use crate::state::in_turn;
 
@@ -175,7 +175,7 @@ pub(super) async fn handshake(
     let name = ServerName::try_from(host.to_owned())
         .map_err(|_| "the host is not a name that TLS can check")?;
     let error = match TlsConnector::from(Arc::new(config)).connect(name, stream).await {
-        Ok(stream) => return Ok(Box::new(stream)),
+        Ok(stream) => return Ok(Box::new(FlushFirst(stream))),
         Err(error) => error,
     };
     let cause = error.get_ref().and_then(|inner| inner.downcast_ref());

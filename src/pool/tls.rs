@@ -15,7 +15,7 @@ use tokio_rustls::LazyConfigAcceptor;
 use tracing::info;
 
 use crate::input::read_file;
-use crate::net::{ByteStream, certificates_in};
+use crate::net::{ByteStream, FlushFirst, certificates_in};
 use crate::runtime::off_thread;
 
 /// What a miner that does not read can leave with TLS, which would otherwise keep 64 KiB.
@@ -38,7 +38,7 @@ impl TlsAcceptor {
         drop(turn);
         let mut stream = rest.await?;
         stream.get_mut().1.set_buffer_limit(Some(MAX_UNWRITTEN_BYTES));
-        Ok(Box::new(stream))
+        Ok(Box::new(FlushFirst(stream)))
     }
 }
 
