@@ -192,6 +192,7 @@ impl WaitingList {
         for waiter in wanted.waiters.extract_if(.., |waiter| is_due(waiter)) {
             let _ = waiter.answer.send(answer.clone());
         }
+        wanted.waiters.shrink_to(2 * wanted.waiters.len());
         wanted.retarget();
         if wanted.waiters.is_empty() {
             self.roots.remove(place);

@@ -15,7 +15,9 @@ use super::block::{MAX_BLOCK_BYTES, MAX_TEMPLATE_BYTES};
 const MINED_REPLY_BYTES: usize = 12 << 20;
 /// Two of Bitcoin's largest blocks, or five usual ones.
 const STANDBY_BYTES: usize = 8 << 20;
-/// For the blocks that reserves are offered. There can be a thousand of those nodes.
+/// Calls that offer a block, beyond each node's first. Four nodes never use them all.
+pub(super) const FURTHER_CALLS: usize = 64;
+/// For reserves, of which there can be a thousand.
 const RESERVE_CALLS: usize = 16;
 /// How soon a node that needs room notices that it is now mined, or no longer.
 pub(super) const RECHECK_INTERVAL: Duration = Duration::from_millis(50);
@@ -45,6 +47,7 @@ pub(super) struct Budget {
     standbys: Arc<Semaphore>,
     /// For blocks that are read from disk, or sent to another node than their own.
     deliveries: Arc<Semaphore>,
+    further_calls: Arc<Semaphore>,
     reserve_calls: Arc<Semaphore>,
     /// Of all the templates that a job or a hit still holds.
     template_bytes: watch::Sender<usize>,
@@ -52,11 +55,20 @@ pub(super) struct Budget {
 
 impl Default for Budget {
     fn default() -> Self {
-        let [mined_reply, replies, standbys, deliveries, reserve_calls] =
-            [MINED_REPLY_BYTES, MAX_TEMPLATE_BYTES, STANDBY_BYTES, MAX_BLOCK_BYTES, RESERVE_CALLS]
-                .map(|size| Arc::new(Semaphore::new(size)));
+        let shared = |size| Arc::new(Semaphore::new(size));
+        let [mined_reply, replies, standbys, deliveries] =
+            [MINED_REPLY_BYTES, MAX_TEMPLATE_BYTES, STANDBY_BYTES, MAX_BLOCK_BYTES].map(shared);
+        let [further_calls, reserve_calls] = [FURTHER_CALLS, RESERVE_CALLS].map(shared);
         let template_bytes = watch::Sender::new(0);
-        Self { mined_reply, replies, standbys, deliveries, reserve_calls, template_bytes }
+        Self {
+            mined_reply,
+            replies,
+            standbys,
+            deliveries,
+            further_calls,
+            reserve_calls,
+            template_bytes,
+        }
     }
 }
 
@@ -95,6 +107,10 @@ impl Budget {
 
     pub(super) fn for_standby(&self, bytes: usize) -> Option<Room> {
         self.standbys.clone().try_acquire_many_owned(bytes as u32).ok()
+    }
+
+    pub(super) async fn for_further_call(&self) -> Room {
+        take(&self.further_calls, 1).await
     }
 
     pub(super) async fn for_reserve_call(&self) -> Room {

@@ -26,7 +26,7 @@ use crate::work::{Hit, UpstreamId};
 /// Room for the largest block, or five of Bitcoin's. Older ones wait on disk for the next start or
 /// reload.
 const MAX_HELD_BYTES: usize = 20 << 20;
-const MAX_HELD_BLOCKS: usize = 16;
+pub(super) const MAX_HELD_BLOCKS: usize = 16;
 /// Of the blocks of earlier runs, from all folders together. Each node's newest comes on top.
 const MAX_ADOPTED_BLOCKS: usize = 256;
 /// A block without a verdict after this long is in trouble, and the log says where it is. If it is

@@ -16,7 +16,7 @@ use tracing::{debug, error, info, warn};
 
 use super::block::{Block, PIECE_BYTES};
 use super::budget::Room;
-use super::custody::{Custody, Waiting};
+use super::custody::{Custody, MAX_HELD_BLOCKS, Waiting};
 use super::rpc::{Node, failed};
 use super::store::Label;
 use crate::source::backoff::Backoff;
@@ -35,8 +35,8 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const URGENT_PERIOD: Duration = Duration::from_secs(3600);
 /// The hex that a node which does not read can leave in our buffers.
 const SENDING_BYTES: usize = 6 * PIECE_BYTES;
-/// A reserve's saved blocks take turns, this many at a time.
-const RESERVE_BLOCKS: usize = 4;
+/// A reserve's saved blocks take turns for what those in memory leave of so many places.
+const RESERVE_BLOCKS: usize = MAX_HELD_BLOCKS + 4;
 /// The error code that Bitcoin Core, btcd and their forks give for an unknown hash.
 const BLOCK_NOT_FOUND: i64 = -5;
 
@@ -52,18 +52,16 @@ pub(super) struct Courier<'a> {
     custody: &'a Custody,
     /// Blocks that are old, or have to be read from disk, take turns.
     backlog: AsyncMutex<()>,
-    /// So do the others that were not found for this node, since each open call takes memory.
-    /// Its own, from before a reload, wait for no other node's.
-    own_offers: AsyncMutex<()>,
-    other_offers: AsyncMutex<()>,
+    /// Of the others that were not found for this node, one at a time needs none of the budget.
+    offers: AsyncMutex<()>,
     paused_until: parking_lot::Mutex<Instant>,
 }
 
 impl<'a> Courier<'a> {
     pub(super) fn new(node: &'a Node, custody: &'a Custody) -> Self {
-        let (backlog, own_offers, other_offers) = Default::default();
+        let (backlog, offers) = Default::default();
         let paused_until = Instant::now().into();
-        Self { node, custody, backlog, own_offers, other_offers, paused_until }
+        Self { node, custody, backlog, offers, paused_until }
     }
 
     pub(super) async fn run(&self) -> Infallible {
@@ -105,11 +103,14 @@ impl<'a> Courier<'a> {
         self.node.link.reserve_places.is_some()
     }
 
+    fn is_resting(&self) -> bool {
+        self.is_reserve() && self.node.tip.borrow().is_none()
+    }
+
     fn can_take(&self, label: &Label) -> bool {
-        let Node { interface, tip, .. } = self.node;
-        let is_resting = self.is_reserve() && tip.borrow().is_none();
+        let interface = self.node.interface;
         label.method == interface.submit_method()
-            && (self.is_own(label) || interface.sends_whole_blocks() && !is_resting)
+            && (self.is_own(label) || interface.sends_whole_blocks() && !self.is_resting())
     }
 
     /// One try, and the pause after it. Gives the delivery back if it needs another.
@@ -172,24 +173,28 @@ impl<'a> Courier<'a> {
         sleep_until(paused_until).await;
     }
 
-    /// A block that may still win goes to the node that it was found for at once.
+    /// Each open call takes memory. Still, with a few nodes a block that may win waits for no other.
     async fn wait_to_call(
         &self,
         waiting: &Waiting,
         is_retry: bool,
-    ) -> Option<(MutexGuard<'_, ()>, Option<Room>)> {
+    ) -> (Option<MutexGuard<'_, ()>>, Option<Room>) {
+        let budget = &self.custody.budget;
         let is_quick = waiting.in_memory().is_some() && (!is_retry || self.is_urgent(waiting));
-        let turn = match is_quick {
-            true if waiting.was_found_for(self.node.link.id) => return None,
-            true if self.is_own(&waiting.label) => self.own_offers.lock().await,
-            true => self.other_offers.lock().await,
-            false => self.backlog.lock().await,
-        };
-        // Few reserves are connected, so those need not make a new block wait for the others.
-        let is_spared = is_quick && self.node.tip.borrow().is_some();
-        let shared =
-            (self.is_reserve() && !is_spared).then(|| self.custody.budget.for_reserve_call());
-        Some((turn, OptionFuture::from(shared).await))
+        match is_quick {
+            true if waiting.was_found_for(self.node.link.id) => (None, None),
+            true if self.is_resting() => (None, Some(budget.for_reserve_call().await)),
+            true => tokio::select! {
+                biased;
+                turn = self.offers.lock() => (Some(turn), None),
+                room = budget.for_further_call() => (None, Some(room)),
+            },
+            false => {
+                let turn = self.backlog.lock().await;
+                let room = self.is_reserve().then(|| budget.for_reserve_call());
+                (Some(turn), OptionFuture::from(room).await)
+            }
+        }
     }
 
     /// Whether the block may still win. If the node's tip is unknown, its highest block may.

@@ -3,11 +3,13 @@
 use std::path::Path;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use tempfile::tempdir;
 
 use super::mock::{EASY, HARD, MockNode, Rig};
 use crate::simulation::rig::{Log, pass, until};
 use crate::source::solo::block::{Block, Hash256};
+use crate::source::solo::budget::FURTHER_CALLS;
 use crate::source::solo::store::{self, Label};
 
 fn nodes(count: usize) -> Vec<MockNode> {
@@ -95,7 +97,7 @@ async fn blocks_that_a_reserve_never_takes_keep_out_neither_an_older_nor_a_new_o
     nodes[0].state().chain = reserve.state().chain.clone();
     // File names go by the millisecond.
     std::thread::sleep(Duration::from_millis(2));
-    with_saved_blocks(home.path(), 32, &stranger, 8);
+    with_saved_blocks(home.path(), 32, &stranger, 30);
     let tables = String::from_iter(nodes[..32].iter().map(|node| node.table(""))) + &last;
     let _rig = Rig::with(&home, &Vec::from_iter(&nodes), &tables, 1000.0);
     assert!(until("the old block", || reserve.state().sent.len() == 1).await.as_secs() < 5);
@@ -140,17 +142,23 @@ async fn a_file_too_long_for_a_cookie_is_named() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_backup_that_stalls_is_offered_one_block_at_a_time() {
-    let (home, own, backup) =
-        (tempdir().unwrap(), MockNode::new("own", EASY), MockNode::new("backup", HARD));
-    own.state().forbid("submitblock");
-    let rig = Rig::start(&home, &[&own, &backup]);
-    until("the backup", || backup.state().count("getblocktemplate") == 1).await;
-    backup.state().delay = 1000.0;
-    for _ in 0..5 {
+async fn a_call_that_a_backup_stalls_holds_up_no_later_block_unless_the_budget_is_spent() {
+    for is_spent in [false, true] {
+        let (home, own, backup) =
+            (tempdir().unwrap(), MockNode::new("own", EASY), MockNode::new("backup", HARD));
+        own.state().forbid("submitblock");
+        let rig = Rig::start(&home, &[&own, &backup]);
+        let custody = rig.failover.custody();
+        let taken = if is_spent { FURTHER_CALLS } else { 0 };
+        let _taken = join_all((0..taken).map(|_| custody.budget.for_further_call())).await;
+        until("the backup", || backup.state().count("getblocktemplate") == 1).await;
+        backup.state().delay = 1000.0;
+        for _ in 0..4 {
+            pass(3.0).await;
+            own.state().add_block();
+        }
         pass(3.0).await;
-        own.state().add_block();
+        assert_eq!(custody.subscribe().borrow().open().count(), 5);
+        assert_eq!(backup.state().count("getblockheader"), if is_spent { 1 } else { 5 });
     }
-    assert!(rig.failover.custody().subscribe().borrow().open().count() >= 5);
-    assert_eq!(backup.state().count("getblockheader"), 1);
 }
