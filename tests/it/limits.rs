@@ -69,6 +69,17 @@ fn padded(text: impl ToString, bytes: usize) -> String {
     padding + &text
 }
 
+/// `item` between `start` and `end`, as often as fits in `bytes`.
+pub(crate) fn repeated_within(bytes: usize, start: &str, item: &str, end: &str) -> String {
+    [start, &item.repeat((bytes - start.len() - end.len()) / item.len()), end].concat()
+}
+
+/// The most stages, each with the longest prefix and suffix.
+fn longest_chain(hash: &str) -> String {
+    let stage = format!("{hash}(prefix={0},suffix={0})", "ab".repeat(256));
+    [stage.as_str(); 16].join("+")
+}
+
 fn search(arguments: &[&str], header_bytes: usize) -> Process {
     let mut command = hashloom(&["search", "-d", "cpu", "-t", "1", "--target", &"f".repeat(63)]);
     capped(command.args(["--header", &"00".repeat(header_bytes)]).args(arguments))

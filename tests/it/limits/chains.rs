@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{assert_peak_is_within_limit, capped};
+use super::{assert_peak_is_within_limit, capped, longest_chain};
 use crate::support::{Folder, Process, device, hashloom};
 use crate::tools::driver::build_stand_in;
 
@@ -10,8 +10,7 @@ use crate::tools::driver::build_stand_in;
 const HEAVIEST: [&str; 2] = ["sha3-512", "luffa-512"];
 
 fn demo(folder: &Folder, stage: &str, device: &str) -> Command {
-    let stage = format!("{stage}(prefix={0},suffix={0})", "ab".repeat(256));
-    let chain = [stage.as_str(); 16].join("+");
+    let chain = longest_chain(stage);
     let config =
         format!("[algorithms.longest]\nchain = '{chain}'\nheader_bytes = 1024\nnonce_offset = 0");
     let config = folder.write("longest.toml", config);

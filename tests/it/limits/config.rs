@@ -2,7 +2,10 @@
 
 use std::net::TcpListener;
 
-use super::{KIB, MIB, around, assert_outcome, assert_peak_is_within_limit, capped, padded};
+use super::{
+    KIB, MIB, around, assert_outcome, assert_peak_is_within_limit, capped, longest_chain, padded,
+    repeated_within,
+};
 use crate::support::{Folder, device, hashloom, measured_algorithm};
 
 const POOL: &str = "pool.url = '127.0.0.1:1'\n";
@@ -22,7 +25,7 @@ fn filled(start: &str, item: impl Fn(&str) -> String, end: &str) -> String {
 }
 
 fn repeated(start: &str, item: &str, end: &str) -> String {
-    filled(start, |_| item.to_owned(), end)
+    repeated_within(MIB, start, item, end)
 }
 
 /// Has a miner at work read the file twice, so that it holds one copy while it reads the next.
@@ -117,8 +120,7 @@ fn a_long_value_is_not_multiplied() {
 #[test]
 fn a_full_list_may_share_the_longest_chain_but_not_a_far_longer_name() {
     let folder = Folder::new();
-    let stage = format!("sha512-256(prefix={0},suffix={0})", "ab".repeat(256));
-    let (chain, name) = ([stage.as_str(); 16].join("+"), "n".repeat(400 * KIB));
+    let (chain, name) = (longest_chain("sha512-256"), "n".repeat(400 * KIB));
     let pools = format!("pool=[{}]\n", "{url='a:1'},".repeat(1000));
     for (algorithm, is_within) in
         [(format!("'{chain}'"), true), (format!("'{name}'\nalgorithms.{name}.chain='bsl'"), false)]

@@ -11,7 +11,10 @@ use tokio_tungstenite::tungstenite::protocol::frame::Frame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 use tokio_tungstenite::tungstenite::{self, Message, WebSocket};
 
-use super::{KIB, MIB, around, assert_outcome, assert_peak_is_within_limit, capped, padded};
+use super::{
+    KIB, MIB, around, assert_outcome, assert_peak_is_within_limit, capped, longest_chain, padded,
+    repeated_within,
+};
 use crate::support::{Folder, PATIENCE, Process, device, eventually, hashloom, measured_algorithm};
 
 /// The pool's end of one connection, in the template dialect.
@@ -102,10 +105,8 @@ fn a_pools_line_or_websocket_message_has_1_mib() {
 
 /// Lines of `bytes` that each take all the memory, or all the time, that a line can.
 fn worst_lines(bytes: usize) -> String {
-    let filled = |start: &str, item: &str, end: &str| {
-        let items = item.repeat((bytes - start.len() - end.len()) / item.len());
-        format!("{start}{items}{end}\n")
-    };
+    let filled =
+        |start: &str, item: &str, end: &str| repeated_within(bytes, start, item, end) + "\n";
     let job = format!(r#"{{"method":"mining.notify","params":["j","{}",""#, "11".repeat(32));
     let job = filled(&job, "00", r#"","",[],"20000000","1d00ffff","6b2e53ce",true]}"#);
     // As many of the longest ids as are remembered.
@@ -229,9 +230,8 @@ fn the_status_of_a_full_list_fits_with_the_longest_chain_and_the_longest_reasons
         |user| format!("{{url='{url}',user='{user}',dialect='template',reply_timeout=600}},");
     let config =
         folder.write("many.toml", format!("pool=[{}]", String::from_iter((0..1000).map(pool))));
-    let stage = format!("sha256(prefix={0},suffix={0})", "ab".repeat(256));
     let mut command = hashloom(&["-c", &config, "-d", "cpu", "-t", "1", "--api", "127.0.0.1:0"]);
-    let mut miner = Process::spawn(command.args(["-a", &[stage.as_str(); 16].join("+")]));
+    let mut miner = Process::spawn(command.args(["-a", &longest_chain("sha256")]));
     let line = miner.wait_for_line("API at http://");
     let api = line.split("http://").nth(1).unwrap().trim_end_matches('/');
 

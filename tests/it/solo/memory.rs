@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::http::serve;
 use crate::limits::pools::{CONNECTED, WorstPools};
-use crate::limits::{assert_peak_is_within_limit, capped};
+use crate::limits::{assert_peak_is_within_limit, capped, repeated_within};
 use crate::support::{Folder, Process, device, hashloom, measured_algorithm};
 
 const LIMIT: usize = 32 << 20;
@@ -20,8 +20,7 @@ const UNDELIVERED: &str = "could not be delivered";
 
 /// The end of a template, in which `unit` is repeated until the reply is at the limit.
 fn filled(before: &str, unit: &str, after: &str) -> String {
-    let count = (LIMIT - 256 - before.len() - after.len()) / unit.len();
-    [before, &unit.repeat(count), after].concat()
+    repeated_within(LIMIT - 256, before, unit, after)
 }
 
 fn one_transaction() -> String {
