@@ -26,11 +26,11 @@ pub(super) fn read(top: &mut Section, flags: &Flags) -> Result<(Catalog, String)
             dialect::check(named, &algorithm)
                 .map_err(|problem| table.refuse("dialect", problem))?;
         }
-        table.show(&AlgorithmSpec { aliases: spec.aliases.clone(), ..(&algorithm).into() });
-        catalog.insert(algorithm, &spec.aliases);
         if !flags.skips_shown {
+            table.show(&AlgorithmSpec { aliases: spec.aliases.clone(), ..(&algorithm).into() });
             shown += &table.with_heading()?;
         }
+        catalog.insert(algorithm, &spec.aliases);
     }
     Ok((catalog, shown))
 }

@@ -3,6 +3,7 @@
 mod algorithms;
 mod document;
 mod flags;
+mod list_size;
 mod nano;
 mod pool_flags;
 mod pools;
@@ -50,7 +51,8 @@ pub(crate) struct Config {
     /// The tuner's goal, if one is set.
     pub tune: Option<Goal>,
     pub failover: FailoverSettings,
-    pools_left_out: usize,
+    /// Why the list is shorter than the one given.
+    pools_left_out: Option<String>,
     pub nano: NanoSettings,
     pub watchdog: WatchdogSettings,
     pub temperature: Option<TemperatureLimits>,
@@ -85,11 +87,7 @@ impl Config {
         let may_mean_double = self.failover.upstreams.iter().any(is_single_sha256) && !is_own_name;
         let double = "sha256 is a single SHA-256 here, but ccminer means sha256d by it; for Bitcoin \
                       and its kin, use -a sha256d";
-        let (most, more) = (pools::MAX_POOLS, self.pools_left_out);
-        let too_many = format!("only the first {most} pools are used, and {more} more are not");
-        [may_mean_double.then(|| double.into()), (more > 0).then_some(too_many)]
-            .into_iter()
-            .flatten()
+        may_mean_double.then(|| double.into()).into_iter().chain(self.pools_left_out.clone())
     }
 
     fn read(top: &mut Section, flags: &Flags) -> Result<Self, Problem> {
@@ -111,7 +109,7 @@ impl Config {
         top.show_key("threads", devices.threads);
         let tune = flags.daemon.tune.or(top.get("tune")?);
         top.show_key("tune", tune);
-        top.show_tables(shown_algorithms);
+        top.show_tables(&shown_algorithms);
 
         let (upstreams, pools_left_out) = pools::read(top, flags, &catalog, &algorithm)?;
         let pool_flags = flags.pools.clone().unwrap_or_default();

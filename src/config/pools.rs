@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::document::Problem;
 use super::flags::Flags;
+use super::list_size::{ListSize, MAX_POOLS};
 use super::pool_flags::{OwnFlags, PoolFlags};
 use super::section::Section;
 use crate::input::keys::FilePath;
@@ -18,27 +19,22 @@ use crate::work::{Algorithm, Catalog};
 
 /// For pools that are given no password in any other way.
 const PASSWORD_VARIABLE: &str = "HASHLOOM_PASSWORD";
-/// Each has a connection and its buffers, and the longest file could name eighty times as many.
-pub(super) const MAX_POOLS: usize = 1000;
-/// Of all of a list's passwords. Every pool that names a file has its own copy.
-const MAX_PASSWORD_BYTES: usize = 8 << 20;
 
-/// The list, and how many more were named than it has room for.
+/// The list, and a warning if more were named than it has room for.
 pub(super) fn read(
     top: &mut Section,
     flags: &Flags,
     catalog: &Catalog,
     usual_algorithm: &Arc<Algorithm>,
-) -> Result<(Vec<UpstreamSettings<Protocol>>, usize), Problem> {
+) -> Result<(Vec<UpstreamSettings<Protocol>>, Option<String>), Problem> {
     let mut tables = top.tables("pool")?;
     let Some(pool_flags) = &flags.pools else {
-        return tables.try_for_each(|table| table.map(drop)).map(|()| (Vec::new(), 0));
+        return tables.try_for_each(|table| table.map(drop)).map(|()| (Vec::new(), None));
     };
     let (chosen, named) = choose(top, tables, pool_flags)?;
     let own_flags = pool_flags.of_each(named)?;
 
-    let (mut pools, left_out) = (Vec::new(), named.saturating_sub(MAX_POOLS));
-    let mut password_bytes = 0;
+    let (mut pools, mut size) = (Vec::new(), ListSize::default());
     for ((url, mut table), own) in chosen.into_iter().zip(own_flags).take(MAX_POOLS) {
         let algorithm = match table.get::<String>("algorithm")? {
             Some(name) if flags.global.algorithm.is_none() => {
@@ -48,16 +44,12 @@ pub(super) fn read(
         };
         let common =
             read_common(&mut table, UpstreamSettings::new(url, algorithm), pool_flags, own)?;
-        let of_proxy = common.endpoint.proxy.iter().flat_map(|proxy| &proxy.login);
-        let logins = of_proxy.chain([&common.login]);
-        password_bytes += logins.map(|login| login.password.expose().len()).sum::<usize>();
-        if password_bytes > MAX_PASSWORD_BYTES {
-            let limit = MAX_PASSWORD_BYTES >> 20;
-            let problem = format!("the passwords come to over {limit} MiB; is it the right file?");
-            return Err(table.refuse("password_file", problem));
-        }
         let pool = common.speaking(read_protocol(&mut table, &common, pool_flags)?);
-        top.close(&table)?;
+        let shown = table.with_heading()?;
+        if !size.admit(&common, &shown) {
+            break;
+        }
+        top.show_tables(&shown);
         let checked = pool.endpoint.check().and_then(|()| match &pool.protocol {
             Protocol::Stratum(stratum) => stratum.check(&pool.algorithm),
             Protocol::Solo(solo) => solo.check(&pool.algorithm),
@@ -83,7 +75,7 @@ pub(super) fn read(
     if let Some(flag) = pool_flags.trust_flag().filter(|_| !has_tls) {
         return Err(Problem::in_flag(flag, "no pool has TLS; use stratum+ssl://, or --tls on"));
     }
-    Ok((pools, left_out))
+    Ok((pools, size.warning(named)))
 }
 
 /// The file's pools, or those of `-o`. One that is in both keeps its table. Any other takes the

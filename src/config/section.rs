@@ -17,9 +17,6 @@ use super::reader::Reader;
 
 /// Longer keys are cut short in messages.
 const QUOTED_KEY_LETTERS: usize = 40;
-/// Each pool repeats what it takes from elsewhere, such as its algorithm's name. This is room for a
-/// full list of them on the longest chain.
-const MAX_SHOWN_BYTES: usize = 20 << 20;
 
 #[derive(Clone)]
 struct Entry<'a> {
@@ -181,7 +178,8 @@ impl<'a> Section<'a> {
         table.finish()?;
         complete(&mut settings, &table)?;
         table.show(&settings);
-        self.close(&table).map(|()| settings)
+        self.show_tables(&table.with_heading()?);
+        Ok(settings)
     }
 
     /// Each `[[key]]`, made as it is wanted. A lone `[key]` means the same.
@@ -213,21 +211,9 @@ impl<'a> Section<'a> {
         Ok(entries.into_iter().map(named))
     }
 
-    /// Adds tables that were finished earlier. Their text can be long, so it is not copied.
-    pub(super) fn show_tables(&mut self, mut text: String) {
-        text.insert_str(0, &self.shown);
-        self.shown = text;
-    }
-
-    /// Finishes `child`, and adds its settings to those that this table shows.
-    pub(super) fn close(&mut self, child: &Self) -> Result<(), Problem> {
-        self.shown += &child.with_heading()?;
-        if self.shown.len() <= MAX_SHOWN_BYTES {
-            return Ok(());
-        }
-        let (limit, hint) = (MAX_SHOWN_BYTES >> 20, "shorten a name or user that many pools have");
-        let message = format!("written out in full, the settings are over {limit} MiB; {hint}");
-        Err(Problem { at: None, message })
+    /// Adds the text of finished tables to the settings that this one shows.
+    pub(super) fn show_tables(&mut self, text: &str) {
+        self.shown += text;
     }
 
     /// Finishes a table that is inside another, and gives its settings.

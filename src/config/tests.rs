@@ -263,7 +263,7 @@ fn a_url_flag_keeps_the_user_and_proxy_but_sends_no_password_to_another_host() {
 
 #[test]
 fn a_url_flag_finds_its_table_even_past_the_limit_of_the_list() {
-    let text = POOL.repeat(pools::MAX_POOLS) + "[[pool]]\nurl = 'last:1'\npassword = 'hunter2'";
+    let text = POOL.repeat(list_size::MAX_POOLS) + "[[pool]]\nurl = 'last:1'\npassword = 'hunter2'";
     assert_eq!(password(&pools(&text, "-o last:1")[0]), "hunter2");
 }
 

@@ -112,32 +112,43 @@ fn a_long_value_is_not_multiplied() {
     for (case, text) in [
         ("aliases", filled(&aliased, |alias| format!("{alias},"), "x'")),
         ("one password", filled(&format!("{POOL}pool.password='"), str::to_owned, "'")),
+        ("one name for every pool", sharing_a_long_name()),
     ] {
         assert_reloads(case, &text, RELOADED);
     }
 }
 
-#[test]
-fn a_full_list_may_share_the_longest_chain_but_not_a_far_longer_name() {
-    let folder = Folder::new();
-    let (chain, name) = (longest_chain("sha512-256"), "n".repeat(400 * KIB));
-    let pools = format!("pool=[{}]\n", "{url='a:1'},".repeat(1000));
-    for (algorithm, is_within) in
-        [(format!("'{chain}'"), true), (format!("'{name}'\nalgorithms.{name}.chain='bsl'"), false)]
-    {
-        let config = folder.write("rig.toml", format!("{pools}algorithm={algorithm}"));
-        assert_outcome(capped(&hashloom(&["check", "-c", &config])), is_within, 2, "over 20 MiB");
-    }
+/// `check` takes the file, with a warning that has `cause` if the list is cut short.
+fn assert_list_keeps(folder: &Folder, text: String, kept: usize, cause: Option<&str>) {
+    let mut check = capped(&hashloom(&["check", "-c", &folder.write("rig.toml", text)]));
+    assert!(check.wait().success());
+    assert_eq!(check.stdout().matches("[[pool]]").count(), kept);
+    let (log, warning) = (check.stderr(), format!("only the first {kept} pools are used"));
+    let warning = log.lines().find(|line| line.contains(&warning));
+    assert_eq!(warning.map(|line| line.contains(cause.unwrap())), cause.map(|_| true));
+}
+
+/// A full list whose pools all mine an algorithm with a name of 400 KiB.
+fn sharing_a_long_name() -> String {
+    let (pools, name) = ("{url='127.0.0.1:1'},".repeat(1000), "n".repeat(400 * KIB));
+    format!("pool=[{pools}]\nalgorithm='{name}'\nalgorithms.{name}.chain='bsl'")
 }
 
 #[test]
-fn a_lists_passwords_have_8_mib_together() {
+fn a_full_list_may_share_the_longest_chain_but_is_cut_short_for_a_far_longer_name() {
+    let (folder, pools) = (Folder::new(), "{url='a:1'},".repeat(1000));
+    let longest = format!("pool=[{pools}]\nalgorithm='{}'", longest_chain("sha512-256"));
+    assert_list_keeps(&folder, longest, 1000, None);
+    assert_list_keeps(&folder, sharing_a_long_name(), 51, Some("over 20 MiB"));
+}
+
+#[test]
+fn a_list_is_cut_short_where_its_passwords_pass_8_mib() {
     let folder = Folder::new();
     folder.write("long", "p".repeat(MIB));
     for (pools, is_within) in around(8) {
         let config = format!("pool=[{}]", "{url='a:1',password_file='long'},".repeat(pools));
-        let check = hashloom(&["check", "-c", &folder.write("rig.toml", config)]);
-        assert_outcome(capped(&check), is_within, 2, "over 8 MiB");
+        assert_list_keeps(&folder, config, 8, (!is_within).then_some("over 8 MiB"));
     }
 }
 
