@@ -25,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 use super::write_limit::WriteLimit;
 
 const MAX_BODY_BYTES: usize = 64 * 1024;
-/// A longer body waits until it is one of the [`LARGE_BODIES`] that are read at a time.
+/// A longer body has to be one of the [`LARGE_BODIES`] that are read at a time.
 const SMALL_BODY_BYTES: usize = 1024;
 const LARGE_BODIES: usize = 64;
 /// For a request's head, again for its body, and again for the client to take the reply. It also
@@ -169,8 +169,12 @@ async fn respond<F: Future<Output = Response>>(
     mut client: oneshot::Sender<Response>,
 ) {
     let read = timeout(CLIENT_TIMEOUT, read_body(&mut body, &server.large_bodies)).await;
-    let (status, error) = match read {
-        Ok(Ok(Some((whole, permit)))) => {
+    let late = || {
+        let error = format!("The request body did not arrive within {CLIENT_TIMEOUT:?}");
+        Err((StatusCode::REQUEST_TIMEOUT, error))
+    };
+    let (status, error) = match read.unwrap_or_else(|_| late()) {
+        Ok((whole, permit)) => {
             *request.body_mut() = whole;
             let response = (server.handler)(&request);
             drop((request, permit));
@@ -180,45 +184,44 @@ async fn respond<F: Future<Output = Response>>(
                 () = client.closed() => {}
             };
         }
-        Ok(Ok(None)) => {
-            let limit = MAX_BODY_BYTES / 1024;
-            (
-                StatusCode::PAYLOAD_TOO_LARGE,
-                format!("The request body is over the limit of {limit} KiB"),
-            )
-        }
-        Ok(Err(error)) => (StatusCode::BAD_REQUEST, format!("Unreadable request: {error}")),
-        Err(_) => {
-            let error = format!("The request body did not arrive within {CLIENT_TIMEOUT:?}");
-            (StatusCode::REQUEST_TIMEOUT, error)
-        }
+        Err(refusal) => refusal,
     };
     let _ = client.send((server.refuse)(&request, status, &error));
-    if status == StatusCode::PAYLOAD_TOO_LARGE {
+    if status == StatusCode::PAYLOAD_TOO_LARGE || status == StatusCode::SERVICE_UNAVAILABLE {
         // Closing a socket with unread input resets it, and the client would never see the refusal.
         let drain = async { while let Some(Ok(_)) = body.frame().await {} };
         let _ = timeout(CLIENT_TIMEOUT, drain).await;
     }
 }
 
-/// The body, with its place among the large ones if it needs one. `None` if it is over the limit.
+/// The body, with its place among the large ones if it needs one; or else what to refuse it with.
 async fn read_body<'a>(
     body: &mut Incoming,
     large_bodies: &'a Semaphore,
-) -> hyper::Result<Option<(Bytes, Option<SemaphorePermit<'a>>)>> {
+) -> Result<(Bytes, Option<SemaphorePermit<'a>>), (StatusCode, String)> {
+    let too_long = || format!("The request body is over the limit of {} KiB", MAX_BODY_BYTES >> 10);
+    let no_place = |_| {
+        let error = format!("{LARGE_BODIES} long request bodies are being read; try again");
+        (StatusCode::SERVICE_UNAVAILABLE, error)
+    };
+    let unreadable = |error| (StatusCode::BAD_REQUEST, format!("Unreadable request: {error}"));
     let (mut whole, mut permit, mut next) = (Vec::new(), None, Bytes::new());
     loop {
         let least = ((whole.len() + next.len()) as u64).saturating_add(body.size_hint().lower());
         if least > MAX_BODY_BYTES as u64 {
-            return Ok(None);
+            return Err((StatusCode::PAYLOAD_TOO_LARGE, too_long()));
         }
         if least > SMALL_BODY_BYTES as u64 && permit.is_none() {
-            permit = large_bodies.acquire().await.ok();
+            permit = match body.size_hint().exact() {
+                Some(_) => large_bodies.acquire().await.ok(),
+                // One in chunks cannot wait: hyper would read its trailers meanwhile, and keep them.
+                None => Some(large_bodies.try_acquire().map_err(no_place)?),
+            };
         }
         whole.extend_from_slice(&std::mem::take(&mut next));
         match body.frame().await {
-            Some(frame) => next = frame?.into_data().unwrap_or_default(),
-            None => return Ok(Some((whole.into(), permit))),
+            Some(frame) => next = frame.map_err(unreadable)?.into_data().unwrap_or_default(),
+            None => return Ok((whole.into(), permit)),
         }
     }
 }

@@ -210,6 +210,28 @@ fn worst_head(body_bytes: usize) -> String {
 
 #[test]
 #[ignore = "needs a limit of over 5,200 open files"]
+fn nano_clients_that_send_chunks_and_trailers_are_served_or_refused_at_once() {
+    let (server, address) = nano_server();
+    let send = |text: &str| {
+        let mut stream = TcpStream::connect(&address).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).and(stream.write_all(text.as_bytes())).unwrap();
+        stream
+    };
+    let head = worst_head(0).replace("Content-Length: 0", "Transfer-Encoding: chunked");
+    let body = padded(r#"{"action":"status"}"#, 2000);
+    let trailers: String = (0..99).map(|line| format!("T-{line:02}: {:0156}\r\n", 0)).collect();
+    let chunked = format!("{head}{:x}\r\n{body}\r\n0\r\n{trailers}\r\n{head}", body.len());
+    let status_line = |stream: &TcpStream| read_http(stream).unwrap().0;
+    assert!(status_line(&send(&chunked)).contains("200"));
+
+    let _slow: Vec<_> = (0..64).map(|_| send(&worst_head(64 * KIB))).collect();
+    eventually("a refusal", || status_line(&send(&chunked)).contains("503").then_some(()));
+    let _others: Vec<_> = (0..5000).map(|_| send(&chunked)).collect();
+    assert_peak_is_within_limit(&server, "Nano, chunks and trailers");
+}
+
+#[test]
+#[ignore = "needs a limit of over 5,200 open files"]
 fn nano_clients_cannot_fill_memory_with_unfinished_or_waiting_requests() {
     let (server, address) = nano_server();
     let send = |text: &str| {
