@@ -15,6 +15,9 @@ use crate::runtime::off_thread;
 /// The extension of a file that is being written.
 pub(crate) const PARTIAL: &str = "partial";
 
+/// Who is waiting for each path that is in use.
+static QUEUES: Mutex<BTreeMap<PathBuf, Arc<AsyncMutex<()>>>> = Mutex::new(BTreeMap::new());
+
 /// With no `HOME` set, the first call blocks: the list of users may be on another machine.
 pub(crate) fn home() -> Option<PathBuf> {
     static HOME: LazyLock<Option<PathBuf>> = LazyLock::new(env::home_dir);
@@ -78,9 +81,14 @@ pub(crate) async fn in_turn<T: Send + 'static>(
 
 /// While a test holds this, the path is as good as stalled.
 pub(crate) async fn turn_at(path: &Path) -> OwnedMutexGuard<()> {
-    static QUEUES: Mutex<BTreeMap<PathBuf, Arc<AsyncMutex<()>>>> = Mutex::new(BTreeMap::new());
-    let queue = QUEUES.lock().entry(path.to_owned()).or_default().clone();
-    queue.lock_owned().await
+    queue_for(path).lock_owned().await
+}
+
+fn queue_for(path: &Path) -> Arc<AsyncMutex<()>> {
+    let queues = &mut *QUEUES.lock();
+    // Each reload may name other paths.
+    queues.retain(|_, queue| Arc::strong_count(queue) > 1);
+    queues.entry(path.to_owned()).or_default().clone()
 }
 
 /// Makes the file and its folders. After a crash at any moment it is there whole, or not at all.
@@ -170,5 +178,12 @@ mod tests {
         assert_eq!(in_turn(Path::new("other"), |_| 1).await, 1);
         drop(release);
         assert_eq!(in_turn(stalled, |_| 2).await, 2);
+    }
+
+    #[tokio::test]
+    async fn a_path_that_nobody_waits_for_is_forgotten() {
+        drop(turn_at(Path::new("done with")).await);
+        drop(turn_at(Path::new("the next")).await);
+        assert!(!QUEUES.lock().contains_key(Path::new("done with")));
     }
 }

@@ -16,6 +16,8 @@ use tracing::warn;
 const BACKLOG_BYTES: usize = 4 << 20;
 /// About what the queue spends on a line beside its text.
 const LINE_OVERHEAD: usize = 96;
+/// So many may wait behind a write that is stuck, each with a file open. The next replaces them all.
+const MAX_OUTPUTS: usize = 8;
 /// A long line is written in pieces, which shows whether its reader is moving.
 const PIECE_BYTES: usize = 16 << 10;
 /// What is left of the two seconds in which a signal stops the daemon.
@@ -92,12 +94,23 @@ impl Sinks {
         sinks
     }
 
-    /// Lines that are already queued go to the earlier output.
+    /// Lines that are already queued go to the earlier output, unless too many of those are waiting.
     pub(super) fn set_output(&self, sink: Sink, output: Option<Output>) {
-        let queue = &mut self.state.lock().queues[sink as usize];
-        queue.is_open = output.is_some();
-        queue.orders.push_back(Order::Use(output));
+        let mut state = self.state.lock();
+        let queue = &mut state.queues[sink as usize];
+        if !std::mem::replace(&mut queue.is_open, output.is_some()) && output.is_none() {
+            return;
+        }
+        let is_output = |order: &Order| matches!(order, Order::Use(_));
+        let (mut place, mut unused) = (queue.orders.len(), VecDeque::new());
+        if queue.is_open && queue.orders.iter().filter(|it| is_output(it)).count() >= MAX_OUTPUTS {
+            place = queue.orders.iter().take_while(|it| !is_output(it)).count();
+            (unused, queue.orders) = queue.orders.drain(..).partition(is_output);
+        }
+        queue.orders.insert(place, Order::Use(output));
         self.has_orders[sink as usize].notify_one();
+        // In this order, since closing a file can block.
+        drop((state, unused));
     }
 
     /// Only a block ever waits, so it has to come from a thread of its own.
@@ -299,6 +312,24 @@ mod tests {
         (0..8).for_each(|_| sinks.push(&vec![b'b'; 1 << 20], true));
         sinks.set_output(Sink::StandardError, None);
         assert_eq!(reader.join().unwrap(), 8 << 20);
+    }
+
+    #[test]
+    fn reopening_a_stuck_sink_keeps_few_files_open_and_loses_no_line() {
+        let sinks = Sinks::start();
+        let mut stuck = pipe_from(&sinks, Sink::File);
+        sinks.push(&vec![b'.'; 1 << 20], false);
+        stuck.read_exact(&mut [0]).unwrap();
+        let reopen = |number: usize| {
+            let pipe = pipe_from(&sinks, Sink::File);
+            sinks.push(b"b", false);
+            (0..number % 3).for_each(|_| sinks.set_output(Sink::File, None));
+            pipe
+        };
+        let pipes: Vec<_> = (0..101).map(reopen).collect();
+        assert!(sinks.state.lock().queues[1].orders.len() <= pipes.len() + MAX_OUTPUTS + 1);
+        drop(stuck);
+        assert_eq!(pipes.into_iter().map(|pipe| count_of('b', pipe)).sum::<usize>(), 101);
     }
 
     #[test]
