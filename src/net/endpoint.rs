@@ -8,10 +8,11 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, select_ok};
 use serde::{Deserialize, Deserializer, Serialize, de};
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_socks::tcp::Socks5Stream;
 
+use super::look_up::look_up;
 use super::tls::{self, Authorities};
 use super::url::{BAD_PORT, Proxy};
 use super::{ByteStream, NetError, Url};
@@ -110,7 +111,8 @@ async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
             TcpStream::connect(address).await
         })
     };
-    let attempts: Vec<_> = lookup_host((host, port)).await?.zip(0u32..).map(attempt).collect();
+    let attempts: Vec<_> =
+        look_up(host, port).await?.into_iter().zip(0u32..).map(attempt).collect();
     if attempts.is_empty() {
         return Err(io::Error::other("the name has no address"));
     }

@@ -6,6 +6,7 @@ pub(crate) mod http;
 mod intake;
 pub(crate) mod json;
 pub(crate) mod lines;
+mod look_up;
 mod tls;
 mod url;
 mod write_limit;
