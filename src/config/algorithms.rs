@@ -18,7 +18,9 @@ pub(super) fn read(top: &mut Section, flags: &Flags) -> Result<(Catalog, String)
             return Err(table.refuse("algorithms", message));
         }
         table.require::<String>("chain", "blake2b-256+sha256")?;
-        let spec: AlgorithmSpec = table.read()?;
+        let mut spec: AlgorithmSpec = table.read()?;
+        // It is only ever shown, and a pool that outlasts a reload keeps the algorithm that it had.
+        spec.network.take_if(|_| flags.skips_shown);
         table.finish()?;
         let algorithm =
             Algorithm::new(name, &spec).map_err(|error| table.refuse(error.key, error.problem))?;

@@ -18,7 +18,7 @@ pub(crate) struct Flags {
     pub pools: Option<PoolFlags>,
     pub daemon: DaemonFlags,
     pub nano: NanoFlags,
-    /// Leaves [`super::Config::shown`] empty. It can be long, and only `check` prints it.
+    /// Leaves out [`super::Config::shown`] and the networks' names, which only other commands print.
     pub skips_shown: bool,
 }
 

@@ -181,6 +181,17 @@ fn a_password_comes_from_a_flag_a_file_the_environment_or_the_url() {
 }
 
 #[test]
+fn a_daemon_keeps_no_text_that_is_only_shown() {
+    let text = "algorithm = 'own'\n[algorithms.own]\nchain = 'sha256d'\nnetwork = 'Ours'";
+    for skips_shown in [false, true] {
+        let flags = Flags { skips_shown, ..flags("") };
+        let config = Config::parse(text, Path::new("rig.toml"), &flags).unwrap();
+        let network = &config.algorithm.conventions.network;
+        assert_eq!([network.is_none(), config.shown.is_empty()], [skips_shown; 2]);
+    }
+}
+
+#[test]
 fn check_hides_every_secret() {
     let text = "[[pool]]\nurl = 'wss://me:hunter2@pool.example/hunter2?key=hunter2'\n\
                 password = 'hunter2'\nproxy = 'socks5://me:hunter2@proxy.example:1080'";

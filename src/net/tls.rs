@@ -28,8 +28,9 @@ use crate::state::in_turn;
 
 /// After this long, a file of authorities is taken to hold what it held before.
 const REREAD_PATIENCE: Duration = Duration::from_millis(100);
-/// Of so many such files, that is remembered.
+/// Of so many such files, or of certificates of so many bytes, that is remembered.
 const KEPT_FILES: usize = 48;
+const KEPT_BYTES: usize = 32 << 20;
 
 static SYSTEM: LazyLock<Arc<Authorities>> =
     LazyLock::new(|| Authorities::new(rustls_native_certs::load_native_certs().certs));
@@ -39,13 +40,15 @@ static SYSTEM: LazyLock<Arc<Authorities>> =
 pub(super) struct Authorities {
     roots: RootCertStore,
     certificates: Vec<CertificateDer<'static>>,
+    bytes: usize,
 }
 
 impl Authorities {
     fn new(certificates: Vec<CertificateDer<'static>>) -> Arc<Self> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates.iter().cloned());
-        Arc::new(Self { roots, certificates })
+        let bytes = certificates.iter().map(|certificate| certificate.len()).sum();
+        Arc::new(Self { roots, certificates, bytes })
     }
 
     /// Reads the file anew, as it may have been replaced, but a stalled disk holds up only the
@@ -54,15 +57,17 @@ impl Authorities {
         static LATEST: Mutex<BTreeMap<PathBuf, Arc<Authorities>>> = Mutex::new(BTreeMap::new());
         let read = in_turn(path, |path| {
             let (new, latest) = (Self::from_file(path)?, &mut *LATEST.lock());
-            if latest.len() == KEPT_FILES && !latest.contains_key(path) {
-                latest.pop_last();
-            }
             // Each connection holds on to them, so all share one copy while the file is the same.
-            let kept = latest.entry(path.into()).or_insert(new.clone());
-            if kept.certificates != new.certificates {
-                *kept = new;
+            let same = latest.remove(path).filter(|kept| kept.certificates == new.certificates);
+            let current = same.unwrap_or(new);
+            let mut bytes: usize = latest.values().chain([&current]).map(|it| it.bytes).sum();
+            while (latest.len() >= KEPT_FILES || bytes > KEPT_BYTES)
+                && let Some((_, forgotten)) = latest.pop_last()
+            {
+                bytes -= forgotten.bytes;
             }
-            Ok(kept.clone())
+            latest.insert(path.into(), current.clone());
+            Ok(current)
         });
         let Some(earlier) = LATEST.lock().get(path).cloned() else { return read.await };
         timeout(REREAD_PATIENCE, read).await.unwrap_or(Ok(earlier))

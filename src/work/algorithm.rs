@@ -13,6 +13,8 @@ use super::{CoinbaseHash, Target};
 /// The built-in algorithms, in the form that users write their own.
 const BUILT_IN: &str = include_str!("built_in.toml");
 
+const SHORT_NAME_BYTES: usize = 1024;
+
 /// An `[algorithms.NAME]` table.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -48,7 +50,6 @@ pub(crate) struct Conventions {
 /// A proof of work with a name. It dereferences to [`ProofOfWork`].
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Algorithm {
-    /// Shared, since each of a thousand pools may show a long one.
     pub name: Arc<str>,
     pub pow: ProofOfWork,
     pub conventions: Conventions,
@@ -85,6 +86,14 @@ impl Algorithm {
             network: spec.network.clone(),
         };
         Ok(Self { name: name.into(), pow: ProofOfWork::new(chain, layout, rule)?, conventions })
+    }
+
+    /// Its name as the status of each of a thousand pools may repeat it.
+    pub(crate) fn short_name(&self) -> Arc<str> {
+        match self.name.floor_char_boundary(SHORT_NAME_BYTES) {
+            end if end < self.name.len() => format!("{}...", &self.name[..end]).into(),
+            _ => self.name.clone(),
+        }
     }
 
     pub(crate) fn check_target(&self, target: Target) -> Result<(), String> {

@@ -106,7 +106,7 @@ impl Entry {
             self.scoreboard.status.lock().down_since = None;
         }
         let status = &mut *self.scoreboard.status.lock();
-        status.algorithm.clone_from(&job.algorithm().name);
+        status.algorithm = job.algorithm().short_name();
         let hashes = job.target.expected_hashes(job.algorithm().rule());
         (status.difficulty, status.share_hashes) =
             (Some(self.scoreboard.difficulty(hashes)), Some(hashes));

@@ -150,7 +150,7 @@ impl Supervisor {
         let status = UpstreamStatus {
             url: upstream.to_string(),
             user: upstream.login.user.clone(),
-            algorithm: upstream.algorithm.name.clone(),
+            algorithm: upstream.algorithm.short_name(),
             ..UpstreamStatus::default()
         };
         let scoreboard = Scoreboard {

@@ -153,6 +153,33 @@ fn a_list_is_cut_short_where_its_passwords_pass_8_mib() {
 }
 
 #[test]
+#[ignore = "takes a while, since a debug build is slow to read PEM"]
+fn the_longest_files_of_authorities_cut_a_list_short_and_reloads_forget_them() {
+    let (folder, silent) = (Folder::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    folder.certify("localhost");
+    let authority = std::fs::read_to_string(folder.path("ca.pem")).unwrap();
+    let longest = folder.write("longest.pem", repeated_within(16 * MIB, "", &authority, ""));
+    let write = |reload: usize| {
+        let pool = |number: usize| {
+            let (url, name) = (silent.local_addr().unwrap(), format!("{reload}-{number}.pem"));
+            std::fs::hard_link(&longest, folder.path(&name)).unwrap();
+            format!("{{url='stratum+ssl://{url}',tls_ca='{name}'}},")
+        };
+        folder.write("rig.toml", format!("pool=[{}]", String::from_iter((0..12).map(pool))))
+    };
+    let mut miner = capped(&hashloom(&["-c", &write(0), "-u", "me", "-d", "cpu", "-t", "1"]));
+    miner.wait_for_line("only the first 2 pools are used, and 10 more are not: their tls_ca");
+    for reload in 1..if cfg!(debug_assertions) { 2 } else { 12 } {
+        // A pool has read its file by the time that it begins the handshake.
+        let _greeted = [(); 2].map(|()| silent.accept().unwrap().0.peek(&mut [0]));
+        write(reload);
+        miner.signal("HUP");
+        miner.wait_for_line(RELOADED);
+    }
+    assert_peak_is_within_limit(&miner, "the longest tls_ca files");
+}
+
+#[test]
 fn quick_reloads_that_replace_a_full_list_leave_nothing_behind() {
     let (folder, silent) = (Folder::new(), TcpListener::bind("127.0.0.1:0").unwrap());
     let write = |user: usize| {
