@@ -15,7 +15,7 @@ use super::block::{MAX_BLOCK_BYTES, MAX_TEMPLATE_BYTES};
 const MINED_REPLY_BYTES: usize = 12 << 20;
 /// Two of Bitcoin's largest blocks, or five usual ones.
 const STANDBY_BYTES: usize = 8 << 20;
-/// Calls that offer a block, beyond each node's first. Four nodes never use them all.
+/// Calls that offer a block, beyond each node's first.
 pub(super) const FURTHER_CALLS: usize = 64;
 /// For reserves, of which there can be a thousand.
 const RESERVE_CALLS: usize = 16;

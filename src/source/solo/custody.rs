@@ -96,6 +96,14 @@ impl Waiting {
         self.finder.as_ref().is_some_and(|(finder, _)| finder.upstream == upstream)
     }
 
+    /// Whether its node had moved past `other` when this was found. Height alone cannot tell, since
+    /// a saved block may be left from another chain.
+    pub(super) fn supersedes(&self, other: &Self) -> bool {
+        let age = |it: &Self| (it.finder.is_some(), it.number);
+        let (ours, theirs) = (&self.label, &other.label);
+        ours.node == theirs.node && ours.height > theirs.height && age(self) > age(other)
+    }
+
     pub(super) fn in_memory(&self) -> Option<Block> {
         self.block.lock().clone()
     }

@@ -10,7 +10,7 @@ use futures_util::future::OptionFuture;
 use futures_util::stream::FuturesUnordered;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use tokio::sync::{Mutex as AsyncMutex, MutexGuard};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::{debug, error, info, warn};
 
@@ -37,8 +37,17 @@ const URGENT_PERIOD: Duration = Duration::from_secs(3600);
 const SENDING_BYTES: usize = 6 * PIECE_BYTES;
 /// A reserve's saved blocks take turns for what those in memory leave of so many places.
 const RESERVE_BLOCKS: usize = MAX_HELD_BLOCKS + 4;
+/// Many nodes have only four threads for calls.
+const FURTHER_OFFERS: usize = 2;
 /// The error code that Bitcoin Core, btcd and their forks give for an unknown hash.
 const BLOCK_NOT_FOUND: i64 = -5;
+
+/// What a call holds of its node's turns, and of the budget.
+type Turn<'a> = (Option<SemaphorePermit<'a>>, Option<Room>);
+
+async fn take(turns: &Semaphore) -> Option<SemaphorePermit<'_>> {
+    turns.acquire().await.ok()
+}
 
 /// One block's way to one node.
 struct Delivery {
@@ -51,17 +60,18 @@ pub(super) struct Courier<'a> {
     node: &'a Node,
     custody: &'a Custody,
     /// Blocks that are old, or have to be read from disk, take turns.
-    backlog: AsyncMutex<()>,
+    backlog: Semaphore,
     /// Of the others that were not found for this node, one at a time needs none of the budget.
-    offers: AsyncMutex<()>,
+    first_offer: Semaphore,
+    further_offers: Semaphore,
     paused_until: parking_lot::Mutex<Instant>,
 }
 
 impl<'a> Courier<'a> {
     pub(super) fn new(node: &'a Node, custody: &'a Custody) -> Self {
-        let (backlog, offers) = Default::default();
+        let [backlog, first_offer, further_offers] = [1, 1, FURTHER_OFFERS].map(Semaphore::new);
         let paused_until = Instant::now().into();
-        Self { node, custody, backlog, offers, paused_until }
+        Self { node, custody, backlog, first_offer, further_offers, paused_until }
     }
 
     pub(super) async fn run(&self) -> Infallible {
@@ -173,41 +183,45 @@ impl<'a> Courier<'a> {
         sleep_until(paused_until).await;
     }
 
-    /// Each open call takes memory. Still, with a few nodes a block that may win waits for no other.
-    async fn wait_to_call(
-        &self,
-        waiting: &Waiting,
-        is_retry: bool,
-    ) -> (Option<MutexGuard<'_, ()>>, Option<Room>) {
+    /// Each open call takes memory, and one of the node's threads. Still, with a few nodes a block
+    /// that may win waits only at one that has stalled over several.
+    async fn wait_to_call(&self, waiting: &Waiting, is_retry: bool) -> Turn<'_> {
         let budget = &self.custody.budget;
-        let is_quick = waiting.in_memory().is_some() && (!is_retry || self.is_urgent(waiting));
-        match is_quick {
+        // A standby's tip may be seconds old, so it cannot rule out the latest block.
+        let may_win = || !is_retry || self.is_urgent(waiting) || self.is_latest(waiting);
+        match waiting.in_memory().is_some() && may_win() {
             true if waiting.was_found_for(self.node.link.id) => (None, None),
             true if self.is_resting() => (None, Some(budget.for_reserve_call().await)),
-            true => tokio::select! {
-                biased;
-                turn = self.offers.lock() => (Some(turn), None),
-                room = budget.for_further_call() => (None, Some(room)),
-            },
+            true => {
+                let further = async {
+                    (take(&self.further_offers).await, Some(budget.for_further_call().await))
+                };
+                tokio::select! {
+                    biased;
+                    turn = take(&self.first_offer) => (turn, None),
+                    turn = further => turn,
+                }
+            }
             false => {
-                let turn = self.backlog.lock().await;
+                let turn = take(&self.backlog).await;
                 let room = self.is_reserve().then(|| budget.for_reserve_call());
-                (Some(turn), OptionFuture::from(room).await)
+                (turn, OptionFuture::from(room).await)
             }
         }
     }
 
-    /// Whether the block may still win. If the node's tip is unknown, its highest block may.
+    /// Whether the block may still win. If the node's tip is unknown, its latest block may.
     fn is_urgent(&self, waiting: &Waiting) -> bool {
         let (label, tip) = (&waiting.label, *self.node.tip.borrow());
-        let is_higher = |other: &Arc<Waiting>| {
-            other.label.node == label.node && other.label.height > label.height
-        };
         let may_win = match tip {
             Some(tip) => tip == label.parent,
-            None => self.is_own(label) && !self.custody.subscribe().borrow().open().any(is_higher),
+            None => self.is_own(label) && self.is_latest(waiting),
         };
         may_win && waiting.since.elapsed() < URGENT_PERIOD
+    }
+
+    fn is_latest(&self, waiting: &Waiting) -> bool {
+        !self.custody.subscribe().borrow().open().any(|other| other.supersedes(waiting))
     }
 
     /// An error says why another try may help.

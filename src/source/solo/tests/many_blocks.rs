@@ -132,6 +132,20 @@ async fn a_reserve_that_goes_down_hangs_up_on_its_long_poll() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_long_name_is_cut_short_in_the_status_before_a_job_and_after() {
+    let (home, node, name) = (tempdir().unwrap(), MockNode::new("node", HARD), "€".repeat(400));
+    let keys = format!("algorithm = '{name}'\n[algorithms.'{name}']\nchain = 'sha256d'");
+    node.state().is_down = true;
+    let rig = Rig::with(&home, &[&node], &node.table(&keys), 1000.0);
+    let (status, short) = (|| rig.failover.status().remove(0), "€".repeat(341) + "...");
+    pass(1.0).await;
+    assert_eq!(*status().algorithm, short);
+    node.state().is_down = false;
+    until("a job", || status().difficulty.is_some()).await;
+    assert_eq!(*status().algorithm, short);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_file_too_long_for_a_cookie_is_named() {
     let (home, node) = (tempdir().unwrap(), MockNode::new("node", HARD));
     std::fs::write(home.path().join("long"), "a".repeat(8193)).unwrap();
@@ -142,7 +156,7 @@ async fn a_file_too_long_for_a_cookie_is_named() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_call_that_a_backup_stalls_holds_up_no_later_block_unless_the_budget_is_spent() {
+async fn a_backup_that_stalls_is_offered_three_blocks_at_once_unless_the_budget_is_spent() {
     for is_spent in [false, true] {
         let (home, own, backup) =
             (tempdir().unwrap(), MockNode::new("own", EASY), MockNode::new("backup", HARD));
@@ -159,6 +173,72 @@ async fn a_call_that_a_backup_stalls_holds_up_no_later_block_unless_the_budget_i
         }
         pass(3.0).await;
         assert_eq!(custody.subscribe().borrow().open().count(), 5);
-        assert_eq!(backup.state().count("getblockheader"), if is_spent { 1 } else { 5 });
+        assert_eq!(backup.state().count("getblockheader"), if is_spent { 1 } else { 3 });
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn backups_that_stall_over_every_block_keep_none_from_one_that_is_well() {
+    let (home, nodes) = (tempdir().unwrap(), nodes(5));
+    let (own, well) = (&nodes[0], &nodes[4]);
+    own.state().bits = EASY;
+    [own, well].iter().for_each(|node| node.state().forbid("submitblock"));
+    nodes[1..4].iter().for_each(|node| node.state().is_deaf_to_blocks = true);
+    let share_chain = || {
+        let chain = own.state().chain.clone();
+        nodes[1..].iter().for_each(|node| node.state().chain = chain.clone());
+    };
+    share_chain();
+    let _rig = Rig::start(&home, &Vec::from_iter(&nodes));
+    for _ in 0..16 {
+        own.state().sent.clear();
+        own.state().add_block();
+        share_chain();
+        let tip: Hash256 = serde_json::from_value(own.state().tip().into()).unwrap();
+        let on_tip = |node: &MockNode| {
+            node.state().sent.iter().any(|block| block[8..72] == hex::encode(tip.0))
+        };
+        until("a block", || on_tip(own)).await;
+        let took = until("the backup", || on_tip(well)).await;
+        assert!(took.as_millis() < 500, "{took:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_latest_block_waits_for_no_old_one_at_a_backup_that_hears_late_of_its_parent() {
+    let (home, nodes) = (tempdir().unwrap(), with_last_on_the_firsts_chain(2));
+    let (own, backup, stranger) = (&nodes[0], &nodes[1], MockNode::new("stranger", HARD));
+    with_saved_blocks(home.path(), 1, &stranger, 1);
+    let tables = own.table("") + &with_saved_blocks(home.path(), 1, backup, 0);
+    let _rig = Rig::with(&home, &[own, backup], &tables, 1000.0);
+    let asked = || backup.state().count("getblockheader");
+    pass(3.0).await;
+    // The saved block's next try stalls.
+    let before = asked();
+    backup.state().delay = 1000.0;
+    until("the old block's call", || asked() > before).await;
+    backup.state().delay = 0.0;
+
+    own.state().bits = EASY;
+    own.state().add_block();
+    until("the first offer", || asked() > before + 1).await;
+    pass(0.1).await;
+    backup.state().chain = own.state().chain.clone();
+    let took = until("the block", || backup.state().accepted.len() == 1).await;
+    assert!(took.as_secs() < 2, "{took:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_higher_block_left_from_another_chain_does_not_slow_the_tries_of_a_new_one() {
+    let (home, node) = (tempdir().unwrap(), MockNode::new("n0", EASY));
+    with_saved_blocks(home.path(), 0, &MockNode::new("earlier chain", HARD), 9);
+    node.state().forbid("submitblock");
+    let _rig = Rig::with(&home, &[&node], &node.table("").replace("'.'", "'0'"), 1000.0);
+    until("a block", || !node.state().sent.is_empty()).await;
+    node.state().forbid("getbestblockhash");
+    node.state().forbid("getblocktemplate");
+    pass(5.0).await;
+    let before = node.state().count("submitblock");
+    pass(30.0).await;
+    assert!(node.state().count("submitblock") - before >= 55);
 }
