@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use futures_util::future::select_all;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
-use hyper::header::{CONTENT_TYPE, HeaderValue, ORIGIN};
+use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue, ORIGIN};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{StatusCode, Uri};
@@ -25,9 +25,12 @@ use tokio_util::sync::CancellationToken;
 use super::write_limit::WriteLimit;
 
 const MAX_BODY_BYTES: usize = 64 * 1024;
-/// A longer body has to be one of the [`LARGE_BODIES`] that are read at a time.
+/// A longer body waits until it is one of the [`LARGE_BODIES`] that are read at a time.
 const SMALL_BODY_BYTES: usize = 1024;
 const LARGE_BODIES: usize = 64;
+/// Bodies in chunks that are read at a time. Their trailers can take hyper twice the memory of a
+/// connection, and it reads them unasked, so a further one cannot wait and is refused.
+const CHUNKED_BODIES: usize = 1024;
 /// For a request's head, again for its body, and again for the client to take the reply. It also
 /// closes idle connections.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -83,6 +86,7 @@ pub(crate) async fn serve<F: Future<Output = Response> + Send + 'static>(
         handler,
         refuse: Box::new(refuse),
         large_bodies: Semaphore::new(LARGE_BODIES),
+        chunked_bodies: Arc::new(Semaphore::new(CHUNKED_BODIES)),
     });
     let (mut connections, places) = (JoinSet::new(), Arc::new(Semaphore::new(limits.connections)));
     loop {
@@ -110,6 +114,17 @@ struct Server<H> {
     handler: H,
     refuse: Box<Refuse>,
     large_bodies: Semaphore,
+    chunked_bodies: Arc<Semaphore>,
+}
+
+impl<H> Server<H> {
+    fn refuse_chunks(&self, request: &Request) -> Response {
+        let error =
+            format!("{CHUNKED_BODIES} chunked bodies are being read; send a Content-Length");
+        let mut response = (self.refuse)(request, StatusCode::SERVICE_UNAVAILABLE, &error);
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        response
+    }
 }
 
 async fn converse<F: Future<Output = Response> + Send + 'static>(
@@ -136,8 +151,13 @@ async fn converse<F: Future<Output = Response> + Send + 'static>(
             let copy = HeaderValue::from_bytes(kept).unwrap_or(HeaderValue::from_static("null"));
             bare.headers_mut().insert(ORIGIN, copy);
         }
-        let (client, response) = oneshot::channel();
-        let responding = respond(Box::new(bare), request.into_body(), server.clone(), client);
+        let ((client, response), body) = (oneshot::channel(), request.into_body());
+        let take_place = || server.chunked_bodies.clone().try_acquire_owned();
+        let Ok(chunked) = body.size_hint().exact().is_none().then(take_place).transpose() else {
+            let _ = client.send(server.refuse_chunks(&bare));
+            return response;
+        };
+        let responding = respond(Box::new(bare), body, chunked, server.clone(), client);
         // A request can outlive its connection, so it keeps the connection's place taken.
         let place = place.clone();
         tokio::spawn(responding.map(|()| drop(place)));
@@ -165,63 +185,61 @@ async fn converse<F: Future<Output = Response> + Send + 'static>(
 async fn respond<F: Future<Output = Response>>(
     mut request: Box<Request>,
     mut body: Incoming,
+    chunked_place: Option<OwnedSemaphorePermit>,
     server: Arc<Server<impl Fn(&Request) -> F>>,
     mut client: oneshot::Sender<Response>,
 ) {
     let read = timeout(CLIENT_TIMEOUT, read_body(&mut body, &server.large_bodies)).await;
-    let late = || {
-        let error = format!("The request body did not arrive within {CLIENT_TIMEOUT:?}");
-        Err((StatusCode::REQUEST_TIMEOUT, error))
-    };
-    let (status, error) = match read.unwrap_or_else(|_| late()) {
-        Ok((whole, permit)) => {
+    let (status, error) = match read {
+        Ok(Ok(Some((whole, permit)))) => {
             *request.body_mut() = whole;
             let response = (server.handler)(&request);
-            drop((request, permit));
+            drop((request, permit, chunked_place));
             return tokio::select! {
                 biased;
                 response = response => drop(client.send(response)),
                 () = client.closed() => {}
             };
         }
-        Err(refusal) => refusal,
+        Ok(Ok(None)) => {
+            let limit = MAX_BODY_BYTES / 1024;
+            (
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!("The request body is over the limit of {limit} KiB"),
+            )
+        }
+        Ok(Err(error)) => (StatusCode::BAD_REQUEST, format!("Unreadable request: {error}")),
+        Err(_) => {
+            let error = format!("The request body did not arrive within {CLIENT_TIMEOUT:?}");
+            (StatusCode::REQUEST_TIMEOUT, error)
+        }
     };
     let _ = client.send((server.refuse)(&request, status, &error));
-    if status == StatusCode::PAYLOAD_TOO_LARGE || status == StatusCode::SERVICE_UNAVAILABLE {
+    if status == StatusCode::PAYLOAD_TOO_LARGE {
         // Closing a socket with unread input resets it, and the client would never see the refusal.
         let drain = async { while let Some(Ok(_)) = body.frame().await {} };
         let _ = timeout(CLIENT_TIMEOUT, drain).await;
     }
 }
 
-/// The body, with its place among the large ones if it needs one; or else what to refuse it with.
+/// The body, with its place among the large ones if it needs one. `None` if it is over the limit.
 async fn read_body<'a>(
     body: &mut Incoming,
     large_bodies: &'a Semaphore,
-) -> Result<(Bytes, Option<SemaphorePermit<'a>>), (StatusCode, String)> {
-    let too_long = || format!("The request body is over the limit of {} KiB", MAX_BODY_BYTES >> 10);
-    let no_place = |_| {
-        let error = format!("{LARGE_BODIES} long request bodies are being read; try again");
-        (StatusCode::SERVICE_UNAVAILABLE, error)
-    };
-    let unreadable = |error| (StatusCode::BAD_REQUEST, format!("Unreadable request: {error}"));
+) -> hyper::Result<Option<(Bytes, Option<SemaphorePermit<'a>>)>> {
     let (mut whole, mut permit, mut next) = (Vec::new(), None, Bytes::new());
     loop {
         let least = ((whole.len() + next.len()) as u64).saturating_add(body.size_hint().lower());
         if least > MAX_BODY_BYTES as u64 {
-            return Err((StatusCode::PAYLOAD_TOO_LARGE, too_long()));
+            return Ok(None);
         }
         if least > SMALL_BODY_BYTES as u64 && permit.is_none() {
-            permit = match body.size_hint().exact() {
-                Some(_) => large_bodies.acquire().await.ok(),
-                // One in chunks cannot wait: hyper would read its trailers meanwhile, and keep them.
-                None => Some(large_bodies.try_acquire().map_err(no_place)?),
-            };
+            permit = large_bodies.acquire().await.ok();
         }
         whole.extend_from_slice(&std::mem::take(&mut next));
         match body.frame().await {
-            Some(frame) => next = frame.map_err(unreadable)?.into_data().unwrap_or_default(),
-            None => return Ok((whole.into(), permit)),
+            Some(frame) => next = frame?.into_data().unwrap_or_default(),
+            None => return Ok(Some((whole.into(), permit))),
         }
     }
 }

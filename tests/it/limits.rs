@@ -210,7 +210,7 @@ fn worst_head(body_bytes: usize) -> String {
 
 #[test]
 #[ignore = "needs a limit of over 5,200 open files"]
-fn nano_clients_that_send_chunks_and_trailers_are_served_or_refused_at_once() {
+fn nano_clients_cannot_fill_memory_with_trailers_and_1024_may_send_chunks_at_once() {
     let (server, address) = nano_server();
     let send = |text: &str| {
         let mut stream = TcpStream::connect(&address).unwrap();
@@ -219,14 +219,22 @@ fn nano_clients_that_send_chunks_and_trailers_are_served_or_refused_at_once() {
     };
     let head = worst_head(0).replace("Content-Length: 0", "Transfer-Encoding: chunked");
     let body = padded(r#"{"action":"status"}"#, 2000);
+    let start = format!("{head}{:x}\r\n{body}\r\n", body.len());
     let trailers: String = (0..99).map(|line| format!("T-{line:02}: {:0156}\r\n", 0)).collect();
-    let chunked = format!("{head}{:x}\r\n{body}\r\n0\r\n{trailers}\r\n{head}", body.len());
-    let status_line = |stream: &TcpStream| read_http(stream).unwrap().0;
-    assert!(status_line(&send(&chunked)).contains("200"));
+    let end = format!("0\r\n{trailers}\r\n{head}");
 
-    let _slow: Vec<_> = (0..64).map(|_| send(&worst_head(64 * KIB))).collect();
-    eventually("a refusal", || status_line(&send(&chunked)).contains("503").then_some(()));
-    let _others: Vec<_> = (0..5000).map(|_| send(&chunked)).collect();
+    // These keep the long bodies waiting, trailers and all.
+    let slow: Vec<_> = (0..64).map(|_| send(&worst_head(64 * KIB))).collect();
+    // A debug build would not read them all in the time that a body may take.
+    let count = if cfg!(debug_assertions) { 1100 } else { 5000 };
+    let clients: Vec<_> = (0..count).map(|_| send(&start)).collect();
+    assert!(read_http(&send(&start)).unwrap().0.contains("503"));
+    for mut client in &clients {
+        let _refused = client.write_all(end.as_bytes());
+    }
+    drop(slow);
+    let is_served = |client: &&TcpStream| read_http(client).is_some_and(|it| it.0.contains("200"));
+    assert_eq!(clients.iter().filter(is_served).count(), 1024);
     assert_peak_is_within_limit(&server, "Nano, chunks and trailers");
 }
 
