@@ -70,8 +70,14 @@ fn intake_budget(url: &Url) -> IntakeBudget {
         name: "the clients' unfinished input",
         // More than a real handshake or request takes.
         free_bytes: 4 << 10,
-        // Enough for every miner to hold the longest line, and a WebSocket's buffer of that size too.
-        shared_bytes: if url.scheme.is_websocket() { 116 << 20 } else { 52 << 20 },
+        shared_bytes: match (url.scheme.is_websocket(), url.scheme.is_encrypted()) {
+            // Enough for every miner to hold the longest line,
+            (false, _) => 52 << 20,
+            // and a WebSocket's buffer of that size too.
+            (true, false) => 116 << 20,
+            // Beside TLS, memory has room for all the buffers, but for only a quarter of the lines.
+            (true, true) => 64 << 20,
+        },
         line: LineLimit::FROM_MINER,
         keeps_peak: false,
     })

@@ -131,7 +131,9 @@ fn assert_greedy_miners_fit(
         requests(number).chunks(128).try_for_each(|lines| miner.send(&lines.concat()))?;
         // In these steps, a WebSocket's buffer grows furthest past the longest line.
         [7000, 13_500, LINE].into_iter().try_for_each(|bytes| miner.ping(bytes))?;
-        miner.send(&" ".repeat(LINE - 64))?;
+        if scheme != "wss" || number < MINERS / 8 {
+            miner.send(&" ".repeat(LINE - 64))?;
+        }
         Some(miner)
     };
     let some = || (0..MINERS / 16).map(greedy).collect::<Option<Vec<Miner>>>().unwrap();
