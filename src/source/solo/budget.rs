@@ -15,6 +15,8 @@ use super::block::{MAX_BLOCK_BYTES, MAX_TEMPLATE_BYTES};
 const MINED_REPLY_BYTES: usize = 12 << 20;
 /// Two of Bitcoin's largest blocks, or five usual ones.
 const STANDBY_BYTES: usize = 8 << 20;
+/// A dozen nodes can stall over large blocks before another has to wait.
+const OFFER_BYTES: usize = 16 << 20;
 /// Calls that offer a block, beyond each node's first.
 pub(super) const FURTHER_CALLS: usize = 64;
 /// For reserves, of which there can be a thousand.
@@ -45,8 +47,10 @@ pub(super) struct Budget {
     replies: Arc<Semaphore>,
     /// For the transactions that standbys keep.
     standbys: Arc<Semaphore>,
-    /// For blocks that are read from disk, or sent to another node than their own.
-    deliveries: Arc<Semaphore>,
+    /// For blocks that are read from disk.
+    saved: Arc<Semaphore>,
+    /// For the hex of other blocks, on its way to another node than their own.
+    offers: Arc<Semaphore>,
     further_calls: Arc<Semaphore>,
     reserve_calls: Arc<Semaphore>,
     /// Of all the templates that a job or a hit still holds.
@@ -56,15 +60,17 @@ pub(super) struct Budget {
 impl Default for Budget {
     fn default() -> Self {
         let shared = |size| Arc::new(Semaphore::new(size));
-        let [mined_reply, replies, standbys, deliveries] =
-            [MINED_REPLY_BYTES, MAX_TEMPLATE_BYTES, STANDBY_BYTES, MAX_BLOCK_BYTES].map(shared);
+        let [mined_reply, replies, standbys] =
+            [MINED_REPLY_BYTES, MAX_TEMPLATE_BYTES, STANDBY_BYTES].map(shared);
+        let [saved, offers] = [MAX_BLOCK_BYTES, OFFER_BYTES].map(shared);
         let [further_calls, reserve_calls] = [FURTHER_CALLS, RESERVE_CALLS].map(shared);
         let template_bytes = watch::Sender::new(0);
         Self {
             mined_reply,
             replies,
             standbys,
-            deliveries,
+            saved,
+            offers,
             further_calls,
             reserve_calls,
             template_bytes,
@@ -117,8 +123,12 @@ impl Budget {
         take(&self.reserve_calls, 1).await
     }
 
-    pub(super) async fn for_delivery(&self, bytes: usize) -> Room {
-        take(&self.deliveries, bytes.min(MAX_BLOCK_BYTES)).await
+    pub(super) async fn for_saved(&self, bytes: usize) -> Room {
+        take(&self.saved, bytes.min(MAX_BLOCK_BYTES)).await
+    }
+
+    pub(super) async fn for_offer(&self, bytes: usize) -> Room {
+        take(&self.offers, bytes).await
     }
 }
 

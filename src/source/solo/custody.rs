@@ -109,11 +109,8 @@ impl Waiting {
     }
 
     /// What reading it from its file would add to the memory.
-    pub(super) async fn bytes_to_load(&self) -> usize {
-        match self.in_memory() {
-            Some(_) => 0,
-            None => self.with_file(store::block_bytes).await.unwrap_or(0),
-        }
+    pub(super) async fn saved_bytes(&self) -> usize {
+        self.with_file(store::block_bytes).await.unwrap_or(0)
     }
 
     /// From memory, or else from its file. `None` if another rig has dealt with that.

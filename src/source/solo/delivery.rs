@@ -42,6 +42,17 @@ const FURTHER_OFFERS: usize = 2;
 /// The error code that Bitcoin Core, btcd and their forks give for an unknown hash.
 const BLOCK_NOT_FOUND: i64 = -5;
 
+/// What a try waits for.
+#[derive(Clone, Copy, PartialEq)]
+enum Lane {
+    /// Nothing: the block was found for this node, and is new or may still win.
+    Own,
+    /// One of a few turns, for any other block that may win. It gives way to a later one.
+    Offers,
+    /// The one turn of the blocks that are old, or have to be read from disk.
+    Backlog,
+}
+
 /// What a call holds of its node's turns, and of the budget.
 type Turn<'a> = (Option<SemaphorePermit<'a>>, Option<Room>);
 
@@ -59,9 +70,8 @@ struct Delivery {
 pub(super) struct Courier<'a> {
     node: &'a Node,
     custody: &'a Custody,
-    /// Blocks that are old, or have to be read from disk, take turns.
     backlog: Semaphore,
-    /// Of the others that were not found for this node, one at a time needs none of the budget.
+    /// It needs none of the budget, as the further ones do.
     first_offer: Semaphore,
     further_offers: Semaphore,
     paused_until: parking_lot::Mutex<Instant>,
@@ -143,10 +153,17 @@ impl<'a> Courier<'a> {
         if !is_own && waiting.since.elapsed() >= URGENT_PERIOD {
             return None;
         }
-        let turn = self.wait_to_call(&waiting, is_retry).await;
-        // Boxed, or each block that waits would hold the memory of a call.
-        let reason = Box::pin(self.try_once(&waiting)).await.err()?;
-        drop(turn);
+        let lane = self.lane(&waiting, is_retry);
+        let call = async {
+            let _turn = self.wait_to_call(lane).await;
+            // Boxed, or each block that waits would hold the memory of a call.
+            Box::pin(self.try_once(&waiting)).await
+        };
+        let reason = tokio::select! {
+            biased;
+            tried = call => tried.err()?,
+            () = self.overtaken(&waiting), if lane == Lane::Offers => failed("a later one goes first"),
+        };
         if is_retry || !is_own {
             debug!("{url} has not taken block {height}: {reason}");
         } else {
@@ -183,16 +200,21 @@ impl<'a> Courier<'a> {
         sleep_until(paused_until).await;
     }
 
-    /// Each open call takes memory, and one of the node's threads. Still, with a few nodes a block
-    /// that may win waits only at one that has stalled over several.
-    async fn wait_to_call(&self, waiting: &Waiting, is_retry: bool) -> Turn<'_> {
+    fn lane(&self, waiting: &Waiting, is_retry: bool) -> Lane {
+        match (waiting.in_memory(), waiting.was_found_for(self.node.link.id)) {
+            (Some(_), true) if !is_retry || self.may_win(waiting) => Lane::Own,
+            (Some(_), false) if self.may_win(waiting) => Lane::Offers,
+            _ => Lane::Backlog,
+        }
+    }
+
+    /// Each open call takes memory, and one of the node's threads.
+    async fn wait_to_call(&self, lane: Lane) -> Turn<'_> {
         let budget = &self.custody.budget;
-        // A standby's tip may be seconds old, so it cannot rule out the latest block.
-        let may_win = || !is_retry || self.is_urgent(waiting) || self.is_latest(waiting);
-        match waiting.in_memory().is_some() && may_win() {
-            true if waiting.was_found_for(self.node.link.id) => (None, None),
-            true if self.is_resting() => (None, Some(budget.for_reserve_call().await)),
-            true => {
+        match lane {
+            Lane::Own => (None, None),
+            Lane::Offers if self.is_resting() => (None, Some(budget.for_reserve_call().await)),
+            Lane::Offers => {
                 let further = async {
                     (take(&self.further_offers).await, Some(budget.for_further_call().await))
                 };
@@ -202,11 +224,24 @@ impl<'a> Courier<'a> {
                     turn = further => turn,
                 }
             }
-            false => {
+            Lane::Backlog => {
                 let turn = take(&self.backlog).await;
                 let room = self.is_reserve().then(|| budget.for_reserve_call());
                 (turn, OptionFuture::from(room).await)
             }
+        }
+    }
+
+    /// A standby's tip may be seconds old, so it cannot rule out the latest block.
+    fn may_win(&self, waiting: &Waiting) -> bool {
+        self.is_latest(waiting) || self.is_urgent(waiting)
+    }
+
+    /// Resolves once a later block has come, and this one can no longer win.
+    async fn overtaken(&self, waiting: &Waiting) {
+        let mut held = self.custody.subscribe();
+        while self.may_win(waiting) {
+            held.changed().await.expect("custody outlives this");
         }
     }
 
@@ -238,9 +273,11 @@ impl<'a> Courier<'a> {
                 known => drop(known?),
             }
         }
-        let _room = match waiting.bytes_to_load().await {
-            0 if self.is_own(label) => None,
-            bytes => Some(self.custody.budget.for_delivery(bytes + SENDING_BYTES).await),
+        let budget = &self.custody.budget;
+        let _room = match (waiting.in_memory().map(|block| block.len()), self.is_own(label)) {
+            (Some(_), true) => None,
+            (Some(bytes), false) => Some(budget.for_offer(SENDING_BYTES.min(2 * bytes)).await),
+            (None, _) => Some(budget.for_saved(waiting.saved_bytes().await + SENDING_BYTES).await),
         };
         let block = waiting.block().await.unwrap_or_else(|problem| {
             warn!("{problem}");

@@ -156,7 +156,7 @@ async fn a_file_too_long_for_a_cookie_is_named() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_backup_that_stalls_is_offered_three_blocks_at_once_unless_the_budget_is_spent() {
+async fn a_backup_that_stalls_is_offered_each_new_block_at_once_and_the_old_ones_in_turn() {
     for is_spent in [false, true] {
         let (home, own, backup) =
             (tempdir().unwrap(), MockNode::new("own", EASY), MockNode::new("backup", HARD));
@@ -173,7 +173,7 @@ async fn a_backup_that_stalls_is_offered_three_blocks_at_once_unless_the_budget_
         }
         pass(3.0).await;
         assert_eq!(custody.subscribe().borrow().open().count(), 5);
-        assert_eq!(backup.state().count("getblockheader"), if is_spent { 1 } else { 3 });
+        assert_eq!(backup.state().count("getblockheader"), 5 + 1);
     }
 }
 
@@ -241,4 +241,13 @@ async fn a_higher_block_left_from_another_chain_does_not_slow_the_tries_of_a_new
     let before = node.state().count("submitblock");
     pass(30.0).await;
     assert!(node.state().count("submitblock") - before >= 55);
+}
+
+#[tokio::test(start_paused = true)]
+async fn saved_blocks_that_fill_their_room_keep_no_new_one_from_a_backup() {
+    let (home, nodes) = (tempdir().unwrap(), with_last_on_the_firsts_chain(2));
+    let rig = Rig::start(&home, &Vec::from_iter(&nodes));
+    let _taken = rig.failover.custody().budget.for_saved(usize::MAX).await;
+    pass(1.0).await;
+    assert_the_last_soon_takes_a_new_block(&nodes).await;
 }
