@@ -60,6 +60,10 @@ pub(super) fn read(
             Err((_, problem)) => return Err(Problem::in_flag(&format!("-o {pool}"), problem)),
         }
     }
+    // A flag may be meant for a pool that is left out.
+    if let Some(warning) = size.warning(named) {
+        return Ok((pools, Some(warning)));
+    }
     let has_node = pools.iter().any(|pool| pool.endpoint.url.scheme.is_node());
     if pool_flags.coinbase_address.is_some() && !has_node {
         let problem = "it is for a node, as in -o http://127.0.0.1:8332; a pool pays the -u login";
@@ -75,7 +79,7 @@ pub(super) fn read(
     if let Some(flag) = pool_flags.trust_flag().filter(|_| !has_tls) {
         return Err(Problem::in_flag(flag, "no pool has TLS; use stratum+ssl://, or --tls on"));
     }
-    Ok((pools, size.warning(named)))
+    Ok((pools, None))
 }
 
 /// The file's pools, or those of `-o`. One that is in both keeps its table. Any other takes the

@@ -181,6 +181,13 @@ fn a_password_comes_from_a_flag_a_file_the_environment_or_the_url() {
 }
 
 #[test]
+fn a_flag_for_a_pool_that_is_left_out_is_no_error() {
+    let text = POOL.repeat(list_size::MAX_POOLS) + "[[pool]]\nurl = 'http://node:1'";
+    let doubts = Vec::from_iter(load(&text, "--coinbase-tag mine").unwrap().doubts());
+    assert_eq!(doubts, ["only the first 1000 pools are used, and 1 more are not"]);
+}
+
+#[test]
 fn a_daemon_keeps_no_text_that_is_only_shown() {
     let text = "algorithm = 'own'\n[algorithms.own]\nchain = 'sha256d'\nnetwork = 'Ours'";
     for skips_shown in [false, true] {
