@@ -163,7 +163,7 @@ impl LineSource {
         if piece.is_empty() {
             self.intake.note_ping();
         } else {
-            self.intake.note_finished();
+            self.intake.note_passed_on(piece.len());
         }
         Ok(piece)
     }
@@ -186,8 +186,7 @@ pub(crate) fn over_websocket(
     intake: Intake,
     frames: Option<WebSocketFrames>,
 ) -> (LineSink, LineSource) {
-    // The handshake is over.
-    intake.note_finished();
+    intake.note_handshake();
     let limit = intake.line_limit();
     let (sink, messages) = socket.split();
     let got_text = Arc::new(AtomicBool::new(true));

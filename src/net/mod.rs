@@ -8,6 +8,7 @@ pub(crate) mod json;
 pub(crate) mod lines;
 mod look_up;
 mod tls;
+mod tls_records;
 mod url;
 mod write_limit;
 

@@ -75,7 +75,7 @@ fn intake_budget(url: &Url) -> IntakeBudget {
             (false, _) => 52 << 20,
             // and a WebSocket's buffer of that size too.
             (true, false) => 116 << 20,
-            // Beside TLS, memory has room for all the buffers, but for only a quarter of the lines.
+            // Beside TLS, memory has room for all the buffers, but for only a fifth of the lines.
             (true, true) => 64 << 20,
         },
         line: LineLimit::FROM_MINER,
@@ -178,11 +178,12 @@ impl Server {
 
     async fn shake_hands(&self, socket: TcpStream) -> io::Result<(LineSink, LineSource)> {
         let intake = self.intake.open(self.url.scheme.is_websocket());
-        let mut stream: ByteStream = Box::new(intake.meter(socket));
-        if let Some(acceptor) = &self.tls {
-            stream = acceptor.accept(stream).await?;
-            intake.note_finished();
-        }
+        let socket = intake.meter(socket);
+        let stream: ByteStream = match &self.tls {
+            Some(acceptor) => acceptor.accept(Box::new(socket.by_tls_records())).await?,
+            None => Box::new(socket),
+        };
+        intake.note_handshake();
         if !self.url.scheme.is_websocket() {
             return Ok(lines::over_bytes(stream, intake));
         }

@@ -119,9 +119,46 @@ fn frame_head(kind: u8, bytes: usize) -> Vec<u8> {
     [&[kind, 0x80 | 126][..], &(bytes as u16).to_be_bytes(), &[0; 4]].concat()
 }
 
+/// What the miners leave in the pool's buffers.
+#[derive(Debug, Clone, Copy)]
+enum Ending {
+    /// All that each layer will hold.
+    Fullest,
+    /// The start of a long message, in the record that ends a short one.
+    Tagged,
+    /// A long record that is finished, with one byte of the next.
+    Overlapping,
+}
+
+impl Ending {
+    /// What goes through TLS, if there is any, and what then goes straight to its socket.
+    fn bytes(self, is_websocket: bool) -> (Vec<u8>, Vec<u8>) {
+        let frame =
+            |kind, announced, sent| [frame_head(kind, announced), vec![b' '; sent]].concat();
+        let frames = match self {
+            Self::Fullest => [frame(0x01, LINE, LINE), frame(0x80, LINE, LINE - 64)].concat(),
+            Self::Tagged => [frame(0x81, 1, 1), frame(0x01, LINE - 32, LINE - 32)].concat(),
+            Self::Overlapping => [frame_head(0x81, LINE - 32), vec![b'\n'; LINE - 32]].concat(),
+        };
+        match self {
+            Self::Fullest => {
+                let record = [&[23, 3, 3, 0x40, 0][..], &[0; LINE - 1]].concat();
+                (if is_websocket { frames } else { Vec::new() }, record)
+            }
+            _ if is_websocket => (frames, vec![23]),
+            _ => ([vec![b'\n'; 64], vec![b' '; LINE - 64]].concat(), vec![23]),
+        }
+    }
+}
+
+fn each_way() -> impl Iterator<Item = (&'static str, Ending)> {
+    let endings = [Ending::Fullest, Ending::Tagged, Ending::Overlapping];
+    SCHEMES.into_iter().flat_map(move |scheme| endings.map(|ending| (scheme, ending)))
+}
+
 /// Fills the pool with miners that each send `requests` for their number, and then the longest lines.
 fn assert_greedy_miners_fit(
-    scheme: &str,
+    (scheme, ending): (&str, Ending),
     case: &str,
     requests: impl Fn(usize) -> Vec<String> + Sync,
 ) {
@@ -131,7 +168,7 @@ fn assert_greedy_miners_fit(
         requests(number).chunks(128).try_for_each(|lines| miner.send(&lines.concat()))?;
         // In these steps, a WebSocket's buffer grows furthest past the longest line.
         [7000, 13_500, LINE].into_iter().try_for_each(|bytes| miner.ping(bytes))?;
-        if scheme != "wss" || number < MINERS / 8 {
+        if scheme != "wss" || number < MINERS / 5 {
             miner.send(&" ".repeat(LINE - 64))?;
         }
         Some(miner)
@@ -144,19 +181,16 @@ fn assert_greedy_miners_fit(
     let log = pool.pool.process.stderr();
     assert!(!log.contains("left with") && !log.contains("rejected a share"), "{log:.2000}");
 
-    // Each layer is left with all that it will hold, and the pool may hang up at any point.
+    // The pool may hang up at any point.
+    let (inside, outside) = ending.bytes(pool.is_websocket);
     for miner in &mut miners[1..] {
-        if pool.is_websocket {
-            let start = [frame_head(0x01, LINE), vec![b' '; LINE], frame_head(0x80, LINE)];
-            miner.write(&[start.concat(), vec![b' '; LINE - 64]].concat());
-        }
+        miner.write(&inside);
         if pool.tls.is_some() {
-            let record = [&[23, 3, 3, 0x40, 0][..], &[0; LINE - 1]].concat();
-            drop(miner.socket.write_all(&record));
+            drop(miner.socket.write_all(&outside));
         }
     }
     miners[0].ping(0).unwrap();
-    assert_peak_is_within_limit(&pool.pool.process, &format!("{scheme}, {case}"));
+    assert_peak_is_within_limit(&pool.pool.process, &format!("{scheme}, {case}, {ending:?}"));
 }
 
 fn request(method: &str, params: Value) -> String {
@@ -166,11 +200,13 @@ fn request(method: &str, params: Value) -> String {
 #[test]
 #[ignore = "needs a limit of over 8,400 open files"]
 fn the_most_miners_may_all_send_the_longest_lines_and_cannot_fill_memory_with_more() {
-    for scheme in SCHEMES {
-        // Jobs are slow to make in a debug build, so only the costliest transport gets them all.
+    // To save time, only the costliest transport gets every ending, and all the jobs.
+    for way @ (scheme, _) in
+        each_way().filter(|way| matches!(way, ("wss", _) | (_, Ending::Fullest)))
+    {
         let jobs = if scheme == "wss" { JOBS } else { 1 };
         let requests = |_| vec![request("mining.get_template", json!([])); jobs];
-        assert_greedy_miners_fit(scheme, "the longest lines", requests);
+        assert_greedy_miners_fit(way, "the longest lines", requests);
     }
 }
 
@@ -187,8 +223,8 @@ fn long_running_miners_fit_with_all_the_workers_and_shares_that_are_remembered()
         let jobs = vec![request("mining.get_template", json!([])); JOBS];
         (1..256).map(worker).chain(jobs).chain((0..shares).map(share)).collect()
     };
-    for scheme in SCHEMES {
-        assert_greedy_miners_fit(scheme, "all workers and shares", requests);
+    for way in each_way() {
+        assert_greedy_miners_fit(way, "all workers and shares", requests);
     }
 }
 
