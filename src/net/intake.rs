@@ -13,11 +13,15 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf, Take};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::lines::LineLimit;
+use super::lines::{LineLimit, WEBSOCKET_READ_BYTES};
 use super::tls_records::TlsRecords;
 
 /// TLS and WebSocket together hold no more than this beside a peer's longest message.
 const WRAPPING_BYTES: usize = 144 << 10;
+
+/// A WebSocket's buffer stays as long as its longest message, and a peer can make it double and
+/// more. That matters only where there are thousands.
+const CLIENT_BUFFER_GROWTH: usize = 3;
 
 /// What a group of peers may take up.
 #[derive(Clone, Copy)]
@@ -27,8 +31,9 @@ pub(crate) struct IntakeLimits {
     /// Each peer has this much to itself, so no other can crowd out its usual lines.
     pub free_bytes: usize,
     pub shared_bytes: usize,
-    /// A WebSocket's buffer can stay as long as its longest message.
     pub line: LineLimit,
+    /// They are the miners of the built-in pool, rather than pools.
+    pub are_clients: bool,
     /// What is made of a line outlives it, so a connection pays for its peak until it ends.
     pub keeps_peak: bool,
 }
@@ -45,16 +50,18 @@ impl IntakeBudget {
         Self { room: Arc::new(Semaphore::new(limits.shared_bytes)), limits }
     }
 
-    pub(crate) fn open(&self, is_websocket: bool) -> Intake {
-        let (is_exempt, due, unfinished, websocket_buffer, line) = Default::default();
+    pub(crate) fn open(&self) -> Intake {
+        let (is_exempt, due, unfinished, has_passed_on, in_websocket, longest_message, line) =
+            Default::default();
         Intake(Arc::new(Mutex::new(Held {
             room: self.room.clone().try_acquire_many_owned(0).expect("it is never closed"),
             limits: self.limits,
-            is_websocket,
             is_exempt,
             due,
             unfinished,
-            websocket_buffer,
+            has_passed_on,
+            in_websocket,
+            longest_message,
             line,
         })))
     }
@@ -67,54 +74,40 @@ pub(crate) struct Intake(Arc<Mutex<Held>>);
 struct Held {
     room: OwnedSemaphorePermit,
     limits: IntakeLimits,
-    is_websocket: bool,
     is_exempt: Arc<AtomicBool>,
     /// What it takes of the shared bytes, unless it is exempt.
     due: usize,
-    unfinished: Unfinished,
-    websocket_buffer: usize,
+    /// Read from the socket, and not yet passed on.
+    unfinished: usize,
+    /// By the socket's next read, all but `in_websocket` will have come out.
+    has_passed_on: bool,
+    /// What the WebSocket has read since its last message. One TLS record can end a message and
+    /// start the next.
+    in_websocket: usize,
+    longest_message: usize,
     /// The start of a line that waits for its end.
     line: usize,
 }
 
-/// No less than what was read from the socket and has not been passed on.
-#[derive(Default)]
-struct Unfinished {
-    bytes: usize,
-    /// What has come out since the last read. The buffers are drained before the next.
-    passed_on: Option<usize>,
-    had_ping: bool,
-    /// Since the read in which something last came out, with that read.
-    recent_bytes: usize,
-    last_read: usize,
-}
-
-impl Unfinished {
-    fn add(&mut self, read: usize, line: LineLimit) -> usize {
-        if let Some(passed_on) = self.passed_on.take() {
-            // The start of the next message may have come with the end of this one. The framing
-            // never comes out, and would add up, but nothing older than this message can be left.
-            self.bytes = self.bytes.saturating_sub(passed_on).min(self.recent_bytes);
-            self.recent_bytes = self.last_read;
-        }
-        if std::mem::take(&mut self.had_ping) {
-            self.bytes = self.bytes.min(line.bytes());
-        }
-        self.last_read = if read > 0 { read } else { self.last_read };
-        self.recent_bytes = self.recent_bytes.saturating_add(read);
-        self.bytes = (self.bytes + read).min(line.bytes() + WRAPPING_BYTES);
-        self.bytes
-    }
-}
-
 impl Held {
-    fn charge(&mut self, read: usize) -> io::Result<()> {
-        let IntakeLimits { name, free_bytes, shared_bytes, line, keeps_peak } = self.limits;
-        let unfinished = self.unfinished.add(read, line);
-        if self.is_websocket {
-            self.websocket_buffer = self.websocket_buffer.max(unfinished.min(line.bytes()));
+    fn count_socket_read(&mut self, bytes: usize) {
+        if std::mem::take(&mut self.has_passed_on) {
+            self.unfinished = self.in_websocket;
         }
-        let total = unfinished + self.websocket_buffer + self.line;
+        self.unfinished = (self.unfinished + bytes).min(self.limits.line.bytes() + WRAPPING_BYTES);
+    }
+
+    fn count_websocket_read(&mut self, bytes: usize) {
+        self.in_websocket = (self.in_websocket + bytes).min(2 * self.limits.line.bytes());
+        self.longest_message = self.longest_message.max(self.in_websocket);
+    }
+
+    fn charge(&mut self) -> io::Result<()> {
+        let IntakeLimits { name, free_bytes, shared_bytes, line, are_clients, keeps_peak } =
+            self.limits;
+        let growth = if are_clients { CLIENT_BUFFER_GROWTH } else { 1 };
+        let grown = self.longest_message.min(line.bytes()).saturating_sub(WEBSOCKET_READ_BYTES);
+        let total = self.unfinished + growth * grown + self.line;
         self.due = total.saturating_sub(free_bytes).max(if keeps_peak { self.due } else { 0 });
         let owed = if self.is_exempt.load(Ordering::Relaxed) { 0 } else { self.due };
         let paid = self.room.num_permits();
@@ -136,28 +129,34 @@ impl Intake {
         self
     }
 
-    /// The socket, with its reads counted. One that finds no room fails.
-    pub(crate) fn meter<S: AsyncRead>(&self, socket: S) -> Metered<S> {
-        Metered { socket: socket.take(u64::MAX), intake: self.clone(), records: None }
+    /// The stream, with its reads counted. One that finds no room fails.
+    pub(crate) fn meter<S: AsyncRead>(&self, stream: S, layer: Layer) -> Metered<S> {
+        Metered { stream: stream.take(u64::MAX), layer, intake: self.clone() }
     }
 
     pub(super) fn line_limit(&self) -> LineLimit {
         self.0.lock().limits.line
     }
 
+    /// What was read has come out as data.
+    pub(super) fn note_finished(&self) {
+        let held = &mut *self.0.lock();
+        (held.has_passed_on, held.in_websocket) = (true, 0);
+    }
+
+    /// A handshake has buffers of its own, which are now gone.
     pub(crate) fn note_handshake(&self) {
-        self.note_passed_on(usize::MAX);
+        self.note_finished();
+        self.0.lock().longest_message = 0;
     }
 
-    /// So much of what was read has come out as data.
-    pub(super) fn note_passed_on(&self, bytes: usize) {
-        let passed_on = &mut self.0.lock().unfinished.passed_on;
-        *passed_on = Some(passed_on.unwrap_or(0).saturating_add(bytes));
-    }
-
-    /// A ping has come out, which may be from the middle of a message.
-    pub(super) fn note_ping(&self) {
-        self.0.lock().unfinished.had_ping = true;
+    /// A ping or the like has come out, which may be from the middle of a message.
+    pub(super) fn note_control_frame(&self, payload_bytes: usize) {
+        let held = &mut *self.0.lock();
+        // A client's header has a mask.
+        let frame_bytes = payload_bytes + if held.limits.are_clients { 6 } else { 2 };
+        (held.has_passed_on, held.in_websocket) =
+            (true, held.in_websocket.saturating_sub(frame_bytes));
     }
 
     /// It counts from the next read.
@@ -166,31 +165,41 @@ impl Intake {
     }
 }
 
-pub(crate) struct Metered<S> {
-    socket: Take<S>,
-    intake: Intake,
-    records: Option<TlsRecords>,
+/// Where in a connection a meter is. It needs one of the first two.
+pub(crate) enum Layer {
+    Socket,
+    /// A socket that TLS is yet to be put on.
+    UnderTls(TlsRecords),
+    UnderWebSocket,
 }
 
-impl<S> Metered<S> {
-    /// For a socket that TLS is yet to be put on.
-    pub(crate) fn by_tls_records(self) -> Self {
-        Self { records: Some(TlsRecords::default()), ..self }
-    }
+pub(crate) struct Metered<S> {
+    stream: Take<S>,
+    layer: Layer,
+    intake: Intake,
 }
 
 impl<S: AsyncRead + Unpin> AsyncRead for Metered<S> {
     fn poll_read(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         context: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        let limit = self.records.as_ref().and_then(TlsRecords::rest_of_record);
-        self.socket.set_limit(limit.map_or(u64::MAX, |bytes| bytes as u64));
-        let read = Pin::new(&mut self.socket).poll_read(context, buffer);
-        self.records.iter_mut().for_each(|records| records.follow(&buffer.filled()[before..]));
-        let charged = self.intake.0.lock().charge(buffer.filled().len() - before);
+        let (Self { stream, layer, intake }, before) = (self.get_mut(), buffer.filled().len());
+        if let Layer::UnderTls(records) = layer {
+            stream.set_limit(records.rest_of_record().map_or(u64::MAX, |bytes| bytes as u64));
+        }
+        let read = Pin::new(stream).poll_read(context, buffer);
+        let (new, held) = (&buffer.filled()[before..], &mut *intake.0.lock());
+        match layer {
+            Layer::Socket => held.count_socket_read(new.len()),
+            Layer::UnderTls(records) => {
+                records.follow(new);
+                held.count_socket_read(new.len());
+            }
+            Layer::UnderWebSocket => held.count_websocket_read(new.len()),
+        }
+        let charged = held.charge();
         // A failed read must leave the buffer as it was.
         charged.inspect_err(|_| buffer.set_filled(before))?;
         read
@@ -203,15 +212,15 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Metered<S> {
         context: &mut Context,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(self.socket.get_mut()).poll_write(context, bytes)
+        Pin::new(self.stream.get_mut()).poll_write(context, bytes)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(self.socket.get_mut()).poll_flush(context)
+        Pin::new(self.stream.get_mut()).poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(self.socket.get_mut()).poll_shutdown(context)
+        Pin::new(self.stream.get_mut()).poll_shutdown(context)
     }
 }
 
@@ -230,13 +239,18 @@ mod tests {
             free_bytes: FREE_BYTES,
             shared_bytes: SHARED_BYTES,
             line: LineLimit::FROM_POOL,
+            are_clients: false,
             keeps_peak,
         });
-        [(); 2].map(|()| budget.open(false))
+        [(); 2].map(|()| budget.open())
     }
 
     async fn read(intake: &Intake, bytes: usize) -> Result<usize, String> {
-        intake.meter(repeat(0)).read(&mut vec![0; bytes]).await.map_err(|it| it.to_string())
+        intake
+            .meter(repeat(0), Layer::Socket)
+            .read(&mut vec![0; bytes])
+            .await
+            .map_err(|it| it.to_string())
     }
 
     #[tokio::test]
@@ -245,7 +259,7 @@ mod tests {
         read(&greedy, FREE_BYTES + SHARED_BYTES).await.unwrap();
         for _ in 0..3 {
             read(&other, FREE_BYTES).await.unwrap();
-            other.note_passed_on(FREE_BYTES);
+            other.note_finished();
         }
         let refusal = read(&other, FREE_BYTES + 1).await.unwrap_err();
         assert_eq!(refusal, "the input is at its limit of 1 MiB");
@@ -258,25 +272,35 @@ mod tests {
         for keeps_peak in [false, true] {
             let [greedy, other] = two_peers(keeps_peak);
             read(&greedy, FREE_BYTES + SHARED_BYTES).await.unwrap();
-            greedy.note_passed_on(FREE_BYTES + SHARED_BYTES);
+            greedy.note_finished();
             read(&greedy, 1).await.unwrap();
             assert_eq!(read(&other, FREE_BYTES + 1).await.is_err(), keeps_peak);
         }
     }
 
     #[test]
-    fn what_comes_with_the_end_of_a_message_counts_but_framing_does_not_add_up() {
-        let mut unfinished = Unfinished::default();
-        let mut left_after = |read, passed_on| {
-            unfinished.add(read, LineLimit::FROM_MINER);
-            unfinished.passed_on = Some(passed_on);
-            unfinished.add(0, LineLimit::FROM_MINER)
+    fn a_message_that_starts_in_the_record_that_ends_another_counts_but_no_framing_adds_up() {
+        let [intake, _] = two_peers(false);
+        let record = |plain: usize| intake.0.lock().count_socket_read(plain + 22);
+        let websocket = |bytes| intake.0.lock().count_websocket_read(bytes);
+        let left = || {
+            let held = &mut *intake.0.lock();
+            held.count_socket_read(0);
+            held.unfinished
         };
-        assert_eq!(left_after(16_000, 1), 15_999);
-        // That message ends, in a record that has most of another.
-        assert_eq!(left_after(16_000, 15_999), 16_000);
-        assert_eq!(left_after(1, 16_001), 0);
-        assert_eq!((0..10_000).map(|_| left_after(130, 100)).max(), Some(260));
+        record(16_000);
+        websocket(1000);
+        intake.note_finished();
+        websocket(15_000);
+        assert_eq!(left(), 15_000);
+        for _ in 0..1000 {
+            record(127);
+            websocket(127);
+            intake.note_control_frame(125);
+        }
+        assert_eq!(left(), 15_000);
+        intake.note_finished();
+        assert_eq!(left(), 0);
     }
 
     #[tokio::test]
@@ -285,7 +309,8 @@ mod tests {
             |bytes: u16| [&[23, 3, 3][..], &bytes.to_be_bytes(), &vec![7; bytes.into()]].concat();
         let sent = [10, 0, 5000, 4089, 20, 30].map(record).concat();
         let [intake, _] = two_peers(false);
-        let (mut socket, mut reads) = (intake.meter(&sent[..]).by_tls_records(), Vec::new());
+        let (mut socket, mut reads) =
+            (intake.meter(&sent[..], Layer::UnderTls(TlsRecords::default())), Vec::new());
         while let read @ 1.. = socket.read(&mut [0; 4096]).await.unwrap() {
             reads.push(read);
         }

@@ -26,6 +26,8 @@ const MAX_GUESSED_LINES: usize = 2;
 const MAX_UNWRITTEN_BYTES: usize = 64 << 10;
 /// Small, since the built-in pool has one for each of thousands of miners.
 const READ_BYTES: usize = 2048;
+/// Less again, since what it reads past the end of a message is not counted.
+pub(super) const WEBSOCKET_READ_BYTES: usize = 1024;
 
 /// The longest line: in bytes, and what to call a longer one.
 #[derive(Clone, Copy)]
@@ -45,7 +47,7 @@ impl LineLimit {
     }
 
     pub(crate) fn websocket_config(self) -> Option<WebSocketConfig> {
-        let config = WebSocketConfig::default().read_buffer_size(READ_BYTES);
+        let config = WebSocketConfig::default().read_buffer_size(WEBSOCKET_READ_BYTES);
         let config = config
             .write_buffer_size(READ_BYTES)
             .max_write_buffer_size(MAX_UNWRITTEN_BYTES.min(self.0));
@@ -160,10 +162,8 @@ impl LineSource {
     async fn next_piece(&mut self) -> Result<Bytes, NetError> {
         self.intake.note_unfinished_line(self.reassembler.buffer.len());
         let piece = self.pieces.try_next().await?.ok_or(NetError::Closed)?;
-        if piece.is_empty() {
-            self.intake.note_ping();
-        } else {
-            self.intake.note_passed_on(piece.len());
+        if !piece.is_empty() {
+            self.intake.note_finished();
         }
         Ok(piece)
     }
@@ -187,7 +187,7 @@ pub(crate) fn over_websocket(
     frames: Option<WebSocketFrames>,
 ) -> (LineSink, LineSource) {
     intake.note_handshake();
-    let limit = intake.line_limit();
+    let (limit, counted) = (intake.line_limit(), intake.clone());
     let (sink, messages) = socket.split();
     let got_text = Arc::new(AtomicBool::new(true));
     let echo_text = got_text.clone();
@@ -204,7 +204,10 @@ pub(crate) fn over_websocket(
         Ok(Message::Close(Some(frame))) if u16::from(frame.code) == 1003 => {
             Err(NetError::WrongFrames)
         }
-        Ok(_control) => Ok(Bytes::new()),
+        Ok(control) => {
+            counted.note_control_frame(control.len());
+            Ok(Bytes::new())
+        }
         Err(WebSocketError::Capacity(_)) => Err(NetError::TooLong(limit.1)),
         Err(error) => Err(lost(error)),
     });
@@ -275,9 +278,10 @@ mod tests {
             free_bytes: 0,
             shared_bytes: 0,
             line: limit,
+            are_clients: true,
             keeps_peak: false,
         };
-        let intake = IntakeBudget::new(limits).open(true);
+        let intake = IntakeBudget::new(limits).open();
         let (_sink, mut source) = over_websocket(socket.await, intake, None);
         tokio::spawn(async move { source.next().await });
         let ping = [&[0x89, 0x80 | 100][..], &[0; 104]].concat();

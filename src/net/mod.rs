@@ -22,8 +22,9 @@ use tracing::warn;
 
 pub(crate) use self::endpoint::{Dialler, Endpoint, real_dialler};
 pub(crate) use self::flush_first::FlushFirst;
-pub(crate) use self::intake::{IntakeBudget, IntakeLimits};
+pub(crate) use self::intake::{IntakeBudget, IntakeLimits, Layer};
 pub(crate) use self::tls::certificates_in;
+pub(crate) use self::tls_records::TlsRecords;
 #[cfg(fuzzing)]
 pub(crate) use self::url::Proxy;
 pub(crate) use self::url::{Scheme, Url, host_name};

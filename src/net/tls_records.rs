@@ -7,7 +7,7 @@
 const HEADER_BYTES: usize = 5;
 
 #[derive(Default)]
-pub(super) struct TlsRecords {
+pub(crate) struct TlsRecords {
     header: [u8; HEADER_BYTES],
     header_bytes_seen: usize,
     rest: usize,

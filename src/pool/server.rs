@@ -21,7 +21,7 @@ use super::refusal::Refusal;
 use super::session::{LOGIN_TIMEOUT, Session, Verdict};
 use super::tls::TlsAcceptor;
 use crate::net::lines::{self, LineLimit, LineSink, LineSource};
-use crate::net::{self, ByteStream, IntakeBudget, IntakeLimits, NetError, Url};
+use crate::net::{self, ByteStream, IntakeBudget, IntakeLimits, Layer, NetError, TlsRecords, Url};
 
 const MAX_MINERS: usize = 4096;
 /// A socket for each miner, and the process's own.
@@ -71,14 +71,15 @@ fn intake_budget(url: &Url) -> IntakeBudget {
         // More than a real handshake or request takes.
         free_bytes: 4 << 10,
         shared_bytes: match (url.scheme.is_websocket(), url.scheme.is_encrypted()) {
-            // Enough for every miner to hold the longest line,
+            // Enough for every miner to hold the longest line.
             (false, _) => 52 << 20,
-            // and a WebSocket's buffer of that size too.
+            // A WebSocket's buffer counts too, so this is enough for half of them,
             (true, false) => 116 << 20,
-            // Beside TLS, memory has room for all the buffers, but for only a fifth of the lines.
+            // and this, which is what TLS leaves room for, for a quarter.
             (true, true) => 64 << 20,
         },
         line: LineLimit::FROM_MINER,
+        are_clients: true,
         keeps_peak: false,
     })
 }
@@ -177,11 +178,13 @@ impl Server {
     }
 
     async fn shake_hands(&self, socket: TcpStream) -> io::Result<(LineSink, LineSource)> {
-        let intake = self.intake.open(self.url.scheme.is_websocket());
-        let socket = intake.meter(socket);
+        let intake = self.intake.open();
         let stream: ByteStream = match &self.tls {
-            Some(acceptor) => acceptor.accept(Box::new(socket.by_tls_records())).await?,
-            None => Box::new(socket),
+            Some(acceptor) => {
+                let socket = intake.meter(socket, Layer::UnderTls(TlsRecords::default()));
+                acceptor.accept(Box::new(socket)).await?
+            }
+            None => Box::new(intake.meter(socket, Layer::Socket)),
         };
         intake.note_handshake();
         if !self.url.scheme.is_websocket() {
@@ -197,6 +200,7 @@ impl Server {
             }
             Ok(response)
         };
+        let stream: ByteStream = Box::new(intake.meter(stream, Layer::UnderWebSocket));
         let config = LineLimit::FROM_MINER.websocket_config();
         let socket = accept_hdr_async_with_config(stream, agree, config).await;
         Ok(lines::over_websocket(socket.map_err(io::Error::other)?, intake, None))
@@ -221,7 +225,7 @@ mod tests {
                 (intake_budget(&url), Vec::new(), vec![0; 1 << 17]);
             let mut refusal = None;
             while refusal.is_none() && miners.len() < MAX_MINERS {
-                let mut miner = budget.open(url.scheme.is_websocket()).meter(repeat(0));
+                let mut miner = budget.open().meter(repeat(0), Layer::Socket);
                 refusal = miner.read(&mut buffer).await.err();
                 miners.push(miner);
             }

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_tungstenite::client_async_with_config;
 
 use crate::net::lines::{self, LineLimit, LineSink, LineSource, WebSocketFrames};
-use crate::net::{ByteStream, Dialler, Endpoint, IntakeBudget, IntakeLimits, NetError};
+use crate::net::{ByteStream, Dialler, Endpoint, IntakeBudget, IntakeLimits, Layer, NetError};
 
 /// More than one pool can fill, and enough for dozens of p2pool's coinbases.
 const ROOM: IntakeLimits = IntakeLimits {
@@ -20,6 +20,7 @@ const ROOM: IntakeLimits = IntakeLimits {
     free_bytes: 32 << 10,
     shared_bytes: 4 << 20,
     line: LineLimit::FROM_POOL,
+    are_clients: false,
     keeps_peak: true,
 };
 /// Beyond what the system buffers, so only a pool that has stopped reading leaves this much.
@@ -52,13 +53,14 @@ impl Network {
         has_own_room: Arc<AtomicBool>,
     ) -> Result<(LineSink, LineSource), NetError> {
         let Endpoint { url, connect_timeout, .. } = endpoint;
-        let intake = self.shared_room.open(url.scheme.is_websocket()).exempt_while(has_own_room);
+        let intake = self.shared_room.open().exempt_while(has_own_room);
         let connect = async {
             let stream: ByteStream =
-                Box::new(intake.meter((self.dialler)(endpoint.clone()).await?));
+                Box::new(intake.meter((self.dialler)(endpoint.clone()).await?, Layer::Socket));
             if !url.scheme.is_websocket() {
                 return Ok(lines::over_bytes(stream, intake));
             }
+            let stream: ByteStream = Box::new(intake.meter(stream, Layer::UnderWebSocket));
             let address = format!("{url}{}", url.path);
             let handshake = client_async_with_config(address, stream, ROOM.line.websocket_config());
             let (socket, _) =

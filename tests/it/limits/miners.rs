@@ -19,6 +19,7 @@ const LINE: usize = 16 * KIB;
 /// As many as are kept for each miner of a full pool.
 const JOBS: usize = 32;
 const SCHEMES: [&str; 3] = ["wss", "stratum+ssl", "ws"];
+const PING: &str = "{\"id\":1,\"method\":\"mining.ping\"}\n";
 const UPGRADE: &str = "GET / HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\n\
     Upgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n";
 
@@ -102,6 +103,13 @@ impl Miner {
         self.write(&[&head, text.as_bytes()].concat())
     }
 
+    fn send_in_two_frames(&mut self, text: &str) -> Option<()> {
+        if !self.is_websocket {
+            return self.send(text);
+        }
+        self.write(&[&frame_head(0x01, text.len()), text.as_bytes(), &frame_head(0x80, 0)].concat())
+    }
+
     fn wait_for(&mut self, word: &str) -> Option<()> {
         let mut lines = self.stream.by_ref().split(b'\n').map_while(Result::ok);
         lines.any(|line| String::from_utf8_lossy(&line).contains(word)).then_some(())
@@ -109,7 +117,7 @@ impl Miner {
 
     /// With a request of at least `bytes`.
     fn ping(&mut self, bytes: usize) -> Option<()> {
-        self.send(&padded("{\"id\":1,\"method\":\"mining.ping\"}\n", bytes))?;
+        self.send(&padded(PING, bytes))?;
         self.wait_for("pong")
     }
 }
@@ -165,12 +173,19 @@ fn assert_greedy_miners_fit(
     let (pool, arrivals) = (Pool::start(scheme), AtomicUsize::new(0));
     let greedy = |_| {
         let (number, mut miner) = (arrivals.fetch_add(1, Ordering::Relaxed), pool.log_in()?);
-        requests(number).chunks(128).try_for_each(|lines| miner.send(&lines.concat()))?;
-        // In these steps, a WebSocket's buffer grows furthest past the longest line.
-        [7000, 13_500, LINE].into_iter().try_for_each(|bytes| miner.ping(bytes))?;
-        if scheme != "wss" || number < MINERS / 5 {
-            miner.send(&" ".repeat(LINE - 64))?;
+        // A WebSocket pays for its longest message.
+        let at_once = if pool.is_websocket { 12 } else { 128 };
+        requests(number).chunks(at_once).try_for_each(|lines| miner.send(&lines.concat()))?;
+        if pool.is_websocket && number >= MINERS / if pool.tls.is_some() { 4 } else { 2 } {
+            // The longest that need none of the shared room.
+            return [900, 1500].into_iter().try_for_each(|bytes| miner.ping(bytes)).map(|()| miner);
         }
+        // In these steps, a WebSocket's buffer grows furthest past the longest line.
+        for bytes in [7000, 15_800, LINE, LINE, LINE] {
+            miner.send_in_two_frames(&padded(PING, bytes))?;
+            miner.wait_for("pong")?;
+        }
+        miner.send(&" ".repeat(LINE - 64))?;
         Some(miner)
     };
     let some = || (0..MINERS / 16).map(greedy).collect::<Option<Vec<Miner>>>().unwrap();
@@ -199,7 +214,7 @@ fn request(method: &str, params: Value) -> String {
 
 #[test]
 #[ignore = "needs a limit of over 8,400 open files"]
-fn the_most_miners_may_all_send_the_longest_lines_and_cannot_fill_memory_with_more() {
+fn the_stated_share_of_miners_may_hold_the_longest_line_and_more_cannot_fill_memory() {
     // To save time, only the costliest transport gets every ending, and all the jobs.
     for way @ (scheme, _) in
         each_way().filter(|way| matches!(way, ("wss", _) | (_, Ending::Fullest)))
