@@ -14,6 +14,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf, Take};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::lines::{LineLimit, WEBSOCKET_READ_BYTES};
+use super::message_lengths::MessageLengths;
 use super::tls_records::TlsRecords;
 
 /// TLS and WebSocket together hold no more than this beside a peer's longest message.
@@ -62,6 +63,7 @@ impl IntakeBudget {
             has_passed_on,
             in_websocket,
             longest_message,
+            lengths: None,
             line,
         })))
     }
@@ -85,6 +87,8 @@ struct Held {
     /// start the next.
     in_websocket: usize,
     longest_message: usize,
+    /// Only a miner's, since a pool's first frames may come with the handshake.
+    lengths: Option<MessageLengths>,
     /// The start of a line that waits for its end.
     line: usize,
 }
@@ -97,9 +101,15 @@ impl Held {
         self.unfinished = (self.unfinished + bytes).min(self.limits.line.bytes() + WRAPPING_BYTES);
     }
 
-    fn count_websocket_read(&mut self, bytes: usize) {
-        self.in_websocket = (self.in_websocket + bytes).min(2 * self.limits.line.bytes());
-        self.longest_message = self.longest_message.max(self.in_websocket);
+    fn count_websocket_read(&mut self, read: &[u8]) {
+        self.in_websocket = (self.in_websocket + read.len()).min(2 * self.limits.line.bytes());
+        self.longest_message = match &mut self.lengths {
+            Some(lengths) => {
+                lengths.follow(read);
+                lengths.longest
+            }
+            None => self.longest_message.max(self.in_websocket),
+        };
     }
 
     fn charge(&mut self) -> io::Result<()> {
@@ -131,23 +141,25 @@ impl Intake {
 
     /// The stream, with its reads counted. One that finds no room fails.
     pub(crate) fn meter<S: AsyncRead>(&self, stream: S, layer: Layer) -> Metered<S> {
-        Metered { stream: stream.take(u64::MAX), layer, intake: self.clone() }
+        Metered { stream: stream.take(u64::MAX), layer, intake: self.clone(), is_stuck: false }
     }
 
     pub(super) fn line_limit(&self) -> LineLimit {
         self.0.lock().limits.line
     }
 
-    /// What was read has come out as data.
-    pub(super) fn note_finished(&self) {
+    /// What was read has come out as data, or has completed a handshake.
+    pub(crate) fn note_finished(&self) {
         let held = &mut *self.0.lock();
         (held.has_passed_on, held.in_websocket) = (true, 0);
     }
 
-    /// A handshake has buffers of its own, which are now gone.
-    pub(crate) fn note_handshake(&self) {
+    /// Frames follow. The handshake had a buffer of its own, which is now gone.
+    pub(super) fn note_websocket_open(&self) {
         self.note_finished();
-        self.0.lock().longest_message = 0;
+        let held = &mut *self.0.lock();
+        held.longest_message = 0;
+        held.lengths = held.limits.are_clients.then(MessageLengths::default);
     }
 
     /// A ping or the like has come out, which may be from the middle of a message.
@@ -177,6 +189,8 @@ pub(crate) struct Metered<S> {
     stream: Take<S>,
     layer: Layer,
     intake: Intake,
+    /// The last write is waiting for the peer to read.
+    is_stuck: bool,
 }
 
 impl<S: AsyncRead + Unpin> AsyncRead for Metered<S> {
@@ -185,7 +199,14 @@ impl<S: AsyncRead + Unpin> AsyncRead for Metered<S> {
         context: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        let (Self { stream, layer, intake }, before) = (self.get_mut(), buffer.filled().len());
+        let (Self { stream, layer, intake, is_stuck }, before) =
+            (self.get_mut(), buffer.filled().len());
+        // The answers to its pings would pile up. The WebSocket tries that write again before each
+        // read, and is woken for it.
+        if *is_stuck && matches!(layer, Layer::UnderWebSocket) && intake.0.lock().limits.are_clients
+        {
+            return Poll::Pending;
+        }
         if let Layer::UnderTls(records) = layer {
             stream.set_limit(records.rest_of_record().map_or(u64::MAX, |bytes| bytes as u64));
         }
@@ -197,7 +218,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Metered<S> {
                 records.follow(new);
                 held.count_socket_read(new.len());
             }
-            Layer::UnderWebSocket => held.count_websocket_read(new.len()),
+            Layer::UnderWebSocket => held.count_websocket_read(new),
         }
         let charged = held.charge();
         // A failed read must leave the buffer as it was.
@@ -212,7 +233,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Metered<S> {
         context: &mut Context,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(self.stream.get_mut()).poll_write(context, bytes)
+        let written = Pin::new(self.stream.get_mut()).poll_write(context, bytes);
+        self.is_stuck = written.is_pending();
+        written
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
@@ -282,7 +305,7 @@ mod tests {
     fn a_message_that_starts_in_the_record_that_ends_another_counts_but_no_framing_adds_up() {
         let [intake, _] = two_peers(false);
         let record = |plain: usize| intake.0.lock().count_socket_read(plain + 22);
-        let websocket = |bytes| intake.0.lock().count_websocket_read(bytes);
+        let websocket = |bytes| intake.0.lock().count_websocket_read(&vec![0; bytes]);
         let left = || {
             let held = &mut *intake.0.lock();
             held.count_socket_read(0);

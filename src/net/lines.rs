@@ -162,7 +162,8 @@ impl LineSource {
     async fn next_piece(&mut self) -> Result<Bytes, NetError> {
         self.intake.note_unfinished_line(self.reassembler.buffer.len());
         let piece = self.pieces.try_next().await?.ok_or(NetError::Closed)?;
-        if !piece.is_empty() {
+        // A WebSocket's are noted as they come, since some are pings.
+        if !self.pieces_are_messages {
             self.intake.note_finished();
         }
         Ok(piece)
@@ -186,7 +187,7 @@ pub(crate) fn over_websocket(
     intake: Intake,
     frames: Option<WebSocketFrames>,
 ) -> (LineSink, LineSource) {
-    intake.note_handshake();
+    intake.note_websocket_open();
     let (limit, counted) = (intake.line_limit(), intake.clone());
     let (sink, messages) = socket.split();
     let got_text = Arc::new(AtomicBool::new(true));
@@ -198,6 +199,7 @@ pub(crate) fn over_websocket(
     });
     let pieces = messages.map(move |message| match message {
         Ok(message @ (Message::Text(_) | Message::Binary(_))) => {
+            counted.note_finished();
             got_text.store(message.is_text(), Ordering::Relaxed);
             Ok(message.into_data())
         }
@@ -234,12 +236,13 @@ fn without_doubling(mut messages: Pieces) -> Pieces {
 mod tests {
     use std::time::Duration;
 
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+    use tokio::task::JoinHandle;
     use tokio::time::timeout;
     use tokio_tungstenite::tungstenite::protocol::Role;
 
     use super::*;
-    use crate::net::{IntakeBudget, IntakeLimits};
+    use crate::net::{IntakeBudget, IntakeLimits, Layer};
 
     fn lines(pieces: &[&[u8]], are_messages: bool) -> Result<Vec<String>, String> {
         let (mut reassembler, mut lines) = (Reassembler::new(LineLimit::FROM_POOL), Vec::new());
@@ -268,27 +271,58 @@ mod tests {
         assert_eq!(lines(&pieces[..2], false), Ok(Vec::new()));
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn a_peer_that_pings_and_never_reads_leaves_few_answers_waiting() {
-        let ((ours, mut theirs), limit) = (tokio::io::duplex(1024), LineLimit::FROM_MINER);
-        let ours: ByteStream = Box::new(ours);
-        let socket = WebSocketStream::from_raw_socket(ours, Role::Server, limit.websocket_config());
+    /// A miner's end of a connection to a server that reads lines, and has no shared room.
+    async fn miner(buffer_bytes: usize) -> (DuplexStream, JoinHandle<Result<String, NetError>>) {
+        let ((ours, theirs), line) = (tokio::io::duplex(buffer_bytes), LineLimit::FROM_MINER);
         let limits = IntakeLimits {
             name: "",
-            free_bytes: 0,
+            free_bytes: 4096,
             shared_bytes: 0,
-            line: limit,
+            line,
             are_clients: true,
             keeps_peak: false,
         };
         let intake = IntakeBudget::new(limits).open();
+        let ours = intake.meter(intake.meter(ours, Layer::Socket), Layer::UnderWebSocket);
+        let ours: ByteStream = Box::new(ours);
+        let socket = WebSocketStream::from_raw_socket(ours, Role::Server, line.websocket_config());
         let (_sink, mut source) = over_websocket(socket.await, intake, None);
-        tokio::spawn(async move { source.next().await });
-        let ping = [&[0x89, 0x80 | 100][..], &[0; 104]].concat();
-        theirs.write_all(&ping.repeat(2000)).await.unwrap();
-        let mut answers = Vec::new();
-        drop(timeout(Duration::from_secs(1), theirs.read_to_end(&mut answers)).await);
-        assert!((1..20 << 10).contains(&answers.len()), "{}", answers.len());
+        (theirs, tokio::spawn(async move { source.next().await }))
+    }
+
+    fn frame(kind: u8, payload: &[u8]) -> Vec<u8> {
+        [&[kind, 0x80 | payload.len() as u8, 0, 0, 0, 0], payload].concat()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_miner_that_pings_is_read_only_as_fast_as_it_takes_the_answers() {
+        let (theirs, line) = miner(1024).await;
+        let (mut answers, mut requests) = tokio::io::split(theirs);
+        let sent = [frame(0x89, &[0; 100]).repeat(2000), frame(0x81, b"{}")].concat();
+        let mut unsent = &sent[..];
+        let second = Duration::from_secs(1);
+        assert!(timeout(second, requests.write_all_buf(&mut unsent)).await.is_err());
+        assert!(sent.len() - unsent.len() < 4096);
+
+        let mut pongs = vec![0; 2000 * 102];
+        let rest =
+            async { tokio::try_join!(requests.write_all(unsent), answers.read_exact(&mut pongs)) };
+        timeout(second, rest).await.unwrap().unwrap();
+        assert_eq!(line.await.unwrap().unwrap(), "{}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn empty_messages_take_no_room_but_the_header_of_a_long_one_does() {
+        let (mut theirs, line) = miner(1 << 20).await;
+        theirs
+            .write_all(&[frame(0x81, b"").repeat(9999), frame(0x81, b"{}")].concat())
+            .await
+            .unwrap();
+        assert_eq!(line.await.unwrap().unwrap(), "{}");
+
+        let (mut theirs, line) = miner(1024).await;
+        theirs.write_all(&[0x81, 0xfe, 0x40, 0, 0, 0, 0, 0]).await.unwrap();
+        assert!(line.await.unwrap().unwrap_err().to_string().contains("is at its limit"));
     }
 
     #[test]

@@ -7,6 +7,7 @@ mod intake;
 pub(crate) mod json;
 pub(crate) mod lines;
 mod look_up;
+mod message_lengths;
 mod tls;
 mod tls_records;
 mod url;

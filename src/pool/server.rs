@@ -70,13 +70,13 @@ fn intake_budget(url: &Url) -> IntakeBudget {
         name: "the clients' unfinished input",
         // More than a real handshake or request takes.
         free_bytes: 4 << 10,
+        // On plain TCP every miner can hold the longest line. TLS and WebSocket leave less room:
+        // each takes memory of its own, and has buffers that can be twice what is in them.
         shared_bytes: match (url.scheme.is_websocket(), url.scheme.is_encrypted()) {
-            // Enough for every miner to hold the longest line.
-            (false, _) => 52 << 20,
-            // A WebSocket's buffer counts too, so this is enough for half of them,
-            (true, false) => 116 << 20,
-            // and this, which is what TLS leaves room for, for a quarter.
-            (true, true) => 64 << 20,
+            (false, false) => 52 << 20,
+            (false, true) => 32 << 20,
+            (true, false) => 64 << 20,
+            (true, true) => 16 << 20,
         },
         line: LineLimit::FROM_MINER,
         are_clients: true,
@@ -186,7 +186,7 @@ impl Server {
             }
             None => Box::new(intake.meter(socket, Layer::Socket)),
         };
-        intake.note_handshake();
+        intake.note_finished();
         if !self.url.scheme.is_websocket() {
             return Ok(lines::over_bytes(stream, intake));
         }
@@ -217,8 +217,9 @@ mod tests {
     async fn the_refusal_of_unfinished_input_names_the_limit() {
         for (url, limit) in [
             ("stratum+tcp://pool:1", "52 MiB"),
-            ("ws://pool:1", "116 MiB"),
-            ("wss://pool:1", "64 MiB"),
+            ("ws://pool:1", "64 MiB"),
+            ("stratum+ssl://pool:1", "32 MiB"),
+            ("wss://pool:1", "16 MiB"),
         ] {
             let url: Url = url.parse().unwrap();
             let (budget, mut miners, mut buffer) =

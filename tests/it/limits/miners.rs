@@ -63,6 +63,14 @@ impl Pool {
         Self { pool, tls, is_websocket: scheme.starts_with("ws") }
     }
 
+    fn may_hold_the_longest(&self) -> usize {
+        match (self.is_websocket, &self.tls) {
+            (false, _) => MINERS / 2,
+            (true, None) => MINERS / 4,
+            (true, Some(_)) => MINERS / 16,
+        }
+    }
+
     fn dial(&self) -> TcpStream {
         let socket = TcpStream::connect(self.pool.url.split_once("://").unwrap().1).unwrap();
         socket.set_nodelay(true).and(socket.set_read_timeout(Some(PATIENCE))).unwrap();
@@ -136,6 +144,8 @@ enum Ending {
     Tagged,
     /// A long record that is finished, with one byte of the next.
     Overlapping,
+    /// The start of a line in short messages, and then only the header of a long one.
+    Announced,
 }
 
 impl Ending {
@@ -147,6 +157,7 @@ impl Ending {
             Self::Fullest => [frame(0x01, LINE, LINE), frame(0x80, LINE, LINE - 64)].concat(),
             Self::Tagged => [frame(0x81, 1, 1), frame(0x01, LINE - 32, LINE - 32)].concat(),
             Self::Overlapping => [frame_head(0x81, LINE - 32), vec![b'\n'; LINE - 32]].concat(),
+            Self::Announced => [frame(0x81, 960, 960).repeat(17), frame_head(0x81, LINE)].concat(),
         };
         match self {
             Self::Fullest => {
@@ -160,7 +171,7 @@ impl Ending {
 }
 
 fn each_way() -> impl Iterator<Item = (&'static str, Ending)> {
-    let endings = [Ending::Fullest, Ending::Tagged, Ending::Overlapping];
+    let endings = [Ending::Fullest, Ending::Tagged, Ending::Overlapping, Ending::Announced];
     SCHEMES.into_iter().flat_map(move |scheme| endings.map(|ending| (scheme, ending)))
 }
 
@@ -176,7 +187,7 @@ fn assert_greedy_miners_fit(
         // A WebSocket pays for its longest message.
         let at_once = if pool.is_websocket { 12 } else { 128 };
         requests(number).chunks(at_once).try_for_each(|lines| miner.send(&lines.concat()))?;
-        if pool.is_websocket && number >= MINERS / if pool.tls.is_some() { 4 } else { 2 } {
+        if number >= pool.may_hold_the_longest() {
             // The longest that need none of the shared room.
             return [900, 1500].into_iter().try_for_each(|bytes| miner.ping(bytes)).map(|()| miner);
         }
