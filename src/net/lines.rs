@@ -271,15 +271,21 @@ mod tests {
         assert_eq!(lines(&pieces[..2], false), Ok(Vec::new()));
     }
 
-    /// A miner's end of a connection to a server that reads lines, and has no shared room.
-    async fn miner(buffer_bytes: usize) -> (DuplexStream, JoinHandle<Result<String, NetError>>) {
+    type NextLine = JoinHandle<Result<String, NetError>>;
+
+    async fn miner(buffer_bytes: usize) -> (DuplexStream, NextLine) {
+        peer(buffer_bytes, true).await
+    }
+
+    /// The other end of a connection to a server that reads lines, and has no shared room.
+    async fn peer(buffer_bytes: usize, are_clients: bool) -> (DuplexStream, NextLine) {
         let ((ours, theirs), line) = (tokio::io::duplex(buffer_bytes), LineLimit::FROM_MINER);
         let limits = IntakeLimits {
             name: "",
-            free_bytes: 4096,
+            free_bytes: if are_clients { 4096 } else { 1 << 20 },
             shared_bytes: 0,
             line,
-            are_clients: true,
+            are_clients,
             keeps_peak: false,
         };
         let intake = IntakeBudget::new(limits).open();
@@ -292,6 +298,16 @@ mod tests {
 
     fn frame(kind: u8, payload: &[u8]) -> Vec<u8> {
         [&[kind, 0x80 | payload.len() as u8, 0, 0, 0, 0], payload].concat()
+    }
+
+    /// A pool is read even while it does not read, so only the WebSocket's own limit binds it.
+    #[tokio::test(start_paused = true)]
+    async fn a_peer_that_pings_and_never_reads_leaves_few_answers_waiting() {
+        let (mut theirs, _line) = peer(1024, false).await;
+        theirs.write_all(&frame(0x89, &[0; 100]).repeat(2000)).await.unwrap();
+        let mut answers = Vec::new();
+        drop(timeout(Duration::from_secs(1), theirs.read_to_end(&mut answers)).await);
+        assert!((1..20 << 10).contains(&answers.len()), "{}", answers.len());
     }
 
     #[tokio::test(start_paused = true)]

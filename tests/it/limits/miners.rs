@@ -226,7 +226,7 @@ fn request(method: &str, params: Value) -> String {
 #[test]
 #[ignore = "needs a limit of over 8,400 open files"]
 fn the_stated_share_of_miners_may_hold_the_longest_line_and_more_cannot_fill_memory() {
-    // To save time, only the costliest transport gets every ending, and all the jobs.
+    // To save time, only the transport with every layer gets every ending, and all the jobs.
     for way @ (scheme, _) in
         each_way().filter(|way| matches!(way, ("wss", _) | (_, Ending::Fullest)))
     {

@@ -156,8 +156,11 @@ async fn a_file_too_long_for_a_cookie_is_named() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_backup_that_stalls_is_offered_each_new_block_at_once_and_the_old_ones_in_turn() {
-    for is_spent in [false, true] {
+async fn a_backup_that_stalls_is_offered_each_higher_block_at_once_and_the_others_in_turn() {
+    // Blocks of one height may all win, so they keep their turns.
+    for (is_higher, is_spent, calls) in
+        [(true, false, 5 + 1), (true, true, 5 + 1), (false, false, 3), (false, true, 1)]
+    {
         let (home, own, backup) =
             (tempdir().unwrap(), MockNode::new("own", EASY), MockNode::new("backup", HARD));
         own.state().forbid("submitblock");
@@ -169,11 +172,12 @@ async fn a_backup_that_stalls_is_offered_each_new_block_at_once_and_the_old_ones
         backup.state().delay = 1000.0;
         for _ in 0..4 {
             pass(3.0).await;
+            own.state().chain.pop_if(|_| !is_higher);
             own.state().add_block();
         }
         pass(3.0).await;
         assert_eq!(custody.subscribe().borrow().open().count(), 5);
-        assert_eq!(backup.state().count("getblockheader"), 5 + 1);
+        assert_eq!(backup.state().count("getblockheader"), calls);
     }
 }
 
