@@ -45,8 +45,9 @@ fill() {
 
 # The manual, with every file that it links to.
 add_manual() {
-    cp -r --parents README.md CONTRIBUTING.md config docs examples kernels/README.md \
-        src/work/built_in.toml deploy/{*.service,alerts.yml,daemonset.yaml,Containerfile} "$1"
+    cp -r --parents {README,CHANGELOG,CONTRIBUTING}.md config docs examples kernels/*.md \
+        src/source/stratum/HABITS.md src/work/built_in.toml \
+        deploy/{*.service,alerts.yml,daemonset.yaml,Containerfile} "$1"
 }
 
 # usage: pack FOLDER ARCHIVE

@@ -93,7 +93,15 @@ fn anchor(heading: &str) -> String {
 fn pages() -> Vec<PathBuf> {
     let docs = fs::read_dir(repository("docs")).unwrap().map(|entry| entry.unwrap().path());
     let docs = docs.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
-    docs.chain([repository("README.md"), repository("kernels/README.md")]).collect()
+    let others = [
+        "README.md",
+        "CHANGELOG.md",
+        "CONTRIBUTING.md",
+        "kernels/README.md",
+        "kernels/PERFORMANCE.md",
+        "src/source/stratum/HABITS.md",
+    ];
+    docs.chain(others.map(repository)).collect()
 }
 
 /// The lines that call the program, without any `&` that sends them to the background.

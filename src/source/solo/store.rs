@@ -1,4 +1,4 @@
-//! Blocks on disk, one to a file: a line of JSON, and a line of hex. docs/solo.md has the format.
+//! Blocks on disk, one to a file: a line of JSON, and a line of hex. docs/pools.md has the format.
 //! Everything here blocks. Other rigs may use the same folder, so any file may vanish at any time.
 
 use std::fs::{self, File};
