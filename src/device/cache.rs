@@ -15,9 +15,10 @@ use super::{DeviceInfo, Gpu};
 use crate::input::read_file;
 use crate::state;
 
-/// Replaces every default with a profile in JSON, to show how the tuner does from a bad start.
+/// The variable that replaces every default with a profile in JSON, to show how the tuner does from
+/// a bad start.
 const DEFAULT_VARIABLE: &str = "HASHLOOM_DEFAULT_PROFILE";
-/// For each file. The oldest go first.
+/// The most results in a file. The oldest go first.
 const MAX_RESULTS: usize = 16;
 
 /// How a race ended, and under which conditions.
@@ -31,17 +32,22 @@ pub(crate) struct RaceResult {
     pub gain: Option<f64>,
 }
 
-/// What a file holds. One that an older `tune` wrote has only `latest`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// What a file holds.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Cached {
-    #[serde(flatten)]
-    pub latest: Profile,
     /// The goal for which `tune` was last run. It holds where the settings name none.
     pub asked_goal: Option<Goal>,
-    #[serde(default)]
+    /// One result for each goal and power limit, oldest first.
     pub results: Vec<RaceResult>,
 }
 
+impl Cached {
+    pub(crate) fn latest(&self) -> Option<Profile> {
+        self.results.last().map(|result| result.profile)
+    }
+}
+
+/// One kernel's file, if there is a cache folder, and its profile until it is tuned.
 #[derive(Clone)]
 pub(crate) struct CacheEntry {
     pub path: Option<PathBuf>,
@@ -49,7 +55,7 @@ pub(crate) struct CacheEntry {
 }
 
 impl CacheEntry {
-    /// Takes a while, since it prints the kernel.
+    /// Finds the entry for a proof of work on a card. It takes a while, since it prints the kernel.
     pub(crate) fn new(
         folder: Option<&Path>,
         info: &DeviceInfo,
@@ -61,34 +67,58 @@ impl CacheEntry {
         Self { path, default: replaced_default().unwrap_or(default) }
     }
 
-    /// `None` if the file is missing or damaged.
+    /// What the file holds, unless it is missing or damaged.
     pub(crate) fn read(&self) -> Option<Cached> {
         let cached: Cached =
             serde_json::from_slice(&read_file(self.path.as_ref()?, 1).ok()?).ok()?;
-        let mut profiles = cached.results.iter().map(|it| it.profile).chain([cached.latest]);
-        profiles.all(|profile| profile.is_usable()).then_some(cached)
+        cached.results.iter().all(|result| result.profile.is_usable()).then_some(cached)
     }
 
     /// Adds a result, in place of any for the same conditions. `is_asked` if `tune` found it.
-    pub(crate) fn store(&self, result: RaceResult, is_asked: bool) -> io::Result<()> {
+    fn store(&self, result: RaceResult, is_asked: bool) -> io::Result<()> {
         let homeless = || io::Error::other("there is no home folder; set XDG_CACHE_HOME");
         let path = self.path.as_ref().ok_or_else(homeless)?;
-        let (asked_goal, mut results) =
-            self.read().map(|old| (old.asked_goal, old.results)).unwrap_or_default();
+        let Cached { asked_goal, mut results } = self.read().unwrap_or_default();
         let conditions = |it: &RaceResult| (it.goal, it.power_limit_watts);
         results.retain(|old| conditions(old) != conditions(&result));
         results.push(result);
         results.drain(..results.len().saturating_sub(MAX_RESULTS));
         let asked_goal = if is_asked { Some(result.goal) } else { asked_goal };
-        let text = serde_json::to_vec(&Cached { latest: result.profile, asked_goal, results })?;
+        let text = serde_json::to_vec(&Cached { asked_goal, results })?;
         state::write_durably(path, |file| file.write_all(&text))
+    }
+}
+
+/// The place in a file for the result under one goal and power limit.
+#[derive(Clone)]
+pub(crate) struct CacheRow {
+    pub entry: CacheEntry,
+    pub goal: Goal,
+    pub power_limit_watts: Option<u32>,
+}
+
+impl CacheRow {
+    pub(crate) fn result(
+        &self,
+        profile: Profile,
+        hashes_per_second: f64,
+        gain: Option<f64>,
+    ) -> RaceResult {
+        let Self { goal, power_limit_watts, .. } = *self;
+        RaceResult { goal, power_limit_watts, profile, hashes_per_second, gain }
+    }
+
+    /// Stores a result on another thread, after any earlier one: cards of one model share the file.
+    pub(crate) async fn save(self, result: RaceResult, is_asked: bool) -> io::Result<()> {
+        let path = self.entry.path.clone().unwrap_or_default();
+        state::in_turn(&path, move |_| self.entry.store(result, is_asked)).await
     }
 }
 
 /// What a search starts with: the latest tuned profile, or else the default.
 pub(super) fn first_profile(info: &DeviceInfo, gpu: &dyn Gpu, pow: &ProofOfWork) -> Profile {
     let entry = CacheEntry::new(state::cache_folder().as_deref(), info, gpu, pow);
-    let tuned = entry.read().map(|cached| cached.latest);
+    let tuned = entry.read().and_then(|cached| cached.latest());
     tuned.inspect(|profile| debug!("using the tuned {profile:?}")).unwrap_or(entry.default)
 }
 
@@ -100,7 +130,8 @@ fn replaced_default() -> Option<Profile> {
     })
 }
 
-/// The kernel's text stands for the algorithm, and for any change to the compiler that alters it.
+/// A kernel's file. Its text stands for the algorithm, and for any change to the compiler that
+/// alters it.
 fn path_in(folder: &Path, info: &DeviceInfo, kernel: &str) -> PathBuf {
     let key = Sha256::digest([&info.name, &info.driver, kernel].join("\n"));
     folder.join(hex::encode(&key[..16]) + ".json")
@@ -152,24 +183,9 @@ mod tests {
         for watts in (0..100).flat_map(|watts| [watts, watts]) {
             entry.store(RaceResult { power_limit_watts: Some(watts), ..TUNED }, false).unwrap();
         }
-        let Cached { asked_goal, results, .. } = entry.read().unwrap();
+        let Cached { asked_goal, results } = entry.read().unwrap();
         assert!(results.iter().map(|it| it.power_limit_watts.unwrap()).eq(84..100));
         assert_eq!(asked_goal, Some(Goal::Efficiency));
-    }
-
-    #[test]
-    fn files_of_the_first_format_are_read_and_its_readers_read_ours() {
-        let folder = tempfile::tempdir().unwrap();
-        let entry = entry(folder.path(), "a", "1", "k");
-        let path = entry.path.as_ref().unwrap();
-        assert!(path.ends_with("3a5e9a2d75994e64eeb8712dbd0dcf75.json"), "{path:?}");
-        let first = r#"{"balance":0,"block_threads":256,"nonces_per_thread":1,"free_registers":false,"launch_ms":40}"#;
-        fs::write(path, first).unwrap();
-        let cached = Cached { latest: TUNED.profile, asked_goal: None, results: Vec::new() };
-        assert_eq!(entry.read(), Some(cached));
-        entry.store(TUNED, true).unwrap();
-        let as_first: Profile = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
-        assert_eq!(as_first, TUNED.profile);
     }
 
     #[test]

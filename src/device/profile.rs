@@ -6,6 +6,7 @@ use std::time::Duration;
 use hashloom_kernels::Tuning;
 use serde::{Deserialize, Serialize};
 
+/// A kernel's tuning, with the length of its launches.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Profile {
     #[serde(flatten)]
@@ -70,7 +71,7 @@ impl Choices {
         block_threads: &[128, 256, 384, 512, 1024],
     };
 
-    /// OpenCL C cannot ask for the rest.
+    /// The choices through OpenCL: only the block size, since OpenCL C cannot ask for the rest.
     pub(crate) const OPENCL: Self = Self {
         balances: &[],
         free_registers: &[],

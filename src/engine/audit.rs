@@ -11,14 +11,16 @@ use crate::device::Device;
 /// What the host spends on one device's samples each second, in the units of [`host_cost`]: a
 /// fraction of a percent of a core.
 const HOST_BUDGET: f64 = 3000.0;
-/// The most nonces that may be samples. A processor hashes little faster than the host confirms.
+/// The largest fraction of nonces that may be samples. A processor hashes little faster than the
+/// host confirms.
 const DENSEST_ON_A_CARD: f64 = 1.0 / 8.0;
 const DENSEST_ON_A_PROCESSOR: f64 = 1.0 / 16384.0;
 /// The faults that are looked for, as the fraction of its candidates that the device still finds.
 /// Each also catches the graver ones, only later than their own test does.
 const YIELDS: [f64; 4] = [0.0, 0.5, 0.9, 0.98];
-/// A device is blamed once a fault explains its counts e^36 times better than luck does. Whatever
-/// the counts' sizes, a launch then begins a false alarm with a chance below 4 × e^-36, or 10^-15.
+/// The evidence at which a device is blamed: a fault explains its counts e^36 times better than
+/// luck does. Whatever the counts' sizes, a launch then begins a false alarm with a chance below 4
+/// × e^-36, or 10^-15.
 const PROOF: f64 = 36.0;
 const RANKS: f64 = (1u64 << 32) as f64;
 
@@ -52,6 +54,7 @@ impl Suspicion {
     }
 }
 
+/// The test of one kernel's counts.
 pub(super) struct Audit {
     rule: Rule,
     samples_per_launch: f64,
@@ -60,7 +63,8 @@ pub(super) struct Audit {
 }
 
 impl Audit {
-    /// `None` if chance does not say how many candidates to expect.
+    /// An audit for launches that take this long, unless chance does not say how many candidates to
+    /// expect.
     pub(super) fn new(pow: &ProofOfWork, device: &dyn Device, launch: Duration) -> Option<Self> {
         #[cfg(test)]
         if !device.hashes_every_nonce() {

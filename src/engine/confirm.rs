@@ -4,25 +4,26 @@ use std::sync::Arc;
 
 use hashloom_kernels::ProofOfWork;
 
-use super::launches::RunningLaunch;
 use crate::device::{Launch, Searched};
 use crate::runtime::off_thread;
-use crate::work::{Algorithm, Hit, IndexRange, Target};
+use crate::work::{Algorithm, Hit, IndexRange, Job, Lease, Target};
 
+/// The size of the launch in which a nonce is planted. The host hashes all of it.
 const PLANTED_NONCES: u32 = 64;
-/// Several of the largest thread blocks, and part of one more.
+/// The size of a long trial: several of the largest thread blocks, and part of one more.
 const LONG_TRIAL_NONCES: u32 = 100_000;
-/// In the units of [`host_cost`]: a fraction of a millisecond, which is not worth waking a thread.
-const TRIFLE: usize = 256;
+/// The most [`host_cost`] that is spent on the runtime's thread: a fraction of a millisecond, which
+/// is not worth waking another.
+const MAX_INLINE_COST: usize = 256;
 
 /// What one digest costs the host, roughly, in blocks hashed.
 pub(super) fn host_cost(pow: &ProofOfWork) -> usize {
     pow.chain().stage_count() + pow.layout().header_bytes / 128
 }
 
-/// Does hashing of this cost, and keeps it off the runtime's thread unless it is a trifle.
+/// Does hashing of this cost, off the runtime's thread unless it is brief.
 async fn on_host<T: Send + 'static>(cost: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
-    if cost <= TRIFLE { work() } else { off_thread(work).await }
+    if cost <= MAX_INLINE_COST { work() } else { off_thread(work).await }
 }
 
 /// The nonce at `index`, its header, and the host's digest of that.
@@ -34,19 +35,20 @@ fn hash_at(pow: &ProofOfWork, template: &[u8], index: u64) -> (u64, Vec<u8>, Vec
     (nonce, header, digest)
 }
 
-/// The candidates that meet the whole target. One wrong candidate discredits the launch, whose
-/// nonces are then searched again.
+/// The candidates that meet the whole target. One whose rank is above `limit` discredits the
+/// launch, whose nonces are then searched again.
 pub(super) async fn hits(
     device: usize,
-    launch: &RunningLaunch,
+    job: &Arc<Job>,
+    lease: &Lease,
+    limit: u32,
     searched: &Searched,
 ) -> Result<Vec<Hit>, String> {
-    let RunningLaunch { job, lease, limit, .. } = launch;
     let in_order = searched.candidates.iter().chain([&searched.count]).is_sorted_by(|a, b| a < b);
     if !in_order || searched.count > lease.count {
         return Err("reported a nonce twice, or one outside its range".into());
     }
-    let (job, limit, offsets) = (job.clone(), *limit, searched.candidates.clone());
+    let (job, offsets) = (job.clone(), searched.candidates.clone());
     let (template, blank, first_index) = (lease.template, lease.header.clone(), lease.first_index);
     on_host(offsets.len() * host_cost(job.algorithm()), move || {
         let (pow, rule) = (job.algorithm(), job.algorithm().rule());

@@ -7,17 +7,17 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::WatchdogSettings;
+use super::watchdog::WatchdogSettings;
 use crate::device::Device;
 use crate::work::{Algorithm, Job, JobQueue, Report, Switch};
 
-/// Enough notice for a source to fetch more work over a slow link.
+/// The work left at which the source is warned: enough notice to fetch more over a slow link.
 const LOW_WATER_SECONDS: f64 = 2.0;
 
 /// What every worker is to do.
 pub(super) struct Board {
     pub jobs: JobQueue,
-    /// Launches of a lower epoch have been interrupted.
+    /// A counter that rises at each interrupt. Launches of a lower epoch are cut short.
     pub epoch: u64,
     /// When the job that began this epoch arrived, if a job began it.
     pub epoch_began: Option<Instant>,
@@ -29,13 +29,14 @@ pub(super) struct Board {
     pub watchdog: WatchdogSettings,
 }
 
+/// Holds the board, and wakes the workers when it changes.
 pub(super) struct Dispatcher {
     board: Mutex<Board>,
     devices: Vec<Arc<dyn Device>>,
     changes: watch::Sender<()>,
 }
 
-/// Epochs rise across engines, because a device can outlive one.
+/// A new epoch. They rise across engines, because a device can outlive one.
 fn next_epoch() -> u64 {
     static LAST: AtomicU64 = AtomicU64::new(0);
     LAST.fetch_add(1, Ordering::Relaxed) + 1

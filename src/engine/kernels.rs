@@ -3,103 +3,66 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
-use tracing::{debug, warn};
+use tracing::warn;
 
-use super::audit::Audit;
-use super::launches::answer;
-use super::pace::Pace;
-use super::tuner::{Tuner, Venue};
-use crate::device::profile::Profile;
-use crate::device::{Device, Fault, Kernel, Launch, Searched};
+use super::paced_kernel::PacedKernel;
+use super::tuner::{Tuner, TunerContext};
+use crate::device::{Device, Fault};
 use crate::work::Algorithm;
 
-/// A driver needs minutes for sixteen stages over the longest header.
-pub(super) const COMPILE_TIMEOUT: Duration = Duration::from_secs(900);
-/// Kernels kept for a source that moves between algorithms.
+/// How many algorithms stay compiled, for a source that moves between them.
 const KEPT_KERNELS: usize = 8;
-/// A compile cannot be stopped, and each takes a core and much memory.
+/// How many compiles may run at once. None can be stopped, and each takes a core and much memory.
 const MAX_COMPILES: usize = 3;
 /// How long plain code stands in for a kernel that keeps going wrong. It doubles each time.
-const FIRST_PLAIN_SPELL: Duration = Duration::from_secs(600);
-const LONGEST_PLAIN_SPELL: Duration = FIRST_PLAIN_SPELL.saturating_mul(16);
+const FIRST_PLAIN_PERIOD: Duration = Duration::from_secs(600);
+const LONGEST_PLAIN_PERIOD: Duration = FIRST_PLAIN_PERIOD.saturating_mul(16);
 
-/// A kernel, with what its launches have shown of it.
-pub(super) struct PacedKernel {
-    kernel: Box<dyn Kernel>,
-    pace: Mutex<Pace>,
-    pub audit: Option<Mutex<Audit>>,
-    /// It has gone wrong as a rival, and is to get no more work.
-    is_disqualified: AtomicBool,
-}
-
-impl PacedKernel {
-    pub(super) async fn compile(
-        device: &Arc<dyn Device>,
-        algorithm: &Algorithm,
-    ) -> Result<Self, Fault> {
-        let began = Instant::now();
-        let too_slow = || Fault::Uncompilable(format!("no kernel after {COMPILE_TIMEOUT:?}"));
-        let kernel =
-            answer(COMPILE_TIMEOUT, device.prepare(algorithm)).await.ok_or_else(too_slow)??;
-        debug!("{}: compiled {} in {:.2?}", device.info().id, algorithm.name, began.elapsed());
-        let pace = Mutex::new(Pace::new(kernel.launch_time()));
-        let audit = Audit::new(algorithm, &**device, kernel.launch_time()).map(Mutex::new);
-        Ok(Self { kernel, pace, audit, is_disqualified: AtomicBool::new(false) })
-    }
-
-    pub(super) fn search(&self, launch: Launch) -> BoxFuture<'static, Result<Searched, Fault>> {
-        self.kernel.search(launch)
-    }
-
-    pub(super) fn profile(&self) -> Option<Profile> {
-        self.kernel.profile()
-    }
-
-    pub(super) fn pace(&self) -> MutexGuard<'_, Pace> {
-        self.pace.lock()
-    }
-
-    pub(super) fn disqualify(&self) {
-        self.is_disqualified.store(true, Ordering::Relaxed);
-    }
-
-    pub(super) fn is_disqualified(&self) -> bool {
-        self.is_disqualified.load(Ordering::Relaxed)
-    }
-}
-
+/// An algorithm that is compiled. Its tuner holds the kernels.
 pub(super) struct Prepared {
     pub algorithm: Arc<Algorithm>,
     pub tuner: Tuner,
     /// When its champion last found a planted nonce, if it has since the device's last fault.
     pub tested_at: Option<Instant>,
     /// For how long it began with plain code, if it replaced a kernel that went wrong.
-    plain_spell: Option<Duration>,
+    plain_period: Option<Duration>,
 }
 
+/// An algorithm that is being compiled.
 struct Compile {
     algorithm: Arc<Algorithm>,
     result: BoxFuture<'static, Result<Prepared, Fault>>,
 }
 
-#[derive(Default)]
 pub(super) struct Kernels {
-    /// The first is in use. Every running launch is for that algorithm.
-    pub ready: VecDeque<Prepared>,
+    context: TunerContext,
+    /// The compiled algorithms, latest used first. Every running launch is for the first.
+    ready: VecDeque<Prepared>,
     compiles: Vec<Compile>,
 }
 
 impl Kernels {
-    pub(super) fn is_in_use(&self, algorithm: &Algorithm) -> bool {
-        self.ready.front().is_some_and(|prepared| prepared.algorithm.pow == algorithm.pow)
+    pub(super) fn new(context: TunerContext) -> Self {
+        Self { context, ready: VecDeque::new(), compiles: Vec::new() }
+    }
+
+    pub(super) fn in_use(&self) -> Option<&Prepared> {
+        self.ready.front()
+    }
+
+    /// The tuner of the algorithm in use. There is one whenever a launch or a self-test runs.
+    pub(super) fn tuner(&self) -> &Tuner {
+        &self.ready[0].tuner
+    }
+
+    pub(super) fn has(&self, algorithm: &Algorithm) -> bool {
+        self.ready.iter().any(|it| it.algorithm.pow == algorithm.pow)
     }
 
     /// Whether a compile may be holding launches back.
@@ -107,56 +70,77 @@ impl Kernels {
         !self.compiles.is_empty() || self.ready.iter().any(|it| it.tuner.may_hold_launches())
     }
 
-    /// Puts the algorithm's kernel to use, or else returns false and sees that it is compiled.
-    pub(super) fn switch(&mut self, venue: &Venue, algorithm: &Arc<Algorithm>) -> bool {
-        if let Some(kept) = self.ready.iter().position(|old| old.algorithm.pow == algorithm.pow) {
+    /// Puts a compiled algorithm to use. No launch may be running.
+    pub(super) fn activate(&mut self, algorithm: &Algorithm) {
+        if let Some(kept) = self.ready.iter().position(|it| it.algorithm.pow == algorithm.pow) {
             self.ready.make_contiguous()[..=kept].rotate_right(1);
-            return true;
         }
+    }
+
+    /// Starts to compile the algorithm, unless that or too many other compiles are under way.
+    pub(super) fn compile(&mut self, algorithm: Arc<Algorithm>) {
         let is_under_way = self.compiles.iter().any(|other| other.algorithm.pow == algorithm.pow);
         if !is_under_way && self.compiles.len() < MAX_COMPILES {
-            self.start_compile(venue, venue.device.clone(), algorithm.clone(), None);
+            self.start_compile(self.context.device.clone(), algorithm, None);
         }
-        false
+    }
+
+    /// Notes that the kernel in use has found a planted nonce.
+    pub(super) fn note_tested(&mut self) {
+        self.ready[0].tested_at = Some(Instant::now());
+    }
+
+    /// Has every kernel tested again, and drops the rivals, which may be to blame for the fault.
+    pub(super) fn note_fault(&mut self) {
+        for prepared in &mut self.ready {
+            prepared.tested_at = None;
+            prepared.tuner.disqualify_rival();
+        }
+    }
+
+    /// Keeps each unfinished race from being run again, after the device has failed for good.
+    pub(super) async fn abandon_races(&mut self) {
+        for prepared in &self.ready {
+            prepared.tuner.abandon_race().await;
+        }
     }
 
     /// Has plain code replace the kernel in use for a while, in case that is to blame for the
     /// device's faults. No launch may be running.
-    pub(super) fn fall_back(&mut self, venue: &Venue) {
-        let Some((gpu, old)) = venue.device.as_gpu().zip(self.ready.front()) else { return };
+    pub(super) fn fall_back(&mut self) {
+        let device = self.context.device.clone();
+        let Some((gpu, old)) = device.as_gpu().zip(self.ready.front()) else { return };
         let Some(profile) = old.tuner.champion().profile() else { return };
         let plain = profile.plain();
-        let spell = match old.plain_spell {
+        let period = match old.plain_period {
             None if profile == plain => return,
-            None => FIRST_PLAIN_SPELL,
-            // The card is to blame. The spell starts anew, so as to end when the card works.
-            Some(spell) if profile == plain => spell,
-            Some(spell) => (2 * spell).min(LONGEST_PLAIN_SPELL),
+            None => FIRST_PLAIN_PERIOD,
+            // The card is to blame. The period starts anew, so as to end when the card works.
+            Some(period) if profile == plain => period,
+            Some(period) => (2 * period).min(LONGEST_PLAIN_PERIOD),
         };
         let algorithm = old.algorithm.clone();
         if profile != plain {
-            let (id, name, minutes) =
-                (&venue.device.info().id, &algorithm.name, spell.as_secs() / 60);
+            let (id, name, minutes) = (&device.info().id, &algorithm.name, period.as_secs() / 60);
             warn!(
                 "{id} keeps failing on {name} with {profile}, so it runs plain code for {minutes} minutes"
             );
         }
         self.ready.pop_front();
-        self.start_compile(venue, gpu.with_profile(plain), algorithm, Some(spell));
+        self.start_compile(gpu.with_profile(plain), algorithm, Some(period));
     }
 
     fn start_compile(
         &mut self,
-        venue: &Venue,
         device: Arc<dyn Device>,
         algorithm: Arc<Algorithm>,
-        plain_spell: Option<Duration>,
+        plain_period: Option<Duration>,
     ) {
-        let (venue, wanted) = (venue.clone(), algorithm.clone());
+        let (context, wanted) = (self.context.clone(), algorithm.clone());
         let prepare = async move {
             let champion = PacedKernel::compile(&device, &algorithm).await?;
-            let tuner = Tuner::start(venue, algorithm.clone(), champion, plain_spell);
-            Ok(Prepared { algorithm, tuner, tested_at: None, plain_spell })
+            let tuner = Tuner::start(context, algorithm.clone(), champion, plain_period);
+            Ok(Prepared { algorithm, tuner, tested_at: None, plain_period })
         };
         self.compiles.push(Compile { algorithm: wanted, result: prepare.boxed() });
     }

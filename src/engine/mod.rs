@@ -1,11 +1,23 @@
 //! Takes jobs from one source, keeps every device busy on them, and returns confirmed hits.
+//!
+//! Each module uses only those in the lines below its own:
+//!
+//! 1. `worker`
+//! 2. `action`, `status`
+//! 3. `kernels`, `sizing`
+//! 4. `tuner`
+//! 5. `paced_kernel`, `dispatcher`
+//! 6. `audit`
+//! 7. `confirm`, `launches`, `pace`, `watchdog`
 
+mod action;
 mod audit;
 mod confirm;
 mod dispatcher;
 mod kernels;
 mod launches;
 mod pace;
+mod paced_kernel;
 mod sizing;
 mod status;
 #[cfg(test)]
@@ -18,7 +30,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 
@@ -26,56 +37,27 @@ use self::dispatcher::Dispatcher;
 use self::status::Gauges;
 pub(crate) use self::status::{DeviceState, DeviceStatus, EngineStatus, Odometer, SwitchDelay};
 pub(crate) use self::tuner::{CacheFolder, Occasion, Score, TunerSettings, TuningState};
-use self::tuner::{Conditions, Venue};
+use self::tuner::{TunerContext, TunerInputs};
+pub(crate) use self::watchdog::WatchdogSettings;
 use self::worker::Worker;
 use crate::device::Device;
 use crate::device::sensors::Reading;
-use crate::input::keys::interval;
 use crate::runtime::join_within;
 use crate::work::{Algorithm, Job, Report, Switch};
 
-/// When the source falls this far behind, workers wait for it rather than lose a hit.
+/// How many reports may be unread. Past that, workers wait for the source rather than lose a hit.
 const REPORT_BACKLOG: usize = 4096;
-/// Interrupted launches end within milliseconds; a device that takes longer is left behind.
+/// How long a stop waits for the workers. Interrupted launches end within milliseconds, so a device
+/// that takes longer is left behind.
 const STOP_GRACE: Duration = Duration::from_millis(500);
-
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize, Serialize)]
-#[serde(default)]
-pub(crate) struct WatchdogSettings {
-    /// A card that finishes nothing for this long, while the process runs, has hung.
-    #[serde(with = "interval")]
-    pub hang_timeout: Duration,
-    /// A GPU under this fraction of its own best rate is faulty. Zero turns the test off.
-    pub slow_fraction: f64,
-    /// The time between planted nonces.
-    #[serde(with = "interval")]
-    pub check_interval: Duration,
-    /// How long a faulty device rests. It doubles with each fault in a row, up to 16 times.
-    #[serde(with = "interval")]
-    pub retry_after: Duration,
-    /// Give up at the first fatal fault, rather than when no device is left.
-    pub exit_on_fatal_fault: bool,
-}
-
-impl Default for WatchdogSettings {
-    fn default() -> Self {
-        Self {
-            hang_timeout: Duration::from_secs(10),
-            slow_fraction: 0.25,
-            check_interval: Duration::from_secs(30),
-            retry_after: Duration::from_secs(30),
-            exit_on_fatal_fault: false,
-        }
-    }
-}
 
 /// A handle to the workers. They end when the last clone is dropped.
 #[derive(Clone)]
 pub(crate) struct Engine {
     dispatcher: Arc<Dispatcher>,
     gauges: Arc<Gauges>,
-    /// For each device's tuner.
-    conditions: Arc<[watch::Sender<Conditions>]>,
+    /// What each device's tuners are told.
+    tuner_inputs: Arc<[watch::Sender<TunerInputs>]>,
     workers: Arc<Mutex<JoinSet<()>>>,
 }
 
@@ -88,25 +70,26 @@ impl Engine {
         let (reports, receiver) = mpsc::channel(REPORT_BACKLOG);
         let gauges = Arc::new(Gauges::new(devices.iter().map(|device| device.info().clone())));
         let dispatcher = Arc::new(Dispatcher::new(devices.clone(), watchdog));
-        let conditions: Arc<[_]> = devices.iter().map(|_| watch::Sender::default()).collect();
+        let tuner_inputs: Arc<[_]> = devices.iter().map(|_| watch::Sender::default()).collect();
         let compiler = Arc::new(Semaphore::new(1));
         let workers = devices.iter().enumerate().map(|(number, device)| {
             let is_same = |other: &&Arc<dyn Device>| {
                 other.info().id == device.info().id || other.info().is_same_card(device.info())
             };
-            let venue = Venue {
+            let context = TunerContext {
                 device: device.clone(),
                 is_shared: device.is_processor() || devices.iter().filter(is_same).count() > 1,
-                conditions: conditions[number].subscribe(),
+                inputs: tuner_inputs[number].subscribe(),
                 compiler: compiler.clone(),
                 dispatcher: dispatcher.clone(),
             };
-            Worker::new(number, venue, gauges.clone(), reports.clone()).run()
+            Worker::new(number, context, gauges.clone(), reports.clone()).run()
         });
         let workers = Arc::new(Mutex::new(workers.collect()));
-        (Self { dispatcher, gauges, conditions, workers }, receiver)
+        (Self { dispatcher, gauges, tuner_inputs, workers }, receiver)
     }
 
+    /// Gives the workers a job, which follows the earlier ones as `switch` says.
     pub(crate) fn publish(&self, job: Arc<Job>, switch: Switch) {
         self.dispatcher.publish(job, switch);
     }
@@ -121,7 +104,7 @@ impl Engine {
         self.dispatcher.change(|board| board.expected = Some(algorithm));
     }
 
-    /// `device` counts as in [`EngineStatus::devices`]. A pause is no fault.
+    /// Pauses or resumes a device, numbered as in [`EngineStatus::devices`]. A pause is no fault.
     pub(crate) fn set_paused(&self, device: usize, paused: bool) {
         self.dispatcher.change(|board| board.paused[device] = paused);
     }
@@ -132,21 +115,22 @@ impl Engine {
 
     /// Has each GPU find its best kernel, once [`Self::take_reading`] has been called for it.
     pub(crate) fn tune(&self, settings: TunerSettings) {
-        for conditions in self.conditions.iter() {
-            conditions.send_modify(|conditions| conditions.settings = Some(settings.clone()));
+        for inputs in self.tuner_inputs.iter() {
+            inputs.send_modify(|inputs| inputs.settings = Some(settings.clone()));
         }
     }
 
-    /// What the device's sensors say, if they say anything. Call it every second, or more often.
+    /// Tells a device's tuner what its sensors say, if anything. Call it every second, or more
+    /// often.
     pub(crate) fn take_reading(&self, device: usize, reading: Option<Reading>) {
-        self.conditions[device].send_modify(|conditions| conditions.take_reading(reading));
+        self.tuner_inputs[device].send_modify(|inputs| inputs.take_reading(reading));
     }
 
     pub(crate) fn status(&self) -> EngineStatus {
         self.gauges.snapshot(self.dispatcher.current_algorithm())
     }
 
-    /// For measuring a rate more finely than [`Self::status`] does.
+    /// Each device's count of hashes, for measuring a rate more finely than [`Self::status`] does.
     pub(crate) fn odometers(&self) -> Vec<Odometer> {
         self.gauges.odometers()
     }

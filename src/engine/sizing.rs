@@ -1,24 +1,24 @@
 //! The size and limits of a job's next launch on some kernel.
 
 use super::audit::chance;
-use super::kernels::PacedKernel;
 use super::pace::Pace;
+use super::paced_kernel::PacedKernel;
 use crate::work::Job;
 
-/// A search that is expected to take more launches than this gains too little by ending one early.
+/// The expected launches from which a search is long: it gains too little by ending one early.
 const LONG_SEARCH_LAUNCHES: f64 = 1000.0;
-/// A search that is expected to end within this many is over before the host can react.
+/// The expected launches under which a search is quick: it is over before the host can react.
 const QUICK_SEARCH_LAUNCHES: f64 = 2.0;
 
 pub(super) struct Sizing {
     /// The most nonces that the launch should have.
     pub nonces: u32,
-    /// A launch of this many is sized by time alone.
+    /// The nonces that it would have if it were sized by time alone.
     pub full_size: u32,
     pub rank_limit: u32,
     pub sample_limit: u32,
     pub stop_at_first: bool,
-    /// A second launch for this job would mostly be wasted.
+    /// The search is a quick one, so a second launch for it would mostly be wasted.
     pub is_quick: bool,
 }
 

@@ -33,25 +33,26 @@ pub(crate) enum DeviceState {
 
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct DeviceStatus {
-    /// A device that `-d` names twice has two workers, and the second's id is like `cuda:0#2`.
+    /// Which device it is. One that `-d` names twice has two workers, and the second's id is like
+    /// `cuda:0#2`.
     #[serde(flatten)]
     pub info: DeviceInfo,
     pub state: DeviceState,
-    /// Over the last ten seconds.
+    /// The rate over the last ten seconds.
     pub hashes_per_second: f64,
     pub hashes: u64,
     pub hits: u64,
     pub faults: u64,
     pub last_fault: Option<String>,
-    /// A GPU's, for the algorithm that it searched last.
+    /// A GPU's tuning, for the algorithm that it searched last.
     pub tuning: Option<TuningStatus>,
     /// It is set aside, having failed again and again to compile the job's kernel.
     #[serde(skip)]
     lacks_kernel: bool,
 }
 
-/// From an interrupting job's arrival until a device's last launch on older work has ended, over
-/// the last thousand times.
+/// The time from an interrupting job's arrival until a device's last launch on older work has
+/// ended, over the last thousand switches.
 #[derive(Debug, Clone, Copy, Serialize)]
 pub(crate) struct SwitchDelay {
     pub samples: usize,
@@ -88,6 +89,7 @@ impl EngineStatus {
         (!faults.is_empty() && are_enough).then(|| faults.join("; "))
     }
 
+    /// Why only a new process can go on, if that is so.
     pub(super) fn fatal_fault(&self, one_is_enough: bool) -> Option<String> {
         let is_lost = |it: &DeviceStatus| it.state == DeviceState::Failed || it.lacks_kernel;
         let all_lost = self.outage().filter(|_| self.devices.iter().all(is_lost));
@@ -130,7 +132,7 @@ impl DeviceGauge {
     }
 }
 
-/// Written by the workers, each under its own number.
+/// The figures behind [`EngineStatus`]. Each worker writes those under its own number.
 pub(super) struct Gauges {
     devices: Vec<Mutex<DeviceGauge>>,
     switches: Mutex<VecDeque<Duration>>,

@@ -3,21 +3,56 @@
 use std::mem::{Discriminant, discriminant};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::device::Fault;
+use crate::input::keys::interval;
 
 const MAX_REST_DOUBLINGS: u32 = 4;
-/// Trouble after this much good work does not count as more of the same.
+/// The working time after which trouble no longer counts as more of the same.
 const FORGIVEN_AFTER: Duration = Duration::from_secs(600);
-/// So many of one kind, with rests but no work between them, will not pass.
+/// How many hangs or errors, with rests but no work between them, show that they will not pass.
 const LASTING_HANGS: u32 = 2;
 const LASTING_ERRORS: u32 = 3;
 
+/// When a device counts as faulty, and what follows.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub(crate) struct WatchdogSettings {
+    /// How long a card may finish nothing, while the process runs, before it has hung.
+    #[serde(with = "interval")]
+    pub hang_timeout: Duration,
+    /// The fraction of its own best rate under which a GPU is faulty. Zero turns the test off.
+    pub slow_fraction: f64,
+    /// The time between planted nonces.
+    #[serde(with = "interval")]
+    pub check_interval: Duration,
+    /// How long a faulty device rests. It doubles with each fault in a row, up to 16 times.
+    #[serde(with = "interval")]
+    pub retry_after: Duration,
+    /// Give up at the first fatal fault, rather than when no device is left.
+    pub exit_on_fatal_fault: bool,
+}
+
+impl Default for WatchdogSettings {
+    fn default() -> Self {
+        Self {
+            hang_timeout: Duration::from_secs(10),
+            slow_fraction: 0.25,
+            check_interval: Duration::from_secs(30),
+            retry_after: Duration::from_secs(30),
+            exit_on_fatal_fault: false,
+        }
+    }
+}
+
+/// Why a device is set aside: a [`Fault`] of its driver, or what the engine's checks have found.
 pub(super) enum Trouble {
-    /// With how long it was waited for.
+    /// It gave no answer in this time.
     Hung(Duration),
     /// Its results are wrong or too few.
     Misbehaved(String),
-    /// To this fraction of its best rate.
+    /// It has slowed to this fraction of its best rate.
     Slowed(f64),
     DriverError(String),
     Uncompilable(String),
@@ -41,12 +76,14 @@ impl From<Fault> for Trouble {
     }
 }
 
+/// What may be expected of a device after some trouble.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Outlook {
     /// It is tried again after a rest.
     MayRecover,
     /// The same, but nobody should wait for it to search this algorithm.
     LacksKernel,
+    /// Only a restart can bring it back.
     Lost,
 }
 

@@ -9,27 +9,44 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, timeout};
 use tracing::{debug, error, info, warn};
 
+use super::action::{Action, next_action};
+use super::confirm;
 use super::dispatcher::{Board, Dispatcher};
-use super::kernels::{COMPILE_TIMEOUT, Kernels, PacedKernel};
-use super::launches::{RunningLaunch, RunningLaunches, answer};
+use super::kernels::Kernels;
+use super::launches::{RunningLaunches, answer};
+use super::pace::Timing;
+use super::paced_kernel::{COMPILE_TIMEOUT, PacedKernel};
 use super::sizing::Sizing;
 use super::status::{DeviceState, Gauges};
-use super::tuner::{Lap, Venue};
+use super::tuner::TunerContext;
 use super::watchdog::{Outlook, Trouble, Troubles};
-use super::{Report, confirm};
 use crate::device::{Device, Fault, Launch, Searched};
-use crate::work::{Algorithm, Job};
+use crate::work::{Algorithm, Job, Lease, Report};
+
+/// What the worker keeps of a launch until its result comes.
+struct RunningLaunch {
+    job: Arc<Job>,
+    lease: Lease,
+    kernel: Arc<PacedKernel>,
+    /// It is only for the tuner, so neither its hashes nor its hits are anybody's.
+    is_practice: bool,
+    epoch: u64,
+    /// The highest rank that a candidate may have.
+    limit: u32,
+    /// It is sized by time alone, so its duration tells the device's speed.
+    is_full_sized: bool,
+}
 
 pub(super) struct Worker {
+    /// The device's place in the engine's list.
     number: usize,
     device: Arc<dyn Device>,
     dispatcher: Arc<Dispatcher>,
-    venue: Venue,
     changes: watch::Receiver<()>,
     gauges: Arc<Gauges>,
     reports: mpsc::Sender<Report>,
     kernels: Kernels,
-    running: RunningLaunches,
+    running: RunningLaunches<RunningLaunch>,
     /// The algorithm that it is searching or preparing for, if any.
     wanted: Option<Arc<Algorithm>>,
     /// Its latest launch was only practice.
@@ -42,20 +59,19 @@ pub(super) struct Worker {
 impl Worker {
     pub(super) fn new(
         number: usize,
-        venue: Venue,
+        context: TunerContext,
         gauges: Arc<Gauges>,
         reports: mpsc::Sender<Report>,
     ) -> Self {
         Self {
             number,
-            device: venue.device.clone(),
-            changes: venue.dispatcher.subscribe(),
-            dispatcher: venue.dispatcher.clone(),
-            venue,
+            device: context.device.clone(),
+            changes: context.dispatcher.subscribe(),
+            dispatcher: context.dispatcher.clone(),
             gauges,
             reports,
-            kernels: Kernels::default(),
-            running: RunningLaunches::default(),
+            kernels: Kernels::new(context),
+            running: RunningLaunches::new(),
             wanted: None,
             is_practising: false,
             troubles: Troubles::default(),
@@ -63,6 +79,7 @@ impl Worker {
         }
     }
 
+    /// Works, and rests after each trouble, until the engine stops or the device is lost.
     pub(super) async fn run(mut self) {
         let id = self.device.info().id.clone();
         loop {
@@ -76,11 +93,9 @@ impl Worker {
             let (outlook, problem) = self.troubles.judge(trouble);
             // This goes first, since the process may end as soon as the loss is known.
             if outlook == Outlook::Lost {
-                for prepared in &self.kernels.ready {
-                    prepared.tuner.concede().await;
-                }
+                self.kernels.abandon_races().await;
             }
-            self.stand_down(outlook, &problem);
+            self.set_aside(outlook, &problem);
             if outlook == Outlook::Lost {
                 return error!("{id} has failed, and only a restart can bring it back: {problem}");
             }
@@ -88,7 +103,7 @@ impl Worker {
             let rest = self.troubles.next_rest(shortest, began.elapsed());
             warn!("{id} is set aside for {rest:?}: {problem}");
             if may_be_the_kernels && self.troubles.are_repeating() {
-                self.kernels.fall_back(&self.venue);
+                self.kernels.fall_back();
             }
             let _ = timeout(rest, self.rest(suspect)).await;
             if self.dispatcher.read(|board| board.stopping) {
@@ -98,18 +113,15 @@ impl Worker {
     }
 
     /// Gives the unfinished leases to the other workers. Late results are never read.
-    fn stand_down(&mut self, outlook: Outlook, problem: &str) {
-        self.running = RunningLaunches::default();
-        for prepared in &mut self.kernels.ready {
-            prepared.tested_at = None;
-            prepared.tuner.disqualify_rival();
-        }
+    fn set_aside(&mut self, outlook: Outlook, problem: &str) {
+        self.running = RunningLaunches::new();
+        self.kernels.note_fault();
         self.on_probation = true;
         self.gauges.count_fault(self.number, outlook, problem.into());
         self.dispatcher.wake_workers();
     }
 
-    /// Ends when the engine stops, or when the work leaves an algorithm whose kernel may be at fault.
+    /// Waits until the engine stops, or the work leaves an algorithm whose kernel may be at fault.
     async fn rest(&mut self, suspect: Option<Arc<Algorithm>>) {
         let is_over = |board: &Board| {
             let both = board.jobs.open_job().zip(suspect.as_ref());
@@ -158,75 +170,69 @@ impl Worker {
         }
     }
 
-    /// Launches until one more is queued than the device runs at once, so that it never waits.
+    /// Takes one action after another, until there is only waiting to do.
     async fn fill(&mut self) -> Result<(), Trouble> {
-        while self.running.len() < self.device.queue_depth() {
-            let tested = self.kernels.ready.front().filter(|it| it.tested_at.is_some());
-            let (job, expected, epoch, active) = self.dispatcher.read(|board| {
-                let active = !board.stopping && !board.paused[self.number];
-                let expected = board.expected.clone().filter(|_| active && tested.is_none());
-                (board.jobs.open_job().filter(|_| active).cloned(), expected, board.epoch, active)
+        loop {
+            let action = self.dispatcher.read(|board| {
+                next_action(board, self.number, &*self.device, &self.kernels, self.running.len())
             });
-            let is_practice = job.is_none();
-            let job = job.or_else(|| tested.filter(|_| active)?.tuner.practice());
-            let algorithm = job.as_ref().map(|job| job.algorithm().clone()).or(expected);
-            let Some(algorithm) = algorithm else {
-                self.wanted.take_if(|_| self.running.is_empty());
-                break;
-            };
-            if !self.kernels.is_in_use(&algorithm) && !self.running.is_empty() {
-                break;
-            }
-            if !self.kernels.switch(&self.venue, self.wanted.insert(algorithm)) {
-                break;
-            }
-            let (Some(tested_at), Some(job)) = (self.kernels.ready[0].tested_at, job) else {
-                self.gauges.set_state(self.number, DeviceState::Preparing);
-                self.self_test().await?;
-                continue;
-            };
-            if tested_at.elapsed() >= self.dispatcher.watchdog().check_interval {
-                // Results are not read during a self-test, so their hits would be held back.
-                if !self.running.is_empty() {
-                    break;
+            match action {
+                Action::Wait => return Ok(()),
+                Action::Idle => {
+                    self.wanted = None;
+                    return Ok(());
                 }
-                self.self_test().await?;
+                Action::Compile(algorithm) => {
+                    self.wanted = Some(algorithm.clone());
+                    self.kernels.compile(algorithm);
+                    return Ok(());
+                }
+                Action::Activate(algorithm) => self.kernels.activate(&algorithm),
+                Action::SelfTest(algorithm) => {
+                    self.wanted = Some(algorithm.clone());
+                    self.self_test(algorithm).await?;
+                }
+                Action::Launch { job, kernel, epoch, is_practice } => {
+                    self.wanted = Some(job.algorithm().clone());
+                    self.launch(job, kernel, epoch, is_practice);
+                }
             }
-            let tuner = &self.kernels.ready[0].tuner;
-            self.gauges.set_tuning(self.number, tuner.gauge());
-            // Somebody waits for a first hit, so it is not left to a rival.
-            let kernel = if job.first_hit_wins { tuner.champion() } else { tuner.in_turn() };
-            let has_room = self.running.len() <= self.device.parallelism();
-            let Some(job) = self.quick_job(&job, &kernel).or(has_room.then_some(job)) else {
-                break;
-            };
-            self.launch(job, kernel, epoch, is_practice);
+        }
+    }
+
+    /// Has the kernel in use find a planted nonce.
+    async fn self_test(&mut self, algorithm: Arc<Algorithm>) -> Result<(), Trouble> {
+        // A routine test is part of searching.
+        if self.kernels.in_use().is_some_and(|it| it.tested_at.is_none()) {
+            self.gauges.set_state(self.number, DeviceState::Preparing);
+        }
+        let limit = self.hang_timeout();
+        let (launch, planted) = confirm::plant(algorithm).await;
+        let nonces = launch.count;
+        let search = self.kernels.tuner().champion().search(launch);
+        let Searched { count, candidates, .. } =
+            answer(limit, search).await.ok_or(Trouble::Hung(limit))??;
+        if (count, candidates) != (nonces, planted) {
+            return Err(Trouble::Misbehaved("did not find exactly the planted nonce".into()));
+        }
+        self.kernels.note_tested();
+        if std::mem::take(&mut self.on_probation) {
+            info!("{} is back at work", self.device.info().id);
         }
         Ok(())
     }
 
-    /// While the first job is a quick search, each quick one behind it gets a launch too, as far
-    /// as the device can queue them. It then goes from one to the next without the host.
-    fn quick_job(&self, first: &Job, kernel: &PacedKernel) -> Option<Arc<Job>> {
-        let is_quick = |job: &Job| Sizing::new(job, kernel, false).is_quick;
-        let is_waiting = |job: &&Arc<Job>| {
-            let ledger = &job.space.ledger;
-            let is_alike = job.algorithm().pow == first.algorithm().pow;
-            !ledger.is_leased() && ledger.available() > 0 && is_alike && is_quick(job)
-        };
-        is_quick(first)
-            .then(|| self.dispatcher.read(|it| it.jobs.iter().find(is_waiting).cloned()))?
-    }
-
     /// How long the device may take over a launch. Other programs can keep a processor from
     /// running, and an OpenCL driver may hold launches back while it compiles.
-    fn patience(&self) -> Duration {
+    fn hang_timeout(&self) -> Duration {
         let is_excused = self.device.is_processor() || self.kernels.is_compiling();
         let hang_timeout = self.dispatcher.watchdog().hang_timeout;
         if is_excused { hang_timeout.max(COMPILE_TIMEOUT) } else { hang_timeout }
     }
 
+    /// Leases the job's next nonces, and queues them on the device.
     fn launch(&mut self, job: Arc<Job>, kernel: Arc<PacedKernel>, epoch: u64, is_practice: bool) {
+        self.gauges.set_tuning(self.number, self.kernels.tuner().gauge());
         let Sizing { nonces, full_size, rank_limit, sample_limit, stop_at_first, .. } =
             Sizing::new(&job, &kernel, is_practice);
         let Some(lease) = job.space.lease(nonces) else { return };
@@ -239,13 +245,14 @@ impl Worker {
             stop_at_first,
             epoch,
         });
-        let (limit, full_sized) = (rank_limit.max(sample_limit), lease.count == full_size);
-        let launch = RunningLaunch { job, lease, kernel, is_practice, epoch, limit, full_sized };
-        self.running.push(launch, result, self.patience());
+        let (limit, is_full_sized) = (rank_limit.max(sample_limit), lease.count == full_size);
+        let launch = RunningLaunch { job, lease, kernel, is_practice, epoch, limit, is_full_sized };
+        self.running.push(launch, result, self.hang_timeout());
         self.is_practising = is_practice;
     }
 
-    /// A rival that goes wrong is out of the race, and the device is not blamed for it.
+    /// Takes a launch that has ended. A rival that goes wrong is out of the race, and the device is
+    /// not blamed for it.
     async fn take_end(
         &mut self,
         ended: RunningLaunch,
@@ -258,7 +265,7 @@ impl Worker {
         };
         match taken {
             Err(Trouble::Misbehaved(problem) | Trouble::DriverError(problem))
-                if !Arc::ptr_eq(&kernel, &self.kernels.ready[0].tuner.champion()) =>
+                if !Arc::ptr_eq(&kernel, &self.kernels.tuner().champion()) =>
             {
                 warn!("{} drops a rival kernel: {problem}", self.device.info().id);
                 kernel.disqualify();
@@ -269,38 +276,28 @@ impl Worker {
         }
     }
 
+    /// Confirms, audits and times a launch, reports its hits, and settles its lease.
     async fn take_result(&mut self, ended: RunningLaunch, result: Searched) -> Result<(), Trouble> {
         self.time_job_switch(ended.epoch);
-        let hits =
-            confirm::hits(self.number, &ended, &result).await.map_err(Trouble::Misbehaved)?;
-        let RunningLaunch { job, lease, kernel, is_practice, limit, full_sized, .. } = ended;
-        let Searched { count, candidates, overflowed, took } = result;
-        let audit = kernel.audit.as_ref();
-        let audited = audit.map_or(Ok(()), |it| it.lock().count(count, limit, candidates.len()));
+        let hits = confirm::hits(self.number, &ended.job, &ended.lease, ended.limit, &result)
+            .await
+            .map_err(Trouble::Misbehaved)?;
+        let (count, found) = (result.count, result.candidates.len());
+        let audit = ended.kernel.audit.as_ref();
+        let audited = audit.map_or(Ok(()), |it| it.lock().count(count, ended.limit, found));
         // With no hit to report twice, the nonces of a failed launch can go to another device.
-        if candidates.is_empty() {
+        if found == 0 {
             audited.clone().map_err(Trouble::Misbehaved)?;
         }
         if count > 0 {
             self.troubles.note_work();
         }
-        let complete = count == lease.count;
-        let (is_hiccup, relative_rate, speed) = {
-            let pace = &mut *kernel.pace();
-            pace.note_crowding(lease.count, overflowed);
-            // A card may have slowed so far that new jobs cut every one of its launches short.
-            let is_overdue = count > 0 && pace.is_overdue(took);
-            let shows_speed = is_overdue || complete && (full_sized || pace.shows_speed(took));
-            let relative_rate = if shows_speed { pace.record(count, took) } else { None };
-            let speed = pace.hashes_per_second() * self.device.parallelism() as f64;
-            (pace.note_hiccup(is_overdue), relative_rate, speed)
-        };
-        if complete && !is_hiccup && !job.first_hit_wins {
-            let lap = Lap { hashes: count, took, ended: Instant::now() };
-            self.kernels.ready[0].tuner.count_lap(&kernel, lap);
-        }
+        let kept_pace = self.time_launch(&ended, &result);
+        let RunningLaunch { job, lease, kernel, is_practice, .. } = ended;
+        let is_complete = count == lease.count;
         let is_won = job.first_hit_wins && !hits.is_empty();
         if !is_practice {
+            let speed = kernel.pace().hashes_per_second() * self.device.parallelism() as f64;
             self.gauges.count_launch(self.number, count, hits.len(), speed);
             // Hits go first, so that whoever sees these nonces as searched has their hits.
             for hit in hits {
@@ -312,12 +309,24 @@ impl Worker {
         if is_won {
             tokio::task::yield_now().await;
         }
-        if !complete {
+        if !is_complete {
             self.dispatcher.wake_workers();
         }
-        audited.map_err(Trouble::Misbehaved)?;
+        audited.map_err(Trouble::Misbehaved).and(kept_pace)
+    }
+
+    /// Gives a launch's timing to the pace and the tuner. An error says that the card has slowed.
+    fn time_launch(&self, launch: &RunningLaunch, result: &Searched) -> Result<(), Trouble> {
+        let timing = Timing { hashes: result.count, took: result.took, ended: Instant::now() };
+        let RunningLaunch { job, lease, kernel, is_full_sized, .. } = launch;
+        let is_complete = result.count == lease.count;
+        kernel.pace().note_crowding(lease.count, result.overflowed);
+        let observed = kernel.pace().observe(timing, is_complete, *is_full_sized);
+        if is_complete && !observed.is_hiccup && !job.first_hit_wins {
+            self.kernels.tuner().count_launch(kernel, timing);
+        }
         // A processor shares its cores with other programs, so its rate proves nothing.
-        match relative_rate.filter(|_| !self.device.is_processor()) {
+        match observed.relative_rate.filter(|_| !self.device.is_processor()) {
             Some(fraction) if fraction < self.dispatcher.watchdog().slow_fraction => {
                 Err(Trouble::Slowed(fraction))
             }
@@ -330,7 +339,7 @@ impl Worker {
         let (current, began) = self.dispatcher.read(|board| (board.epoch, board.epoch_began));
         if let Some(began) = began
             && ended < current
-            && self.running.are_all_in(current)
+            && self.running.iter().all(|launch| launch.epoch == current)
         {
             self.gauges.count_switch(began.elapsed());
         }
@@ -339,23 +348,5 @@ impl Worker {
     async fn report(&mut self, report: Report) {
         // A source that has gone wants no more.
         let _ = self.reports.send(report).await;
-    }
-
-    /// Has the kernel in use find a planted nonce.
-    async fn self_test(&mut self) -> Result<(), Trouble> {
-        let patience = self.patience();
-        let prepared = &mut self.kernels.ready[0];
-        let (launch, planted) = confirm::plant(prepared.algorithm.clone()).await;
-        let nonces = launch.count;
-        let result = answer(patience, prepared.tuner.champion().search(launch)).await;
-        let Searched { count, candidates, .. } = result.ok_or(Trouble::Hung(patience))??;
-        if (count, candidates) != (nonces, planted) {
-            return Err(Trouble::Misbehaved("did not find exactly the planted nonce".into()));
-        }
-        prepared.tested_at = Some(Instant::now());
-        if std::mem::take(&mut self.on_probation) {
-            info!("{} is back at work", self.device.info().id);
-        }
-        Ok(())
     }
 }

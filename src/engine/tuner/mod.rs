@@ -1,238 +1,115 @@
 //! Finds each GPU's best kernel while it mines. The kernel in use is the *champion*; *rivals* are
 //! compiled in the background, and take turns with it on the real work.
+//!
+//! `schedule` decides when to race, and `race` runs one: `rivals` says against whom, and
+//! `comparison` who has won. They read the `context`, and write the `lineup`.
 
-mod bout;
+mod comparison;
+mod context;
+mod lineup;
 mod race;
 mod rivals;
-mod season;
+mod schedule;
 #[cfg(test)]
 mod tests;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde::Serialize;
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
+use tracing::warn;
 
-pub(super) use self::bout::Lap;
-pub(crate) use self::bout::Score;
-use super::dispatcher::Dispatcher;
-use super::kernels::PacedKernel;
-use crate::device::profile::{Goal, Profile};
-use crate::device::sensors::Reading;
-use crate::device::{Device, DeviceKind};
-use crate::state;
+pub(crate) use self::comparison::Score;
+pub(crate) use self::context::{CacheFolder, Occasion, TunerSettings};
+pub(super) use self::context::{TunerContext, TunerInputs};
+use self::lineup::Lineup;
+pub(super) use self::lineup::TuningGauge;
+pub(crate) use self::lineup::{TuningState, TuningStatus};
+use self::race::Racer;
+use super::pace::Timing;
+use super::paced_kernel::PacedKernel;
+use crate::device::DeviceKind;
 use crate::work::{Algorithm, Job};
 
-/// The tuner reads them as they come, unless it waits for the disk.
-const LAP_BACKLOG: usize = 64;
-/// The restart that a failed card needs waits this long for the disk.
-const LAST_WRITE: Duration = Duration::from_secs(2);
-
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct TunerSettings {
-    /// If there is none, it is the one for which `tune` was last run, or else rate.
-    pub goal: Option<Goal>,
-    pub cache_folder: CacheFolder,
-    pub occasion: Occasion,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) enum CacheFolder {
-    Usual,
-    #[cfg(test)]
-    Other(Option<PathBuf>),
-}
-
-impl CacheFolder {
-    /// Blocks.
-    fn find(self) -> Option<PathBuf> {
-        match self {
-            Self::Usual => state::cache_folder(),
-            #[cfg(test)]
-            Self::Other(folder) => folder,
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Occasion {
-    WhileMining,
-    /// On practice work, while there is no job. Somebody waits for each of a Nano server's jobs.
-    WhileIdle,
-    /// At once, whatever the cache holds, with turns of this length.
-    Asked(Duration),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum TuningState {
-    Default,
-    /// An earlier race chose the kernel.
-    Cached,
-    Racing,
-    Tuned,
-    /// Plain code stands in for a kernel that kept going wrong.
-    Plain,
-}
-
-#[derive(Debug, Clone, Serialize)]
-pub(crate) struct TuningStatus {
-    pub state: TuningState,
-    pub goal: Goal,
-    pub profile: Profile,
-    /// The fraction won over the default kernel, in the goal's measure.
-    pub gain: Option<f64>,
-    /// The first champion of the latest race, and then each rival.
-    #[serde(skip)]
-    pub scores: Arc<Vec<(Profile, Score)>>,
-    #[serde(skip)]
-    pub kept_in: Option<Arc<PathBuf>>,
-}
-
-/// What a device's tuner is told.
-#[derive(Clone, Default)]
-pub(super) struct Conditions {
-    /// Without them nothing is tuned.
-    pub settings: Option<TunerSettings>,
-    /// Absent until the sensors have been asked once.
-    power: Option<Power>,
-}
-
-#[derive(Clone, Copy)]
-struct Power {
-    read_at: Instant,
-    watts: Option<f64>,
-    has_sensor: bool,
-    limit_watts: Option<u32>,
-}
-
-impl Conditions {
-    /// A sensor that falls silent leaves the limit as it was.
-    pub(super) fn take_reading(&mut self, reading: Option<Reading>) {
-        let (reading, old) = (reading.unwrap_or_default(), self.power);
-        self.power = Some(Power {
-            read_at: Instant::now(),
-            watts: reading.power_watts,
-            has_sensor: reading.power_watts.is_some() || old.is_some_and(|old| old.has_sensor),
-            limit_watts: reading.power_limit_watts.or(old.and_then(|old| old.limit_watts)),
-        });
-    }
-}
-
-/// What a tuner has of its worker's surroundings.
-#[derive(Clone)]
-pub(super) struct Venue {
-    pub device: Arc<dyn Device>,
-    /// With other programs or another worker, which then decide its speed.
-    pub is_shared: bool,
-    pub conditions: watch::Receiver<Conditions>,
-    /// One rival is compiled at a time in the whole rig, since each takes a core and much memory.
-    pub compiler: Arc<Semaphore>,
-    pub dispatcher: Arc<Dispatcher>,
-}
-
-/// What the tuner tells the worker.
-struct Track {
-    champion: Arc<PacedKernel>,
-    /// The rival, while it is its turn.
-    rival: Option<Arc<PacedKernel>>,
-    /// What to search while there is no job.
-    practice: Option<Arc<Job>>,
-    is_compiling: bool,
-    /// Where the result goes, while a race is on that the next start would run again.
-    unfinished: Option<season::Slot>,
-    status: Option<TuningStatus>,
-}
-
-impl Track {
-    fn end_race(&mut self) {
-        (self.practice, self.unfinished) = (None, None);
-    }
-}
-
-/// A view of one tuner's status.
-#[derive(Clone)]
-pub(super) struct TuningGauge(Arc<Mutex<Track>>);
-
-impl TuningGauge {
-    pub(super) fn read(&self) -> Option<TuningStatus> {
-        self.0.lock().status.clone()
-    }
-}
+/// How many timings may be unread. The tuner reads them as they come, unless it waits for the disk.
+const TIMING_BACKLOG: usize = 64;
+/// How long the restart that a failed card needs may wait for the cache to be written.
+const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One algorithm's kernels on one device, as the worker sees them. Dropping it ends the tuning.
 pub(super) struct Tuner {
-    track: Arc<Mutex<Track>>,
-    laps: mpsc::Sender<(Arc<PacedKernel>, Lap)>,
+    lineup: Arc<Mutex<Lineup>>,
+    timings: mpsc::Sender<(Arc<PacedKernel>, Timing)>,
     compiles_hold_launches: bool,
     _task: JoinSet<()>,
 }
 
 impl Tuner {
-    /// With a `plain_spell`, the champion is plain code, and is left alone for that long.
+    /// Starts to tune, if the device is a GPU. With a `plain_period`, the champion is plain code,
+    /// and is left alone for that long.
     pub(super) fn start(
-        venue: Venue,
+        context: TunerContext,
         algorithm: Arc<Algorithm>,
         champion: PacedKernel,
-        plain_spell: Option<Duration>,
+        plain_period: Option<Duration>,
     ) -> Self {
-        let (champion, (laps, lap_receiver)) = (Arc::new(champion), mpsc::channel(LAP_BACKLOG));
-        let (rival, practice, unfinished, status) = Default::default();
-        let track = Track { champion, rival, practice, is_compiling: false, unfinished, status };
-        let (track, mut task) = (Arc::new(Mutex::new(track)), JoinSet::new());
-        let compiles_hold_launches = venue.device.info().kind == DeviceKind::OpenCl;
-        if venue.device.as_gpu().is_some() {
-            let racer = race::Racer { venue, algorithm, track: track.clone(), laps: lap_receiver };
-            task.spawn(season::run(racer, plain_spell.map(|spell| Instant::now() + spell)));
+        let lineup = Arc::new(Mutex::new(Lineup::new(Arc::new(champion))));
+        let ((timings, receiver), mut task) = (mpsc::channel(TIMING_BACKLOG), JoinSet::new());
+        let compiles_hold_launches = context.device.info().kind == DeviceKind::OpenCl;
+        if context.device.as_gpu().is_some() {
+            let racer = Racer { context, algorithm, lineup: lineup.clone(), timings: receiver };
+            task.spawn(schedule::run(racer, plain_period.map(|period| Instant::now() + period)));
         }
-        Self { track, laps, compiles_hold_launches, _task: task }
+        Self { lineup, timings, compiles_hold_launches, _task: task }
     }
 
     pub(super) fn champion(&self) -> Arc<PacedKernel> {
-        self.track.lock().champion.clone()
+        self.lineup.lock().champion.clone()
     }
 
-    /// The kernel whose turn it is.
-    pub(super) fn in_turn(&self) -> Arc<PacedKernel> {
-        let track = self.track.lock();
-        let rival = track.rival.as_ref().filter(|rival| !rival.is_disqualified());
-        rival.unwrap_or(&track.champion).clone()
+    /// The kernel for the next launch: the rival while it is being timed, or else the champion.
+    pub(super) fn next_kernel(&self) -> Arc<PacedKernel> {
+        let lineup = self.lineup.lock();
+        let rival = lineup.rival.as_ref().filter(|rival| !rival.is_disqualified());
+        rival.unwrap_or(&lineup.champion).clone()
     }
 
+    /// What to search while there is no job.
     pub(super) fn practice(&self) -> Option<Arc<Job>> {
-        self.track.lock().practice.clone()
+        self.lineup.lock().practice.clone()
     }
 
+    /// Whether a rival is being compiled, by a driver that may hold launches back meanwhile.
     pub(super) fn may_hold_launches(&self) -> bool {
-        self.compiles_hold_launches && self.track.lock().is_compiling
+        self.compiles_hold_launches && self.lineup.lock().is_compiling
     }
 
     pub(super) fn gauge(&self) -> TuningGauge {
-        TuningGauge(self.track.clone())
+        TuningGauge(self.lineup.clone())
     }
 
-    pub(super) fn count_lap(&self, kernel: &Arc<PacedKernel>, lap: Lap) {
-        let _ = self.laps.try_send((kernel.clone(), lap));
+    /// Takes the timing of a launch that ran to its end.
+    pub(super) fn count_launch(&self, kernel: &Arc<PacedKernel>, timing: Timing) {
+        let _ = self.timings.try_send((kernel.clone(), timing));
     }
 
-    /// After the device has failed for good. A rival may be to blame, and would be raced again
-    /// after every restart, so the champion is kept as the race's result.
-    pub(super) async fn concede(&self) {
+    /// Caches the champion as the result of an unfinished race, once the device has failed for
+    /// good. A rival may be to blame, and would else be raced again after every restart.
+    pub(super) async fn abandon_race(&self) {
         let champion = self.champion();
-        let unfinished = self.track.lock().unfinished.take();
-        if let Some((slot, profile)) = unfinished.zip(champion.profile()) {
-            let rate = champion.pace().hashes_per_second();
-            let _ = timeout(LAST_WRITE, slot.keep_unfinished(profile, rate)).await;
+        let unfinished = self.lineup.lock().unfinished.take();
+        let Some((row, profile)) = unfinished.zip(champion.profile()) else { return };
+        let result = row.result(profile, champion.pace().hashes_per_second(), None);
+        if let Ok(Ok(())) = timeout(LAST_WRITE_TIMEOUT, row.save(result, false)).await {
+            warn!("a card failed while it was tuned, so it keeps {profile} until `hashloom tune`");
         }
     }
 
-    /// After a fault of the device, for which the rival may be to blame.
+    /// Drops the rival that is being timed, which may be to blame for a fault of the device.
     pub(super) fn disqualify_rival(&self) {
-        self.track.lock().rival.iter().for_each(|rival| rival.disqualify());
+        self.lineup.lock().rival.iter().for_each(|rival| rival.disqualify());
     }
 }

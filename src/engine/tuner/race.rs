@@ -1,4 +1,4 @@
-//! One race: each rival is compiled and tested while the one before it has its bout.
+//! One race: each rival is compiled and tested while the one before it is measured.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,78 +8,80 @@ use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::{mpsc, oneshot};
 use tracing::debug;
 
-use super::bout::{Bout, Lap, Measure, Score, Turn, Verdict};
+use super::comparison::{Comparison, Decision, Measure, Score, TimedRun};
+use super::context::TunerContext;
+use super::lineup::Lineup;
 use super::rivals::Rivals;
-use super::{Track, Venue};
-use crate::device::profile::{Choices, Goal, Profile};
+use crate::device::profile::{Goal, Profile};
 use crate::engine::confirm;
-use crate::engine::kernels::{COMPILE_TIMEOUT, PacedKernel};
 use crate::engine::launches::answer;
+use crate::engine::pace::Timing;
+use crate::engine::paced_kernel::{COMPILE_TIMEOUT, PacedKernel};
 use crate::work::Algorithm;
 
+/// What a tuner's task needs to run races, and keeps between them.
 pub(super) struct Racer {
-    pub venue: Venue,
+    pub context: TunerContext,
     pub algorithm: Arc<Algorithm>,
-    pub track: Arc<Mutex<Track>>,
-    pub laps: mpsc::Receiver<(Arc<PacedKernel>, Lap)>,
+    pub lineup: Arc<Mutex<Lineup>>,
+    pub timings: mpsc::Receiver<(Arc<PacedKernel>, Timing)>,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Rules {
-    pub goal: Goal,
-    /// The measured part of a turn.
-    pub turn: Duration,
-    pub choices: Choices,
-    pub default: Profile,
-}
-
-/// A rival on its way. The channel closes if it does not compile or fails its test.
-struct Entrant {
+/// A rival that is being compiled and tested. The channel closes if either fails.
+struct PendingRival {
     profile: Profile,
     kernel: oneshot::Receiver<Arc<PacedKernel>>,
 }
 
 impl Racer {
     pub(super) fn champion(&self) -> Arc<PacedKernel> {
-        self.track.lock().champion.clone()
+        self.lineup.lock().champion.clone()
     }
 
     pub(super) fn profile(&self) -> Profile {
         self.champion().profile().expect("a GPU's kernel has a profile")
     }
 
-    pub(super) async fn next_lap(&mut self) -> (Arc<PacedKernel>, Lap) {
+    /// Waits for a launch to end, and returns its kernel and timing.
+    pub(super) async fn next_timing(&mut self) -> (Arc<PacedKernel>, Timing) {
         // The channel closes only as the task is being ended.
-        let Some(lap) = self.laps.recv().await else { return std::future::pending().await };
-        lap
+        let Some(timing) = self.timings.recv().await else { return std::future::pending().await };
+        timing
     }
 
-    /// Makes `profile` the champion with no bout, if it passes its test.
+    /// Makes `profile` the champion with no comparison, if it passes its test.
     pub(super) async fn adopt(&self, profile: Profile) -> bool {
         if profile != self.profile()
-            && let Ok(kernel) = self.enter(profile).kernel.await
+            && let Ok(kernel) = self.prepare_rival(profile).kernel.await
         {
-            self.crown(kernel);
+            self.promote(kernel);
         }
         profile == self.profile()
     }
 
-    /// Leaves the winner as the champion. Returns its rate, and its gain over the default.
-    pub(super) async fn race(&mut self, rules: Rules) -> (f64, Option<f64>) {
-        let mut race = Race { racer: self, rules, latest: None };
-        let mut rivals = Rivals::new(rules.choices, rules.default, race.racer.profile());
-        let mut ahead: Option<Entrant> = None;
+    /// Runs a race, and leaves the winner as the champion. Returns its rate, and its gain over
+    /// `default`.
+    pub(super) async fn race(
+        &mut self,
+        goal: Goal,
+        run_length: Duration,
+        default: Profile,
+    ) -> (f64, Option<f64>) {
+        let goal = if goal == Goal::Efficiency { Measure::Joules } else { Measure::Rate };
+        let mut rivals = Rivals::new(self.context.gpu().choices(), default, self.profile());
+        let mut race = Race { racer: self, goal, run_length, latest: None };
+        let mut ahead: Option<PendingRival> = None;
         while let Some(profile) = rivals.next(race.racer.profile()) {
-            let entrant = ahead.take().filter(|entrant| entrant.profile == profile);
-            let entrant = entrant.unwrap_or_else(|| race.racer.enter(profile));
+            let pending = ahead.take().filter(|pending| pending.profile == profile);
+            let pending = pending.unwrap_or_else(|| race.racer.prepare_rival(profile));
             let champion = race.racer.profile();
             // Most rivals lose, so the next is likely to be this one.
-            ahead = rivals.clone().next(champion).map(|next| race.racer.enter(next));
+            ahead = rivals.clone().next(champion).map(|next| race.racer.prepare_rival(next));
             // With the same instructions, the faster kernel also takes less energy.
             let is_like = profile.tuning.balance == champion.tuning.balance;
-            let measure = if is_like { Measure::Rate } else { race.goal() };
-            if let Some(ratio) = race.bout(entrant, measure).await.and_then(|it| it.ratio) {
-                rivals.note_bout(champion, profile, ratio);
+            let measure = if is_like { Measure::Rate } else { goal };
+            if let Some(ratio) = race.compare(pending, measure).await.and_then(|it| it.ratio) {
+                rivals.note_result(champion, profile, ratio);
             }
         }
         // The card is warm by now, and may like other kernels than it did cold.
@@ -91,47 +93,49 @@ impl Racer {
         (race.champions_score(Measure::Rate).await.hashes_per_second, gain)
     }
 
-    fn crown(&self, kernel: Arc<PacedKernel>) {
-        let track = &mut *self.track.lock();
-        if let Some((status, profile)) = track.status.as_mut().zip(kernel.profile()) {
+    /// Makes a kernel the champion.
+    fn promote(&self, kernel: Arc<PacedKernel>) {
+        let lineup = &mut *self.lineup.lock();
+        if let Some((status, profile)) = lineup.status.as_mut().zip(kernel.profile()) {
             status.profile = profile;
         }
-        track.champion = kernel;
+        lineup.champion = kernel;
     }
 
-    /// On a task of its own: a compile cannot be stopped, so it keeps the compiler until it ends.
-    fn enter(&self, profile: Profile) -> Entrant {
+    /// Compiles and tests a rival on a task of its own: a compile cannot be stopped, so it has to
+    /// keep the compiler's permit until it ends.
+    fn prepare_rival(&self, profile: Profile) -> PendingRival {
         let (mut sender, kernel) = oneshot::channel();
-        let (venue, algorithm, track) =
-            (self.venue.clone(), self.algorithm.clone(), self.track.clone());
+        let (context, algorithm, lineup) =
+            (self.context.clone(), self.algorithm.clone(), self.lineup.clone());
         tokio::spawn(async move {
             let _compiler = tokio::select! {
                 biased;
                 () = sender.closed() => return,
-                permit = venue.compiler.acquire() => permit,
+                permit = context.compiler.acquire() => permit,
             };
-            track.lock().is_compiling = true;
-            let champion = track.lock().champion.clone();
-            let rival = qualify(&venue, algorithm, profile, &champion).await;
-            track.lock().is_compiling = false;
+            lineup.lock().is_compiling = true;
+            let champion = lineup.lock().champion.clone();
+            let rival = compile_and_test(&context, algorithm, profile, &champion).await;
+            lineup.lock().is_compiling = false;
             match rival {
                 Ok(rival) => drop(sender.send(Arc::new(rival))),
-                Err(why) => debug!("{} cannot race {profile}: {why}", venue.device.info().id),
+                Err(why) => debug!("{} cannot race {profile}: {why}", context.device.info().id),
             }
         });
-        Entrant { profile, kernel }
+        PendingRival { profile, kernel }
     }
 }
 
 /// Compiles a rival, which has to find a planted nonce, and the champion's candidates in a launch
 /// long enough to fill its thread blocks.
-async fn qualify(
-    venue: &Venue,
+async fn compile_and_test(
+    context: &TunerContext,
     algorithm: Arc<Algorithm>,
     profile: Profile,
     champion: &PacedKernel,
 ) -> Result<PacedKernel, String> {
-    let device = venue.device.as_gpu().expect("only GPUs are tuned").with_profile(profile);
+    let device = context.gpu().with_profile(profile);
     let rival = PacedKernel::compile(&device, &algorithm).await.map_err(|it| it.to_string())?;
     let find = async |kernel: &PacedKernel, launch| {
         let searched = answer(COMPILE_TIMEOUT, kernel.search(launch)).await.ok_or("it hung")?;
@@ -148,108 +152,109 @@ async fn qualify(
     Ok(rival)
 }
 
+/// A race that is under way.
 struct Race<'a> {
     racer: &'a mut Racer,
-    rules: Rules,
-    /// The champion's score, if its turn has only just ended.
+    goal: Measure,
+    /// The measured part of a timed run.
+    run_length: Duration,
+    /// The champion's score, if its run has only just ended.
     latest: Option<Score>,
 }
 
 impl Drop for Race<'_> {
-    /// New conditions may end a race in the middle of a rival's turn.
+    /// Takes the rival off the card, since new conditions may end a race in the middle of its run.
     fn drop(&mut self) {
-        self.racer.track.lock().rival = None;
+        self.racer.lineup.lock().rival = None;
     }
 }
 
 impl Race<'_> {
-    fn goal(&self) -> Measure {
-        if self.rules.goal == Goal::Efficiency { Measure::Joules } else { Measure::Rate }
-    }
-
-    /// What the champion that comes out of it gains over `profile`.
+    /// Compares `profile` with the champion once more. Returns what the winner gains over
+    /// `profile`.
     async fn rematch(&mut self, profile: Profile) -> Option<f64> {
         if profile == self.racer.profile() {
             return Some(0.0);
         }
-        let verdict = self.bout(self.racer.enter(profile), self.goal()).await?;
-        Some(if verdict.rival_wins { 0.0 } else { 1.0 / verdict.ratio? - 1.0 })
+        let decision = self.compare(self.racer.prepare_rival(profile), self.goal).await?;
+        Some(if decision.rival_wins { 0.0 } else { 1.0 / decision.ratio? - 1.0 })
     }
 
-    /// `None` if the rival does not get through it.
-    async fn bout(&mut self, mut entrant: Entrant, measure: Measure) -> Option<Verdict> {
-        // The champion keeps taking turns meanwhile, so that its latest is fresh.
+    /// Compares a rival with the champion, and promotes it if it wins. `None` if it goes wrong.
+    async fn compare(&mut self, mut pending: PendingRival, measure: Measure) -> Option<Decision> {
+        // The champion is timed again and again meanwhile, so that its latest is fresh.
         let rival = loop {
             self.latest = Some(self.champions_score(measure).await);
-            match entrant.kernel.try_recv() {
+            match pending.kernel.try_recv() {
                 Ok(rival) => break rival,
                 Err(TryRecvError::Closed) => return None,
                 Err(TryRecvError::Empty) => self.latest = None,
             }
         };
-        let mut bout = Bout::new(measure);
+        let mut comparison = Comparison::new(measure);
         loop {
             let before = self.champions_score(measure).await;
-            self.racer.track.lock().rival = Some(rival.clone());
-            let score = self.turn(&rival, measure, Some(before.hashes_per_second)).await;
-            self.racer.track.lock().rival = None;
+            self.racer.lineup.lock().rival = Some(rival.clone());
+            let score = self.time_run(&rival, measure, Some(before.hashes_per_second)).await;
+            self.racer.lineup.lock().rival = None;
             let (score, after) = (score?, self.champions_score(measure).await);
             self.latest = Some(after);
-            // Its last launches ended during the champion's turn.
+            // Its last launches ended during the champion's run.
             if rival.is_disqualified() {
                 return None;
             }
-            let Some(verdict) = bout.judge([before, score, after]) else { continue };
-            debug!("{}: {}: {verdict:?}", self.racer.venue.device.info().id, entrant.profile);
-            self.show(before, entrant.profile, score);
-            if verdict.rival_wins {
-                self.racer.crown(rival);
+            let Some(decision) = comparison.judge([before, score, after]) else { continue };
+            debug!("{}: {}: {decision:?}", self.racer.context.device.info().id, pending.profile);
+            self.show(before, pending.profile, score);
+            if decision.rival_wins {
+                self.racer.promote(rival);
                 self.latest = None;
             }
-            return Some(verdict);
+            return Some(decision);
         }
     }
 
+    /// Adds a rival's score to the status.
     fn show(&self, champions_score: Score, rival: Profile, score: Score) {
         let champion = self.racer.profile();
-        if let Some(status) = &mut self.racer.track.lock().status {
+        if let Some(status) = &mut self.racer.lineup.lock().status {
             let scores = Arc::make_mut(&mut status.scores);
             scores.extend(scores.is_empty().then_some((champion, champions_score)));
             scores.push((rival, score));
         }
     }
 
-    /// Takes the latest, if that will do, and else gives the champion a turn.
+    /// The champion's latest score, if that will do, or else that of a new run.
     async fn champions_score(&mut self, measure: Measure) -> Score {
         match self.latest.take().filter(|score| measure.of(score).is_some()) {
             Some(score) => score,
             None => {
-                let score = self.turn(&self.racer.champion(), measure, None).await;
+                let score = self.time_run(&self.racer.champion(), measure, None).await;
                 score.expect("only rivals are disqualified")
             }
         }
     }
 
-    /// `None` if it is a rival's, and that is disqualified.
-    async fn turn(
+    /// Times one run of a kernel. `None` if it is a rival, and is disqualified.
+    async fn time_run(
         &mut self,
         kernel: &Arc<PacedKernel>,
         measure: Measure,
         rate_to_beat: Option<f64>,
     ) -> Option<Score> {
-        let mut turn = Turn::new(measure, self.rules.turn, rate_to_beat);
+        let mut run = TimedRun::new(measure, self.run_length, rate_to_beat);
         loop {
-            let (runner, lap) = self.racer.next_lap().await;
+            let (timed, timing) = self.racer.next_timing().await;
             if rate_to_beat.is_some() && kernel.is_disqualified() {
                 return None;
             }
-            if Arc::ptr_eq(&runner, kernel) {
-                turn.count_lap(lap);
+            if Arc::ptr_eq(&timed, kernel) {
+                run.count_launch(timing);
             }
-            if let Some(power) = self.racer.venue.conditions.borrow().power {
-                power.watts.inspect(|&watts| turn.count_watts(watts, power.read_at));
+            if let Some(power) = self.racer.context.inputs.borrow().power {
+                power.watts.inspect(|&watts| run.count_watts(watts, power.read_at));
             }
-            if let Some(score) = turn.score() {
+            if let Some(score) = run.score() {
                 return Some(score);
             }
         }

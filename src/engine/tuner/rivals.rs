@@ -1,17 +1,19 @@
-//! Which kernel to race next: the champion with one part of its tuning changed.
+//! Which kernel to race next: the champion with one parameter of its tuning changed.
 
 use hashloom_kernels::Tuning;
 
 use crate::device::profile::{Choices, Profile};
 
-/// Bounds a race in which each win leads to another.
+/// The most rivals in a race, since each win may lead to another.
 const MAX_RIVALS: usize = 60;
-/// A loser with this much of the champion's result may win once its instructions suit its shape.
+/// The fraction of the champion's result above which a loser is the runner-up. It may win once its
+/// instructions suit its shape.
 const CLOSE: f64 = 0.99;
-const PARTS: [Part; 3] = [Part::Balance, Part::Registers, Part::Shape];
+const PARAMETERS: [Parameter; 3] = [Parameter::Balance, Parameter::Registers, Parameter::Shape];
 
+/// What one rival changes of a tuning.
 #[derive(Clone, Copy)]
-enum Part {
+enum Parameter {
     Balance,
     Registers,
     /// Threads in a block and nonces for each. They change together, since a card may be slow
@@ -19,16 +21,17 @@ enum Part {
     Shape,
 }
 
+/// One race's search through the tunings.
 #[derive(Clone)]
 pub(super) struct Rivals {
     choices: Choices,
     /// Plain code and the default. They race whoever is the champion.
     standing: [Profile; 2],
-    /// Champions only get better, so a kernel that has lost once is not tried again.
+    /// The kernels raced so far. Champions only get better, so a loser is not tried again.
     tried: Vec<Profile>,
     /// Each kernel's result, as a multiple of the first champion's.
     results: Vec<(Profile, f64)>,
-    /// Counts on through the parts, round after round.
+    /// The parameter that is being varied. It counts on through them, round after round.
     step: usize,
 }
 
@@ -42,28 +45,32 @@ impl Rivals {
         self.standing
     }
 
-    /// `ratio` is the rival's result over the champion's.
-    pub(super) fn note_bout(&mut self, champion: Profile, rival: Profile, ratio: f64) {
+    /// Notes the `ratio` of a rival's result to the champion's.
+    pub(super) fn note_result(&mut self, champion: Profile, rival: Profile, ratio: f64) {
         self.results.extend(self.result_of(champion).map(|result| (rival, result * ratio)));
     }
 
-    /// `None` once no change to `champion` or its runner-up is left to try.
+    /// The next rival, while any change to `champion` or its runner-up is left to try.
     pub(super) fn next(&mut self, champion: Profile) -> Option<Profile> {
         let is_new = |profile: &Profile| !self.tried.contains(profile);
         let standing = self.standing.into_iter().find(is_new).map(|rival| (self.step, rival));
-        // The first round tries every value of each part, and later ones only the nearest.
+        // The first round tries every value of each parameter, and later ones only the nearest.
         let of_champion = |step| {
-            let variants = self.variants(champion, PARTS[step % PARTS.len()], step >= PARTS.len());
+            let variants = self.variants(
+                champion,
+                PARAMETERS[step % PARAMETERS.len()],
+                step >= PARAMETERS.len(),
+            );
             Some((step, variants.into_iter().find(is_new)?))
         };
         let of_runner_up = || {
             let runner_up = self.runner_up(champion)?;
-            let variants =
-                [Part::Balance, Part::Registers].map(|it| self.variants(runner_up, it, true));
+            let variants = [Parameter::Balance, Parameter::Registers]
+                .map(|it| self.variants(runner_up, it, true));
             Some((self.step, variants.into_iter().flatten().find(is_new)?))
         };
         let (step, rival) = standing
-            .or_else(|| (self.step..self.step + PARTS.len()).find_map(of_champion))
+            .or_else(|| (self.step..self.step + PARAMETERS.len()).find_map(of_champion))
             .or_else(of_runner_up)?;
         self.step = step;
         self.tried.push(rival);
@@ -82,16 +89,18 @@ impl Rivals {
         (result > CLOSE * self.result_of(champion)?).then_some(best)
     }
 
-    fn variants(&self, profile: Profile, part: Part, only_nearest: bool) -> Vec<Profile> {
+    fn variants(&self, profile: Profile, parameter: Parameter, only_nearest: bool) -> Vec<Profile> {
         let (choices, own) = (&self.choices, profile.tuning);
-        let tunings: Vec<Tuning> = match part {
-            Part::Balance => values(choices.balances, own.balance, only_nearest)
+        let tunings: Vec<Tuning> = match parameter {
+            Parameter::Balance => values(choices.balances, own.balance, only_nearest)
                 .map(|balance| Tuning { balance, ..own })
                 .collect(),
-            Part::Registers => values(choices.free_registers, own.free_registers, only_nearest)
-                .map(|free_registers| Tuning { free_registers, ..own })
-                .collect(),
-            Part::Shape => values(choices.block_threads, own.block_threads, only_nearest)
+            Parameter::Registers => {
+                values(choices.free_registers, own.free_registers, only_nearest)
+                    .map(|free_registers| Tuning { free_registers, ..own })
+                    .collect()
+            }
+            Parameter::Shape => values(choices.block_threads, own.block_threads, only_nearest)
                 .flat_map(|block_threads| {
                     values(choices.nonces_per_thread, own.nonces_per_thread, only_nearest).map(
                         move |nonces_per_thread| Tuning { block_threads, nonces_per_thread, ..own },
@@ -103,8 +112,8 @@ impl Rivals {
     }
 }
 
-/// The highest comes first: most cards like it, and an early win spares them slow hashing. Where
-/// there is no choice, there is only `own`.
+/// The values to try for one parameter, or only `own` where there is no choice. The highest comes
+/// first: most cards like it, and an early win spares them slow hashing.
 fn values<T: Copy + Ord>(choices: &[T], own: T, only_nearest: bool) -> impl Iterator<Item = T> {
     let below = choices.iter().copied().rfind(|&it| it < own);
     let above = choices.iter().copied().find(|&it| it > own);

@@ -7,7 +7,9 @@ use tempfile::TempDir;
 use tokio::time::sleep;
 
 use super::*;
-use crate::device::cache::CacheEntry;
+use crate::device::Device;
+use crate::device::profile::{Goal, Profile};
+use crate::device::sensors::Reading;
 use crate::device::simulated::{Behaviour, Chip, Compile, Simulated};
 use crate::engine::{DeviceState, DeviceStatus, Engine, WatchdogSettings};
 use crate::work::{IndexRange, Ledger, Report, Space, Switch, Target, algorithm};
@@ -266,22 +268,6 @@ async fn a_later_run_takes_the_result_and_the_goal_of_tune_with_no_race() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_result_in_the_first_format_stands_until_a_goal_is_set_or_the_limit_changes() {
-    let (cache, old) = (tempfile::tempdir().unwrap(), profile(50, true, 8, 512));
-    for goal in [None, Some(Goal::Rate)] {
-        let rig = Rig::mining(Card::new(BEST), settings(goal, Some(&cache)));
-        let (folder, device) = (Some(cache.path()), &*rig.device);
-        let entry = CacheEntry::new(folder, &device.info, device, &algorithm("nano"));
-        std::fs::write(entry.path.unwrap(), serde_json::to_vec(&old).unwrap()).unwrap();
-        if goal.is_none() {
-            assert_eq!(rig.until(TuningState::Cached, 4).await.profile, old);
-            *rig.card.limit_watts.lock() = 650;
-        }
-        assert_eq!(rig.winner().await, BEST);
-    }
-}
-
-#[tokio::test(start_paused = true)]
 async fn with_tuning_off_only_the_default_runs() {
     let rig = Rig::mining(Card::new(BAD), settings(Some(Goal::Off), None));
     rig.until(TuningState::Default, 3).await;
@@ -362,12 +348,12 @@ async fn plain_code_stands_in_ever_longer_for_a_kernel_that_keeps_going_wrong() 
     for behaviour in behaviours {
         let rig =
             Rig::mining(Card { behaviour, ..Card::new(BEST) }, settings(Some(Goal::Off), None));
-        for spell in [600, 1200] {
+        for period in [600, 1200] {
             assert_eq!(rig.until(TuningState::Plain, 100).await.profile, BEST.plain());
             let faults = rig.status().faults;
-            // A pause makes the spell quick to simulate.
+            // A pause makes the period quick to simulate.
             rig.engine.set_paused(0, true);
-            sleep((spell - 20) * SECOND).await;
+            sleep((period - 20) * SECOND).await;
             rig.engine.set_paused(0, false);
             sleep(10 * SECOND).await;
             assert_eq!((rig.status().state, rig.status().faults), (DeviceState::Searching, faults));

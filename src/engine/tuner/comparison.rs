@@ -4,44 +4,42 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// A card at its power limit takes a moment to find the clock that a new kernel allows. Kernels
-/// that swapped at each launch would share one clock, and the hungrier would always seem to win.
+use crate::engine::pace::Timing;
+
+/// The start of a run, which is not counted. A card at its power limit takes a moment to find the
+/// clock that a new kernel allows. Kernels that swapped at each launch would share one clock, and
+/// the hungrier would always seem to win.
 const SETTLING: Duration = Duration::from_millis(300);
-/// NVIDIA's sensor gives the mean of the last second.
+/// How long a kernel runs before a power reading is its own. NVIDIA's sensor gives the mean of the
+/// last second.
 const POWER_SETTLING: Duration = Duration::from_millis(1150);
-/// A turn that needs a power reading waits for one this much longer.
-const POWER_PATIENCE: Duration = Duration::from_secs(10);
-/// After a pause this long, the sensor's mean is no longer that of the kernel.
+/// How much longer a run goes on for want of a power reading.
+const POWER_TIMEOUT: Duration = Duration::from_secs(10);
+/// The gap between launches after which the sensor's mean is no longer that of the kernel.
 const PAUSE: Duration = Duration::from_millis(60);
-/// A rival this slow loses without finishing its turn.
+/// The fraction of the champion's rate under which a rival loses without finishing its run.
 const HOPELESS: f64 = 0.5;
-/// A rival has to lead by this much, twice, so that noise moves nothing.
+/// The leads that a rival needs, twice, so that noise moves nothing.
 const RATE_MARGIN: f64 = 1.002;
 const JOULE_MARGIN: f64 = 1.005;
-/// A lead this large is believed the first time.
+/// The lead that is believed the first time.
 const CLEAR_LEAD: f64 = 1.03;
-/// If the champion's turns before and after differ by more, their mean says little of the time between.
+/// How far the champion's runs before and after may differ. Past that, their mean says little of
+/// the time between.
 const STEADY: f64 = 1.02;
 const MAX_ROUNDS: u32 = 4;
 
-/// A launch that ran to its end.
-#[derive(Debug, Clone, Copy)]
-pub(in crate::engine) struct Lap {
-    pub hashes: u32,
-    pub took: Duration,
-    pub ended: Instant,
-}
-
-/// What a kernel did in one turn.
+/// What a kernel did in one run.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Score {
     pub hashes_per_second: f64,
-    /// Between the turn's two halves, as a fraction of its rate.
+    /// The difference between the run's two halves, as a fraction of its rate.
     pub spread: f64,
     pub seconds: f64,
     pub watts: Option<f64>,
 }
 
+/// What kernels are compared by: hashes per second, or per joule.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Measure {
     Rate,
@@ -59,15 +57,15 @@ impl Measure {
 
 /// Hashes, and the device's time for them.
 #[derive(Default, Clone, Copy)]
-pub(super) struct Tally {
+pub(super) struct TimingSum {
     hashes: f64,
     pub time: Duration,
 }
 
-impl Tally {
-    pub(super) fn add(&mut self, lap: Lap) {
-        self.hashes += f64::from(lap.hashes);
-        self.time += lap.took;
+impl TimingSum {
+    pub(super) fn add(&mut self, timing: Timing) {
+        self.hashes += f64::from(timing.hashes);
+        self.time += timing.took;
     }
 
     pub(super) fn rate(&self) -> f64 {
@@ -75,35 +73,35 @@ impl Tally {
     }
 }
 
-/// A spell in which one kernel has the card.
-pub(super) struct Turn {
+/// The time for which one kernel has the card, and what is measured in it.
+pub(super) struct TimedRun {
     measure: Measure,
     length: Duration,
-    /// The champion's, if this is a rival's turn.
+    /// The champion's rate, if this is a rival's run.
     rate_to_beat: Option<f64>,
-    settling: Tally,
-    whole: Tally,
-    halves: [Tally; 2],
-    /// The latest run of laps with no pause in it.
+    settling: TimingSum,
+    whole: TimingSum,
+    halves: [TimingSum; 2],
+    /// The first and last ends of the latest launches that have no pause between them.
     unbroken: Option<[Instant; 2]>,
     watts: Option<f64>,
 }
 
-impl Turn {
+impl TimedRun {
     pub(super) fn new(measure: Measure, length: Duration, rate_to_beat: Option<f64>) -> Self {
         let (settling, whole, halves) = Default::default();
         Self { measure, length, rate_to_beat, settling, whole, halves, unbroken: None, watts: None }
     }
 
-    pub(super) fn count_lap(&mut self, lap: Lap) {
-        let goes_on = |[_, last]: &[Instant; 2]| lap.ended - *last < 2 * lap.took + PAUSE;
-        let since = self.unbroken.filter(goes_on).map_or(lap.ended, |[since, _]| since);
-        self.unbroken = Some([since, lap.ended]);
+    pub(super) fn count_launch(&mut self, timing: Timing) {
+        let goes_on = |[_, last]: &[Instant; 2]| timing.ended - *last < 2 * timing.took + PAUSE;
+        let since = self.unbroken.filter(goes_on).map_or(timing.ended, |[since, _]| since);
+        self.unbroken = Some([since, timing.ended]);
         if self.settling.time < SETTLING.min(self.length) {
-            return self.settling.add(lap);
+            return self.settling.add(timing);
         }
-        self.halves[usize::from(2 * self.whole.time >= self.length)].add(lap);
-        self.whole.add(lap);
+        self.halves[usize::from(2 * self.whole.time >= self.length)].add(timing);
+        self.whole.add(timing);
     }
 
     pub(super) fn count_watts(&mut self, watts: f64, at: Instant) {
@@ -115,47 +113,49 @@ impl Turn {
         }
     }
 
-    /// `None` while the turn goes on.
+    /// The score, once the run is over.
     pub(super) fn score(&self) -> Option<Score> {
         let is_hopeless = self.settling.time >= SETTLING
             && self.rate_to_beat.is_some_and(|rate| self.settling.rate() < HOPELESS * rate);
         let lacks_watts = self.measure == Measure::Joules && self.watts.is_none();
-        let length = self.length + if lacks_watts { POWER_PATIENCE } else { Duration::ZERO };
-        let tally = if is_hopeless { self.settling } else { self.whole };
-        let spread = (self.halves[0].rate() - self.halves[1].rate()).abs() / tally.rate();
+        let length = self.length + if lacks_watts { POWER_TIMEOUT } else { Duration::ZERO };
+        let sum = if is_hopeless { self.settling } else { self.whole };
+        let spread = (self.halves[0].rate() - self.halves[1].rate()).abs() / sum.rate();
         (is_hopeless || self.whole.time >= length).then(|| Score {
-            hashes_per_second: tally.rate(),
+            hashes_per_second: sum.rate(),
             spread: if spread.is_finite() { spread } else { 0.0 },
-            seconds: tally.time.as_secs_f64(),
+            seconds: sum.time.as_secs_f64(),
             watts: self.watts,
         })
     }
 }
 
+/// How a comparison has ended.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Verdict {
+pub(super) struct Decision {
     pub rival_wins: bool,
     /// The rival's result over the champion's, if both have one.
     pub ratio: Option<f64>,
 }
 
-/// Each of the rival's turns lies between two of the champion's, and is compared with their mean.
-/// So a card that warms up or cools down favours neither.
-pub(super) struct Bout {
+/// One rival against the champion. Each of the rival's runs lies between two of the champion's, and
+/// is compared with their mean, so a card that warms up or cools down favours neither.
+pub(super) struct Comparison {
     measure: Measure,
     rounds: u32,
     has_led: bool,
 }
 
-impl Bout {
+impl Comparison {
     pub(super) fn new(measure: Measure) -> Self {
         Self { measure, rounds: 0, has_led: false }
     }
 
-    /// `None` calls for another round.
-    pub(super) fn judge(&mut self, turns: [Score; 3]) -> Option<Verdict> {
-        let [Some(before), Some(rival), Some(after)] = turns.map(|it| self.measure.of(&it)) else {
-            return Some(Verdict { rival_wins: false, ratio: None });
+    /// Judges a round: the champion's run, the rival's, and the champion's. `None` calls for
+    /// another.
+    pub(super) fn judge(&mut self, runs: [Score; 3]) -> Option<Decision> {
+        let [Some(before), Some(rival), Some(after)] = runs.map(|it| self.measure.of(&it)) else {
+            return Some(Decision { rival_wins: false, ratio: None });
         };
         let (worse, better, ratio) =
             (before.min(after), before.max(after), 2.0 * rival / (before + after));
@@ -169,6 +169,6 @@ impl Bout {
             _ => std::mem::replace(&mut self.has_led, true).then_some(true),
         };
         let rival_wins = rival_wins.or((self.rounds == MAX_ROUNDS).then_some(false))?;
-        Some(Verdict { rival_wins, ratio: Some(ratio) })
+        Some(Decision { rival_wins, ratio: Some(ratio) })
     }
 }

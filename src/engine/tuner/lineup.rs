@@ -1,0 +1,75 @@
+//! What a tuner's task shares with the worker: which kernels run, and how the tuning stands.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::comparison::Score;
+use crate::device::cache::CacheRow;
+use crate::device::profile::{Goal, Profile};
+use crate::engine::paced_kernel::PacedKernel;
+use crate::work::Job;
+
+/// How the champion came to be chosen.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum TuningState {
+    Default,
+    /// An earlier race chose the kernel.
+    Cached,
+    Racing,
+    Tuned,
+    /// Plain code stands in for a kernel that kept going wrong.
+    Plain,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct TuningStatus {
+    pub state: TuningState,
+    pub goal: Goal,
+    pub profile: Profile,
+    /// The fraction won over the default kernel, in the goal's measure.
+    pub gain: Option<f64>,
+    /// The first champion of the latest race, and then each rival.
+    #[serde(skip)]
+    pub scores: Arc<Vec<(Profile, Score)>>,
+    /// The cache file, once the result is in it.
+    #[serde(skip)]
+    pub kept_in: Option<Arc<PathBuf>>,
+}
+
+/// What the tuner tells the worker.
+pub(super) struct Lineup {
+    pub champion: Arc<PacedKernel>,
+    /// The rival, while it is being timed.
+    pub rival: Option<Arc<PacedKernel>>,
+    /// What to search while there is no job.
+    pub practice: Option<Arc<Job>>,
+    pub is_compiling: bool,
+    /// Where the result goes, while a race is on that the next start would run again.
+    pub unfinished: Option<CacheRow>,
+    pub status: Option<TuningStatus>,
+}
+
+impl Lineup {
+    pub(super) fn new(champion: Arc<PacedKernel>) -> Self {
+        let (rival, practice, unfinished, status) = Default::default();
+        Self { champion, rival, practice, is_compiling: false, unfinished, status }
+    }
+
+    pub(super) fn end_race(&mut self) {
+        (self.practice, self.unfinished) = (None, None);
+    }
+}
+
+/// A view of one tuner's status.
+#[derive(Clone)]
+pub(in crate::engine) struct TuningGauge(pub(super) Arc<Mutex<Lineup>>);
+
+impl TuningGauge {
+    pub(in crate::engine) fn read(&self) -> Option<TuningStatus> {
+        self.0.lock().status.clone()
+    }
+}
