@@ -74,6 +74,12 @@ impl CacheEntry {
         cached.results.iter().all(|result| result.profile.is_usable()).then_some(cached)
     }
 
+    /// Stores a result on another thread, after any earlier one: cards of one model share the file.
+    pub(crate) async fn save(self, result: RaceResult, is_asked: bool) -> io::Result<()> {
+        let path = self.path.clone().unwrap_or_default();
+        state::in_turn(&path, move |_| self.store(result, is_asked)).await
+    }
+
     /// Adds a result, in place of any for the same conditions. `is_asked` if `tune` found it.
     fn store(&self, result: RaceResult, is_asked: bool) -> io::Result<()> {
         let homeless = || io::Error::other("there is no home folder; set XDG_CACHE_HOME");
@@ -86,32 +92,6 @@ impl CacheEntry {
         let asked_goal = if is_asked { Some(result.goal) } else { asked_goal };
         let text = serde_json::to_vec(&Cached { asked_goal, results })?;
         state::write_durably(path, |file| file.write_all(&text))
-    }
-}
-
-/// The place in a file for the result under one goal and power limit.
-#[derive(Clone)]
-pub(crate) struct CacheRow {
-    pub entry: CacheEntry,
-    pub goal: Goal,
-    pub power_limit_watts: Option<u32>,
-}
-
-impl CacheRow {
-    pub(crate) fn result(
-        &self,
-        profile: Profile,
-        hashes_per_second: f64,
-        gain: Option<f64>,
-    ) -> RaceResult {
-        let Self { goal, power_limit_watts, .. } = *self;
-        RaceResult { goal, power_limit_watts, profile, hashes_per_second, gain }
-    }
-
-    /// Stores a result on another thread, after any earlier one: cards of one model share the file.
-    pub(crate) async fn save(self, result: RaceResult, is_asked: bool) -> io::Result<()> {
-        let path = self.entry.path.clone().unwrap_or_default();
-        state::in_turn(&path, move |_| self.entry.store(result, is_asked)).await
     }
 }
 

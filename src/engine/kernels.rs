@@ -1,13 +1,12 @@
 //! One device's compiled kernels, and those that are being compiled.
 
 use std::collections::VecDeque;
-use std::future::poll_fn;
+use std::future::pending;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, select_all};
 use tokio::time::Instant;
 use tracing::warn;
 
@@ -147,15 +146,11 @@ impl Kernels {
 
     /// Waits for a compile to end, and keeps its kernel. Safe to cancel.
     pub(super) async fn compiled(&mut self) -> Result<(), (Arc<Algorithm>, Fault)> {
-        let (number, result) = poll_fn(|context| {
-            for (number, compile) in self.compiles.iter_mut().enumerate() {
-                if let Poll::Ready(result) = compile.result.poll_unpin(context) {
-                    return Poll::Ready((number, result));
-                }
-            }
-            Poll::Pending
-        })
-        .await;
+        if self.compiles.is_empty() {
+            return pending().await;
+        }
+        let (result, number, _) =
+            select_all(self.compiles.iter_mut().map(|it| &mut it.result)).await;
         let algorithm = self.compiles.remove(number).algorithm;
         let prepared = result.map_err(|fault| (algorithm, fault))?;
         self.ready.truncate(KEPT_KERNELS - 1);

@@ -44,7 +44,7 @@ pub(super) struct Observation {
     pub is_hiccup: bool,
 }
 
-/// Hashes, and the device's time for them.
+/// Hashes, and the device's time for them. Both are fractional, so that they can fade.
 #[derive(Default)]
 struct Throughput {
     hashes: f64,
@@ -52,6 +52,7 @@ struct Throughput {
 }
 
 /// One kernel's measured speed.
+#[derive(Default)]
 pub(super) struct Pace {
     /// The device's time that one launch should take.
     launch_seconds: f64,
@@ -67,17 +68,7 @@ pub(super) struct Pace {
 
 impl Pace {
     pub(super) fn new(launch_time: Duration) -> Self {
-        let launch_seconds = launch_time.as_secs_f64();
-        let (recent, window) = Default::default();
-        Self {
-            launch_seconds,
-            recent,
-            window,
-            best_rate: 0.0,
-            last_stalled: false,
-            last_overdue: false,
-            ceiling: MAX_LAUNCH,
-        }
+        Self { launch_seconds: launch_time.as_secs_f64(), ceiling: MAX_LAUNCH, ..Self::default() }
     }
 
     /// Skips the smallest launches, for a kernel that does the same work as `other`.

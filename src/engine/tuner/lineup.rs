@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::comparison::Score;
-use crate::device::cache::CacheRow;
+use crate::device::cache::{CacheEntry, RaceResult};
 use crate::device::profile::{Goal, Profile};
 use crate::engine::paced_kernel::PacedKernel;
 use crate::work::Job;
@@ -48,8 +48,8 @@ pub(super) struct Lineup {
     /// What to search while there is no job.
     pub practice: Option<Arc<Job>>,
     pub is_compiling: bool,
-    /// Where the result goes, while a race is on that the next start would run again.
-    pub unfinished: Option<CacheRow>,
+    /// The cache entry and the unmeasured result of a race that the next start would run again.
+    pub unfinished: Option<(CacheEntry, RaceResult)>,
     pub status: Option<TuningStatus>,
 }
 

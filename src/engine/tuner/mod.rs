@@ -32,6 +32,7 @@ use self::race::Racer;
 use super::pace::Timing;
 use super::paced_kernel::PacedKernel;
 use crate::device::DeviceKind;
+use crate::device::cache::RaceResult;
 use crate::work::{Algorithm, Job};
 
 /// How many timings may be unread. The tuner reads them as they come, unless it waits for the disk.
@@ -101,9 +102,10 @@ impl Tuner {
     pub(super) async fn abandon_race(&self) {
         let champion = self.champion();
         let unfinished = self.lineup.lock().unfinished.take();
-        let Some((row, profile)) = unfinished.zip(champion.profile()) else { return };
-        let result = row.result(profile, champion.pace().hashes_per_second(), None);
-        if let Ok(Ok(())) = timeout(LAST_WRITE_TIMEOUT, row.save(result, false)).await {
+        let Some(((entry, blank), profile)) = unfinished.zip(champion.profile()) else { return };
+        let hashes_per_second = champion.pace().hashes_per_second();
+        let result = RaceResult { profile, hashes_per_second, ..blank };
+        if let Ok(Ok(())) = timeout(LAST_WRITE_TIMEOUT, entry.save(result, false)).await {
             warn!("a card failed while it was tuned, so it keeps {profile} until `hashloom tune`");
         }
     }

@@ -13,7 +13,7 @@ use super::comparison::TimingSum;
 use super::context::{Occasion, TunerInputs, TunerSettings};
 use super::lineup::{TuningState, TuningStatus};
 use super::race::Racer;
-use crate::device::cache::{CacheEntry, CacheRow, Cached, RaceResult};
+use crate::device::cache::{CacheEntry, Cached, RaceResult};
 use crate::device::profile::Goal;
 use crate::runtime::off_thread;
 use crate::work::Job;
@@ -171,14 +171,17 @@ impl Schedule<'_> {
         }
         let run_length = if let Occasion::Asked(length) = occasion { length } else { RUN_LENGTH };
         let power_limit_watts = self.conditions.power_limit_watts;
-        let row = CacheRow { entry: self.entry.clone(), goal: self.goal, power_limit_watts };
+        let (goal, profile) = (self.goal, self.racer.profile());
+        let blank =
+            RaceResult { goal, power_limit_watts, profile, hashes_per_second: 0.0, gain: None };
         let is_asked = matches!(occasion, Occasion::Asked(_));
-        self.racer.lineup.lock().unfinished = (!is_asked).then(|| row.clone());
-        let (rate, gain) = self.racer.race(self.goal, run_length, self.entry.default).await;
+        self.racer.lineup.lock().unfinished = (!is_asked).then(|| (self.entry.clone(), blank));
+        let (rate, gain) = self.racer.race(goal, run_length, self.entry.default).await;
         self.racer.lineup.lock().end_race();
-        let result = row.result(self.racer.profile(), rate, gain);
+        let result =
+            RaceResult { profile: self.racer.profile(), hashes_per_second: rate, gain, ..blank };
         info!("tuned {}: {}", self.subject, describe(&result));
-        match row.save(result, is_asked).await {
+        match self.entry.clone().save(result, is_asked).await {
             Ok(()) => {
                 if let Some(status) = &mut self.racer.lineup.lock().status {
                     status.kept_in = self.entry.path.clone().map(Arc::new);
