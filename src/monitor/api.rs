@@ -84,10 +84,7 @@ pub(crate) fn answer(monitor: &Monitor, request: &Request) -> Response {
 
 fn page(monitor: &Monitor, path: &str) -> Response {
     let file = |kind, text: &'static str| http::reply(StatusCode::OK, kind, text);
-    let report = |kind, text: String| match monitor.unread.admit(text) {
-        Ok(body) => http::reply(StatusCode::OK, kind, body),
-        Err(why) => http::reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, why),
-    };
+    let report = |kind, text: String| http::reply(StatusCode::OK, kind, text);
     match path {
         "/" => file("text/html; charset=utf-8", include_str!("dashboard/index.html")),
         "/dashboard.css" => file("text/css", include_str!("dashboard/dashboard.css")),

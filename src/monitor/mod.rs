@@ -10,7 +10,6 @@ mod power;
 mod report;
 mod rig_name;
 mod sinks;
-mod unread;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -92,7 +91,6 @@ pub(crate) struct Monitor {
     source: Source,
     events: Events,
     notes: Arc<Mutex<Notes>>,
-    unread: unread::UnreadReplies,
 }
 
 impl Monitor {
@@ -100,8 +98,8 @@ impl Monitor {
         let readings = vec![None; engine.status().devices.len()];
         let notes =
             Notes { history: History::new(Instant::now(), unix_time()), readings, status_interval };
-        let (notes, unread) = (Arc::new(Mutex::new(notes)), unread::UnreadReplies::new());
-        Self { engine, source, events: Events::of_the_log(), notes, unread }
+        let notes = Arc::new(Mutex::new(notes));
+        Self { engine, source, events: Events::of_the_log(), notes }
     }
 
     pub(crate) fn set_reading(&self, device: usize, reading: Option<Reading>) {

@@ -49,8 +49,13 @@ impl<'a> Json<'a> {
     }
 
     pub(crate) fn members<const N: usize>(self, names: [&str; N]) -> [Self; N] {
+        self.members_if_present(names).map(|member| member.unwrap_or(Self::NULL))
+    }
+
+    /// For a reader that tells a missing member from `null`. Of a repeated key, the last counts.
+    pub(crate) fn members_if_present<const N: usize>(self, names: [&str; N]) -> [Option<Self>; N] {
         let mut object = serde_json::Deserializer::from_str(self.0);
-        object.deserialize_map(Members(names)).unwrap_or([Self::NULL; N])
+        object.deserialize_map(Members(names)).unwrap_or([None; N])
     }
 
     /// An array's first items. Anything else counts as an array of itself, as some servers send a
@@ -71,17 +76,17 @@ impl<'a> From<&'a RawValue> for Json<'a> {
 struct Members<'n, const N: usize>([&'n str; N]);
 
 impl<'a, const N: usize> Visitor<'a> for Members<'_, N> {
-    type Value = [Json<'a>; N];
+    type Value = [Option<Json<'a>>; N];
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("an object")
     }
 
     fn visit_map<M: MapAccess<'a>>(self, mut object: M) -> Result<Self::Value, M::Error> {
-        let mut found = [Json::NULL; N];
+        let mut found = [None; N];
         while let Some((key, value)) = object.next_entry::<String, &RawValue>()? {
             if let Some(index) = self.0.iter().position(|name| *name == key) {
-                found[index] = value.into();
+                found[index] = Some(value.into());
             }
         }
         Ok(found)

@@ -1,126 +1,73 @@
 //! From a host's name to its addresses, through a resolver that may hang.
 //!
-//! A look-up keeps its thread even once nobody waits for it, so only so many run at a time. A name
-//! that finds no thread free goes by the addresses that it had last.
+//! A look-up cannot be cancelled, so each has a thread of its own, apart from those that save
+//! blocks. A name has one look-up at a time, whose answer goes to all who ask meanwhile.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::sync::{Arc, LazyLock};
+use std::{io, thread};
 
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 
-use crate::runtime::off_thread;
+type Answer = Result<Vec<SocketAddr>, String>;
 
-/// Half of the threads that tokio has for such work. The rest stay free to save and send blocks.
-const MAX_LOOK_UPS: usize = 256;
-const MAX_LOOK_UPS_OF_A_NAME: usize = 4;
-/// A full list of pools, each with a proxy.
-const KEPT_NAMES: usize = 2000;
-const KEPT_ADDRESSES: usize = 16;
+static UNDER_WAY: Mutex<BTreeMap<String, watch::Receiver<Option<Answer>>>> =
+    Mutex::new(BTreeMap::new());
 
-type Addresses = Vec<SocketAddr>;
-
-pub(super) async fn look_up(host: &str, port: u16) -> io::Result<Addresses> {
-    static RESOLVER: LazyLock<Resolver> = LazyLock::new(Resolver::new);
+pub(super) async fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     if let Ok(address) = host.parse() {
         return Ok(vec![SocketAddr::new(address, port)]);
     }
-    let name = (host.to_owned(), port);
-    let mut found = RESOLVER.run(host, move || name.to_socket_addrs().map(Vec::from_iter)).await?;
-    found.iter_mut().for_each(|address| address.set_port(port));
-    Ok(found)
+    let ask = |host: &str| {
+        (host, 0).to_socket_addrs().map(Vec::from_iter).map_err(|error| error.to_string())
+    };
+    let mut answer = join_or_start(host, ask)?;
+    let answer = answer.wait_for(Option::is_some).await.map_err(io::Error::other)?.clone();
+    let mut addresses = answer.expect("it was waited for").map_err(io::Error::other)?;
+    addresses.iter_mut().for_each(|address| address.set_port(port));
+    Ok(addresses)
 }
 
-struct Resolver {
-    threads: Arc<Semaphore>,
-    names: Mutex<BTreeMap<String, Arc<Name>>>,
-}
-
-struct Name {
-    threads: Arc<Semaphore>,
-    latest: watch::Sender<Addresses>,
-}
-
-impl Resolver {
-    fn new() -> Self {
-        Self { threads: Semaphore::new(MAX_LOOK_UPS).into(), names: Mutex::default() }
+fn join_or_start(
+    host: &str,
+    ask: impl FnOnce(&str) -> Answer + Send + 'static,
+) -> io::Result<watch::Receiver<Option<Answer>>> {
+    let under_way = &mut *UNDER_WAY.lock();
+    if let Some(answer) = under_way.get(host) {
+        return Ok(answer.clone());
     }
-
-    fn name(&self, host: &str) -> Arc<Name> {
-        let names = &mut *self.names.lock();
-        if names.len() > KEPT_NAMES {
-            names.retain(|_, name| Arc::strong_count(name) > 1);
-        }
-        let new = || {
-            let threads = Semaphore::new(MAX_LOOK_UPS_OF_A_NAME).into();
-            Arc::new(Name { threads, latest: watch::Sender::default() })
-        };
-        names.entry(host.into()).or_insert_with(new).clone()
-    }
-
-    async fn run(
-        &self,
-        host: &str,
-        ask: impl FnOnce() -> io::Result<Addresses> + Send + 'static,
-    ) -> io::Result<Addresses> {
-        let name = self.name(host);
-        let mut latest = name.latest.subscribe();
-        let thread = async {
-            (name.threads.clone().acquire_owned().await, self.threads.clone().acquire_owned().await)
-        };
-        let thread = tokio::select! {
-            biased;
-            thread = thread => thread,
-            Ok(latest) = latest.wait_for(|found| !found.is_empty()) => return Ok(latest.clone()),
-        };
-        off_thread(move || {
-            let (found, _thread) = (ask()?, thread);
-            name.latest.send_replace(found.iter().copied().take(KEPT_ADDRESSES).collect());
-            Ok(found)
-        })
-        .await
-    }
+    let ((sender, answer), name) = (watch::channel(None), host.to_owned());
+    thread::Builder::new().spawn(move || {
+        let found = ask(&name);
+        UNDER_WAY.lock().remove(&name);
+        sender.send_replace(Some(found));
+    })?;
+    under_way.insert(host.into(), answer.clone());
+    Ok(answer)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::OnceLock;
-    use std::time::Duration;
-
     use futures_util::FutureExt;
-    use tokio::task::unconstrained;
-    use tokio::time::timeout;
 
     use super::*;
 
-    fn at(last: u8) -> Addresses {
-        vec![([10, 0, 0, last], 80).into()]
+    async fn last_byte(mut answer: watch::Receiver<Option<Answer>>) -> String {
+        let answer = answer.wait_for(Option::is_some).await.unwrap().clone();
+        answer.unwrap().unwrap()[0].ip().to_string().replace("127.0.0.", "")
     }
 
     #[tokio::test]
-    async fn names_that_hang_stop_neither_other_work_nor_a_name_that_is_well() {
-        let (resolver, release) = (Resolver::new(), Arc::new(OnceLock::new()));
-        let hang = |host: &str| {
-            let release = release.clone();
-            let ask = move || Ok(at(*release.wait()));
-            assert!(unconstrained(resolver.run(host, ask)).now_or_never().is_none());
-        };
-        let node =
-            |last| timeout(Duration::from_secs(30), resolver.run("node", move || Ok(at(last))));
-
-        (0..1000).for_each(|_| hang("pool"));
-        let beside_one_name = node(1).await;
-        (0..1000).for_each(|number| hang(&format!("pool{number}")));
-        let with_no_thread = node(2).await;
-        let other_work = timeout(Duration::from_secs(30), off_thread(|| "saved")).await;
-        release.set(9).unwrap();
-        assert_eq!(beside_one_name.unwrap().unwrap(), at(1));
-        assert_eq!((with_no_thread.unwrap().unwrap(), other_work), (at(1), Ok("saved")));
-
-        drop(resolver.threads.acquire_many(MAX_LOOK_UPS as u32).await);
-        assert_eq!(node(3).await.unwrap().unwrap(), at(3));
+    async fn a_name_that_hangs_holds_one_thread_and_no_other_name() {
+        let at = |last: u8| Ok(vec![([127, 0, 0, last], 0).into()]);
+        let (release, hang) = std::sync::mpsc::channel();
+        let first = join_or_start("hung", move |_| at(hang.recv().unwrap())).unwrap();
+        let second = join_or_start("hung", move |_| at(9)).unwrap();
+        assert_eq!(last_byte(join_or_start("well", move |_| at(1)).unwrap()).await, "1");
+        release.send(2).unwrap();
+        assert_eq!([last_byte(first).await, last_byte(second).await], ["2", "2"]);
+        assert_eq!(last_byte(join_or_start("hung", move |_| at(3)).unwrap()).await, "3");
     }
 
     #[test]

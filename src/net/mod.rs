@@ -3,13 +3,10 @@
 mod endpoint;
 mod flush_first;
 pub(crate) mod http;
-mod intake;
 pub(crate) mod json;
 pub(crate) mod lines;
 mod look_up;
-mod message_lengths;
 mod tls;
-mod tls_records;
 mod url;
 mod write_limit;
 
@@ -23,12 +20,10 @@ use tracing::warn;
 
 pub(crate) use self::endpoint::{Dialler, Endpoint, real_dialler};
 pub(crate) use self::flush_first::FlushFirst;
-pub(crate) use self::intake::{IntakeBudget, IntakeLimits, Layer};
-pub(crate) use self::tls::certificates_in;
-pub(crate) use self::tls_records::TlsRecords;
+pub(crate) use self::tls::{certificates_in, crypto_provider};
 #[cfg(fuzzing)]
 pub(crate) use self::url::Proxy;
-pub(crate) use self::url::{Scheme, Url, host_name};
+pub(crate) use self::url::{Scheme, Url, authority, host_and_port, host_name};
 
 /// A whole farm reconnects at once, and a client that overflows the backlog waits a second.
 const BACKLOG: u32 = 4096;

@@ -194,7 +194,8 @@ impl fmt::Display for Proxy {
 as_text!(Url);
 as_text!(Proxy);
 
-fn authority(host: &str, port: u16) -> String {
+/// `host:port`, with an IPv6 address in brackets.
+pub(crate) fn authority(host: &str, port: u16) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
@@ -224,17 +225,22 @@ fn parse_server(text: &str, default: Option<u16>) -> Result<(Option<Login>, Stri
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
         Login { user: decode(user), password: Password::new(&decode(password)) }
     });
+    let (host, port) = host_and_port(address)?;
+    let port = port.or(default).ok_or("the port is missing; write it as in pool.example:3333")?;
+    Ok((login, host, port))
+}
+
+/// Reads `host[:port]`.
+pub(crate) fn host_and_port(address: &str) -> Result<(String, Option<u16>), &'static str> {
     let (host, port) = match address.rsplit_once(':').filter(|_| !address.ends_with(']')) {
         Some((host, port)) => (host, Some(port.parse().map_err(|_| BAD_PORT)?)),
-        None => (address, default),
+        None => (address, None),
     };
     if host.contains(':') && !host.starts_with('[') {
-        return Err("an IPv6 address needs brackets, as in [::1]:3333".into());
+        return Err("an IPv6 address needs brackets, as in [::1]:3333");
     }
-    let host =
-        host_name(host).ok_or("the host is missing, or is neither a name nor an IP address")?;
-    let port = port.ok_or("the port is missing; write it as in pool.example:3333")?;
-    Ok((login, host, port))
+    let host = host_name(host).ok_or("the host is missing, or is neither a name nor an IP address");
+    Ok((host?, port))
 }
 
 #[cfg(test)]

@@ -21,7 +21,7 @@ use super::refusal::Refusal;
 use super::session::{LOGIN_TIMEOUT, Session, Verdict};
 use super::tls::TlsAcceptor;
 use crate::net::lines::{self, LineLimit, LineSink, LineSource};
-use crate::net::{self, ByteStream, IntakeBudget, IntakeLimits, Layer, NetError, TlsRecords, Url};
+use crate::net::{self, ByteStream, NetError, Url};
 
 const MAX_MINERS: usize = 4096;
 /// A socket for each miner, and the process's own.
@@ -61,27 +61,7 @@ pub(crate) struct Server {
     pub setup: Arc<Setup>,
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
-    intake: IntakeBudget,
     total: Mutex<Tally>,
-}
-
-fn intake_budget(url: &Url) -> IntakeBudget {
-    IntakeBudget::new(IntakeLimits {
-        name: "the clients' unfinished input",
-        // More than a real handshake or request takes.
-        free_bytes: 4 << 10,
-        // On plain TCP every miner can hold the longest line. TLS and WebSocket leave less room:
-        // each takes memory of its own, and has buffers that can be twice what is in them.
-        shared_bytes: match (url.scheme.is_websocket(), url.scheme.is_encrypted()) {
-            (false, false) => 52 << 20,
-            (false, true) => 32 << 20,
-            (true, false) => 64 << 20,
-            (true, true) => 16 << 20,
-        },
-        line: LineLimit::FROM_MINER,
-        are_clients: true,
-        keeps_peak: false,
-    })
 }
 
 impl Server {
@@ -93,8 +73,7 @@ impl Server {
         }
         let listener = bound?;
         let url = Url { port: listener.local_addr()?.port(), ..url };
-        let (intake, total) = (intake_budget(&url), Mutex::default());
-        Ok(Self { url, setup: Arc::new(setup), listener, tls, intake, total })
+        Ok(Self { url, setup: Arc::new(setup), listener, tls, total: Mutex::default() })
     }
 
     pub(crate) async fn serve(self) -> Infallible {
@@ -178,17 +157,13 @@ impl Server {
     }
 
     async fn shake_hands(&self, socket: TcpStream) -> io::Result<(LineSink, LineSource)> {
-        let intake = self.intake.open();
+        let limit = LineLimit::FROM_MINER;
         let stream: ByteStream = match &self.tls {
-            Some(acceptor) => {
-                let socket = intake.meter(socket, Layer::UnderTls(TlsRecords::default()));
-                acceptor.accept(Box::new(socket)).await?
-            }
-            None => Box::new(intake.meter(socket, Layer::Socket)),
+            Some(acceptor) => acceptor.accept(Box::new(socket)).await?,
+            None => Box::new(socket),
         };
-        intake.note_finished();
         if !self.url.scheme.is_websocket() {
-            return Ok(lines::over_bytes(stream, intake));
+            return Ok(lines::over_bytes(stream, limit));
         }
         // Clients written for websockify offer this subprotocol, and hang up if none is chosen.
         let agree = |request: &Request, mut response: Response| {
@@ -200,38 +175,7 @@ impl Server {
             }
             Ok(response)
         };
-        let stream: ByteStream = Box::new(intake.meter(stream, Layer::UnderWebSocket));
-        let config = LineLimit::FROM_MINER.websocket_config();
-        let socket = accept_hdr_async_with_config(stream, agree, config).await;
-        Ok(lines::over_websocket(socket.map_err(io::Error::other)?, intake, None))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use tokio::io::{AsyncReadExt, repeat};
-
-    use super::*;
-
-    #[tokio::test]
-    async fn the_refusal_of_unfinished_input_names_the_limit() {
-        for (url, limit) in [
-            ("stratum+tcp://pool:1", "52 MiB"),
-            ("ws://pool:1", "64 MiB"),
-            ("stratum+ssl://pool:1", "32 MiB"),
-            ("wss://pool:1", "16 MiB"),
-        ] {
-            let url: Url = url.parse().unwrap();
-            let (budget, mut miners, mut buffer) =
-                (intake_budget(&url), Vec::new(), vec![0; 1 << 17]);
-            let mut refusal = None;
-            while refusal.is_none() && miners.len() < MAX_MINERS {
-                let mut miner = budget.open().meter(repeat(0), Layer::Socket);
-                refusal = miner.read(&mut buffer).await.err();
-                miners.push(miner);
-            }
-            let expected = format!("the clients' unfinished input is at its limit of {limit}");
-            assert_eq!(refusal.unwrap().to_string(), expected);
-        }
+        let socket = accept_hdr_async_with_config(stream, agree, limit.websocket_config()).await;
+        Ok(lines::over_websocket(socket.map_err(io::Error::other)?, limit, None))
     }
 }

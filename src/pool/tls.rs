@@ -5,7 +5,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rustls::ServerConfig;
-use rustls::crypto::ring;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::Acceptor;
@@ -15,11 +14,8 @@ use tokio_rustls::LazyConfigAcceptor;
 use tracing::info;
 
 use crate::input::read_file;
-use crate::net::{ByteStream, FlushFirst, certificates_in};
+use crate::net::{ByteStream, FlushFirst, certificates_in, crypto_provider};
 use crate::runtime::off_thread;
-
-/// What a miner that does not read can leave with TLS, which would otherwise keep 64 KiB.
-const MAX_UNWRITTEN_BYTES: usize = 2048;
 
 type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 
@@ -36,9 +32,7 @@ impl TlsAcceptor {
         let (config, turn) = (self.config.clone(), self.signing.lock().await);
         let rest = off_thread(move || hello.into_stream(config)).await;
         drop(turn);
-        let mut stream = rest.await?;
-        stream.get_mut().1.set_buffer_limit(Some(MAX_UNWRITTEN_BYTES));
-        Ok(Box::new(FlushFirst(stream)))
+        Ok(Box::new(FlushFirst(rest.await?)))
     }
 }
 
@@ -51,9 +45,7 @@ pub(super) fn acceptor(files: Option<(&Path, &Path)>, host: &str) -> Result<TlsA
         })?,
     };
     let pin = hex::encode(Sha256::digest(&chain[0]));
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is quick to build")]
-    let provider = Arc::new(ring::default_provider());
-    let config = ServerConfig::builder_with_provider(provider)
+    let config = ServerConfig::builder_with_provider(crypto_provider())
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
         .map_err(|error| format!("--tls-cert and --tls-key are not a usable pair: {error}"))?;

@@ -5,9 +5,11 @@ use std::str::FromStr;
 
 use hyper::header::{self, HeaderName, HeaderValue};
 
-use crate::net::http;
+use crate::net::{authority, host_and_port, http};
 
 pub(crate) const MAX_ORIGINS: usize = 256;
+/// Room for the longest host name.
+const MAX_ORIGIN_BYTES: usize = 300;
 
 /// A scheme, host and port, spelled as a browser sends them.
 #[derive(Debug, Clone, PartialEq)]
@@ -18,8 +20,8 @@ impl FromStr for Origin {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim().trim_end_matches('/').to_ascii_lowercase();
-        if text.len() > http::MAX_ORIGIN_BYTES {
-            return Err(format!("an origin has at most {} bytes", http::MAX_ORIGIN_BYTES));
+        if text.len() > MAX_ORIGIN_BYTES {
+            return Err(format!("an origin has at most {MAX_ORIGIN_BYTES} bytes"));
         }
         spell(&text).map(Self).ok_or_else(|| {
             "expected an origin such as https://wallet.example or http://localhost:4200, \
@@ -30,20 +32,18 @@ impl FromStr for Origin {
 }
 
 fn spell(text: &str) -> Option<String> {
-    let is_made_of = |text: &str, marks: &str| {
-        !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || marks.contains(it))
+    let (scheme, address) = text.split_once("://")?;
+    let is_in_scheme = |letter: char| letter.is_ascii_alphanumeric() || "+-.".contains(letter);
+    let (host, port) = host_and_port(address).ok()?;
+    let address = match (scheme, port) {
+        (_, None) | ("http", Some(80)) | ("https", Some(443)) if host.contains(':') => {
+            format!("[{host}]")
+        }
+        (_, None) | ("http", Some(80)) | ("https", Some(443)) => host,
+        (_, Some(port)) => authority(&host, port),
     };
-    let (scheme, rest) = text.split_once("://")?;
-    let (host, port) = match rest.rsplit_once(':').filter(|_| !rest.ends_with(']')) {
-        Some((host, port)) => (host, Some(port.parse::<u16>().ok()?)),
-        None => (rest, None),
-    };
-    let ipv6 = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
-    let is_host = ipv6.map_or(is_made_of(host, "-._"), |address| is_made_of(address, ":"));
-    (is_host && is_made_of(scheme, "+-.")).then(|| match (scheme, port) {
-        (_, None) | ("http", Some(80)) | ("https", Some(443)) => format!("{scheme}://{host}"),
-        (_, Some(port)) => format!("{scheme}://{host}:{port}"),
-    })
+    (!scheme.is_empty() && scheme.chars().all(is_in_scheme))
+        .then(|| format!("{scheme}://{address}"))
 }
 
 impl fmt::Display for Origin {
@@ -71,7 +71,7 @@ impl Caller {
         } else if text.split_once("://").is_some_and(|(scheme, _)| scheme.ends_with("-extension")) {
             Self::Program
         } else {
-            Self::OtherPage(text.into())
+            Self::OtherPage(text.chars().take(MAX_ORIGIN_BYTES).collect())
         }
     }
 
@@ -116,7 +116,8 @@ mod tests {
         {
             assert!(read(bad).unwrap_err().contains("such as"), "{bad}");
         }
-        let long = |bytes: usize| read(&format!("http://{}", "a".repeat(bytes - 7)));
+        let long =
+            |bytes: usize| read(&format!("{}://{}", "s".repeat(bytes - 256), "a".repeat(253)));
         assert!(long(300).is_ok() && long(301).unwrap_err().contains("300 bytes"));
     }
 }

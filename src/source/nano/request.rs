@@ -3,11 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::value::RawValue;
+use serde::Serialize;
 
 use super::proof::{Difficulty, Root};
+use crate::net::json::Json;
 
 const MALFORMED: &str = "Failed to deserialize JSON";
 const COMMANDS: &str = "Supported commands: work_generate, work_cancel, work_validate, benchmark, status, work_precache";
@@ -42,56 +41,41 @@ fn malformed(hint: &'static str) -> BadRequest {
 }
 
 /// The fields that any action reads, each still as text, so that its error can be its own.
-#[derive(Default)]
 struct Fields<'a> {
-    action: Option<&'a RawValue>,
-    hash: Option<&'a RawValue>,
-    work: Option<&'a RawValue>,
-    difficulty: Option<&'a RawValue>,
-    multiplier: Option<&'a RawValue>,
-    count: Option<&'a RawValue>,
+    hash: Option<Json<'a>>,
+    work: Option<Json<'a>>,
+    difficulty: Option<Json<'a>>,
+    multiplier: Option<Json<'a>>,
+    count: Option<Json<'a>>,
 }
 
-/// A derived reader would take an array too, and refuse a repeated key.
-impl<'a> Visitor<'a> for Fields<'a> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object")
+impl<'a> Fields<'a> {
+    /// Also gives the action.
+    fn of(request: Json<'a>) -> (Option<Json<'a>>, Self) {
+        let [action, hash, work, difficulty, multiplier, count] = request.members_if_present([
+            "action",
+            "hash",
+            "work",
+            "difficulty",
+            "multiplier",
+            "count",
+        ]);
+        (action, Self { hash, work, difficulty, multiplier, count })
     }
-
-    fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<Self, M::Error> {
-        while let Some((key, value)) = map.next_entry::<String, _>()? {
-            *match key.as_str() {
-                "action" => &mut self.action,
-                "hash" => &mut self.hash,
-                "work" => &mut self.work,
-                "difficulty" => &mut self.difficulty,
-                "multiplier" => &mut self.multiplier,
-                "count" => &mut self.count,
-                _ => continue,
-            } = Some(value);
-        }
-        Ok(self)
-    }
-}
-
-fn text(field: &RawValue) -> Option<String> {
-    String::deserialize(field).ok()
 }
 
 /// With or without quotes: a node's JSON reader cannot tell the two apart.
-fn number<T: FromStr>(field: &RawValue) -> Option<T> {
-    text(field).as_deref().unwrap_or(field.get()).parse().ok()
+fn number<T: FromStr>(field: Json) -> Option<T> {
+    field.text().as_deref().unwrap_or(field.raw()).parse().ok()
 }
 
 impl Request {
     /// `base` is what a multiplier multiplies, and the difficulty of a request that names none.
     pub(super) fn parse(body: &[u8], base: Difficulty) -> Result<Self, BadRequest> {
-        let json: &RawValue = serde_json::from_slice(body)
-            .map_err(|_| BadRequest { error: MALFORMED, hint: None })?;
-        let fields = &json.deserialize_map(Fields::default()).unwrap_or_default();
-        match text(fields.action.ok_or(malformed("Action field missing"))?).as_deref() {
+        let json = str::from_utf8(body).ok().and_then(Json::parse);
+        let (action, fields) =
+            &Fields::of(json.ok_or(BadRequest { error: MALFORMED, hint: None })?);
+        match action.ok_or(malformed("Action field missing"))?.text().as_deref() {
             Some("work_generate") => {
                 Ok(Self::Generate { root: root(fields)?, difficulty: difficulty(fields, base)? })
             }
@@ -114,8 +98,8 @@ impl Request {
     }
 }
 
-fn hex_bytes(field: &RawValue) -> Option<Vec<u8>> {
-    hex::decode(text(field)?).ok()
+fn hex_bytes(field: Json) -> Option<Vec<u8>> {
+    hex::decode(field.text()?).ok()
 }
 
 fn root(fields: &Fields) -> Result<Root, BadRequest> {
@@ -143,7 +127,7 @@ fn work(fields: &Fields) -> Result<u64, BadRequest> {
 fn difficulty(fields: &Fields, base: Difficulty) -> Result<Difficulty, BadRequest> {
     let mut difficulty = base;
     if let Some(field) = fields.difficulty {
-        let digits = text(field).ok_or(malformed("Expecting a hex string for difficulty"))?;
+        let digits = field.text().ok_or(malformed("Expecting a hex string for difficulty"))?;
         difficulty = u64::from_str_radix(&digits, 16).map(Difficulty).map_err(|_| {
             malformed("Threshold not a valid unsigned long (u64). Example: 'ffffffc000000000'")
         })?;

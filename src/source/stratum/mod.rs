@@ -80,8 +80,7 @@ impl Client {
             let place = self.while_offline(self.link.wait_for_place()).await?;
             let (frames, frozen) = (self.pool.protocol.websocket_frames, self.clock.frozen());
             // Both are boxed, or each of a thousand reserves would hold their memory unused.
-            let opening =
-                Box::pin(network.open(&route.next, frames, self.link.has_own_room.clone()));
+            let opening = Box::pin(network.open(&route.next, frames));
             let reason = match self.while_offline(opening).await? {
                 Ok((sink, source)) => {
                     Box::pin(self.converse(sink, Incoming::new(source, network))).await?

@@ -1,7 +1,7 @@
 //! One connection's lines, with bounds on the memory and the time that a pool can make them take.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -12,17 +12,8 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_tungstenite::client_async_with_config;
 
 use crate::net::lines::{self, LineLimit, LineSink, LineSource, WebSocketFrames};
-use crate::net::{ByteStream, Dialler, Endpoint, IntakeBudget, IntakeLimits, Layer, NetError};
+use crate::net::{Dialler, Endpoint, NetError};
 
-/// More than one pool can fill, and enough for dozens of p2pool's coinbases.
-const ROOM: IntakeLimits = IntakeLimits {
-    name: "the memory that the pools share for long lines",
-    free_bytes: 32 << 10,
-    shared_bytes: 4 << 20,
-    line: LineLimit::FROM_POOL,
-    are_clients: false,
-    keeps_peak: true,
-};
 /// Beyond what the system buffers, so only a pool that has stopped reading leaves this much.
 const MAX_UNWRITTEN_BYTES: usize = 64 << 10;
 /// A longer line takes a noticeable time to read, and its coinbase to hash.
@@ -36,13 +27,12 @@ const COSTLY_BURST: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub(in crate::source) struct Network {
     pub dialler: Dialler,
-    shared_room: IntakeBudget,
     costly_turn: Arc<Mutex<()>>,
 }
 
 impl Network {
     pub(in crate::source) fn new(dialler: Dialler) -> Self {
-        Self { dialler, shared_room: IntakeBudget::new(ROOM), costly_turn: Arc::default() }
+        Self { dialler, costly_turn: Arc::default() }
     }
 
     /// Connects within the connect timeout.
@@ -50,22 +40,19 @@ impl Network {
         &self,
         endpoint: &Endpoint,
         frames: WebSocketFrames,
-        has_own_room: Arc<AtomicBool>,
     ) -> Result<(LineSink, LineSource), NetError> {
         let Endpoint { url, connect_timeout, .. } = endpoint;
-        let intake = self.shared_room.open().exempt_while(has_own_room);
+        let limit = LineLimit::FROM_POOL;
         let connect = async {
-            let stream: ByteStream =
-                Box::new(intake.meter((self.dialler)(endpoint.clone()).await?, Layer::Socket));
+            let stream = (self.dialler)(endpoint.clone()).await?;
             if !url.scheme.is_websocket() {
-                return Ok(lines::over_bytes(stream, intake));
+                return Ok(lines::over_bytes(stream, limit));
             }
-            let stream: ByteStream = Box::new(intake.meter(stream, Layer::UnderWebSocket));
             let address = format!("{url}{}", url.path);
-            let handshake = client_async_with_config(address, stream, ROOM.line.websocket_config());
+            let handshake = client_async_with_config(address, stream, limit.websocket_config());
             let (socket, _) =
                 handshake.await.map_err(|error| NetError::WebSocketHandshake(error.to_string()))?;
-            Ok(lines::over_websocket(socket, intake, Some(frames)))
+            Ok(lines::over_websocket(socket, limit, Some(frames)))
         };
         timeout(*connect_timeout, connect).await.map_err(|_| NetError::TooSlow(*connect_timeout))?
     }
