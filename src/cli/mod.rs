@@ -227,7 +227,7 @@ fn with_log(
     settings: &LogSettings,
     command: impl FnOnce(&Log) -> Result<(), Failure>,
 ) -> Result<ExitCode, Failure> {
-    let log = Log::start(settings).map_err(Failure::Usage)?;
+    let log = Log::start(settings);
     let report = |failure: &Failure| tracing::error!("{}", hide(failure.to_string()));
     let outcome = ending_at_panics(|| command(&log)).inspect_err(report);
     let finished = log.finish().map_err(Failure::Unmet).inspect_err(report);

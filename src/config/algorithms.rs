@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::document::Problem;
-use super::flags::Flags;
 use super::section::Section;
 use crate::source::stratum::dialect::{self, DialectRef};
 use crate::work::{Algorithm, AlgorithmSpec, Catalog};
 
 /// Returns the tables' text too, which `check` shows after the keys that have to come first.
-pub(super) fn read(top: &mut Section, flags: &Flags) -> Result<(Catalog, String), Problem> {
+pub(super) fn read(top: &mut Section) -> Result<(Catalog, String), Problem> {
     let (mut catalog, mut names, mut shown) = (Catalog::built_in(), BTreeSet::new(), String::new());
     for named in top.named_tables("algorithms")? {
         let (name, mut table) = named?;
@@ -18,9 +17,7 @@ pub(super) fn read(top: &mut Section, flags: &Flags) -> Result<(Catalog, String)
             return Err(table.refuse("algorithms", message));
         }
         table.require::<String>("chain", "blake2b-256+sha256")?;
-        let mut spec: AlgorithmSpec = table.read()?;
-        // It is only ever shown, and a pool that outlasts a reload keeps the algorithm that it had.
-        spec.network.take_if(|_| flags.skips_shown);
+        let spec: AlgorithmSpec = table.read()?;
         table.finish()?;
         let algorithm =
             Algorithm::new(name, &spec).map_err(|error| table.refuse(error.key, error.problem))?;
@@ -28,10 +25,8 @@ pub(super) fn read(top: &mut Section, flags: &Flags) -> Result<(Catalog, String)
             dialect::check(named, &algorithm)
                 .map_err(|problem| table.refuse("dialect", problem))?;
         }
-        if !flags.skips_shown {
-            table.show(&AlgorithmSpec { aliases: spec.aliases.clone(), ..(&algorithm).into() });
-            shown += &table.with_heading()?;
-        }
+        table.show(&AlgorithmSpec { aliases: spec.aliases.clone(), ..(&algorithm).into() });
+        shown += &table.with_heading()?;
         catalog.insert(algorithm, &spec.aliases);
     }
     Ok((catalog, shown))

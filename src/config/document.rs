@@ -4,7 +4,7 @@ use std::path::Path;
 
 use toml::de::DeTable;
 
-use super::tree_size::{MAX_TREE_BYTES, tree_bytes};
+use crate::input::keys::BACKSLASH_HINT;
 use crate::input::locate;
 
 /// What is wrong and the way out. It never quotes a line, which may hold a password.
@@ -34,11 +34,6 @@ impl Problem {
 }
 
 pub(super) fn parse(text: &str) -> Result<DeTable<'_>, Problem> {
-    if tree_bytes(text) > MAX_TREE_BYTES {
-        let (limit, hint) = (MAX_TREE_BYTES >> 20, "check that it is the config file");
-        let message = format!("it has more tables and values than fit in {limit} MiB; {hint}");
-        return Err(Problem { at: Some(0), message });
-    }
     DeTable::parse(text).map(toml::Spanned::into_inner).map_err(|error| {
         let at = text.floor_char_boundary(error.span().map_or(0, |span| span.start));
         let start = text[..at].rfind('\n').map_or(0, |newline| newline + 1);
@@ -46,9 +41,6 @@ pub(super) fn parse(text: &str) -> Result<DeTable<'_>, Problem> {
         Problem { at: Some(at), message: format!("{}; {hint}", error.message()) }
     })
 }
-
-pub(super) const BACKSLASH_HINT: &str =
-    r"a backslash in double quotes starts an escape, so put a path in single quotes: 'D:\Mining'";
 
 fn hint(line: &str, complaint: &str) -> &'static str {
     if line.contains('\r') {

@@ -18,8 +18,6 @@ pub(crate) struct Flags {
     pub pools: Option<PoolFlags>,
     pub daemon: DaemonFlags,
     pub nano: NanoFlags,
-    /// Leaves out [`super::Config::shown`] and the networks' names, which only other commands print.
-    pub skips_shown: bool,
 }
 
 #[derive(Clone, Default, clap::Args)]

@@ -3,7 +3,6 @@
 mod algorithms;
 mod document;
 mod flags;
-mod list_size;
 mod nano;
 mod pool_flags;
 mod pools;
@@ -12,7 +11,6 @@ mod section;
 mod temperature;
 #[cfg(test)]
 mod tests;
-mod tree_size;
 
 use std::net::Ipv4Addr;
 use std::path::Path;
@@ -29,7 +27,7 @@ use self::section::Section;
 use self::temperature::Temperature;
 use crate::device::profile::Goal;
 use crate::device::sensors::TemperatureLimits;
-use crate::device::{DeviceSettings, memory, thread_count};
+use crate::device::{DeviceSettings, thread_count};
 use crate::engine::WatchdogSettings;
 use crate::input::{ListenAddress, read_text};
 use crate::monitor::log::LogSettings;
@@ -39,8 +37,6 @@ use crate::source::settings::UpstreamSettings;
 use crate::work::{Algorithm, Catalog};
 
 const DEFAULT_API_PORT: u16 = 4067;
-/// A longer file can take as much memory to read as a kernel takes to compile.
-const LONG_FILE_BYTES: usize = 64 << 10;
 
 pub(crate) struct Config {
     pub catalog: Catalog,
@@ -67,8 +63,7 @@ impl Config {
     pub(crate) fn load(flags: &Flags) -> Result<Self, String> {
         let path = flags.global.config.as_deref();
         let text = path.map(read_text).transpose()?.unwrap_or_default();
-        let parse = || Self::parse(&text, path.unwrap_or(Path::new("")), flags);
-        if text.len() > LONG_FILE_BYTES { memory::in_turn(parse) } else { parse() }
+        Self::parse(&text, path.unwrap_or(Path::new("")), flags)
     }
 
     pub(crate) fn parse(text: &str, path: &Path, flags: &Flags) -> Result<Self, String> {
@@ -92,7 +87,7 @@ impl Config {
 
     fn read(top: &mut Section, flags: &Flags) -> Result<Self, Problem> {
         let global = &flags.global;
-        let (catalog, shown_algorithms) = algorithms::read(top, flags)?;
+        let (catalog, shown_algorithms) = algorithms::read(top)?;
         let in_file: Option<String> = top.get("algorithm")?;
         let algorithm = match &global.algorithm {
             Some(name) => catalog.resolve(name).map_err(|error| Problem::in_flag("-a", error))?,
@@ -131,7 +126,8 @@ impl Config {
             api.listen = flags.daemon.api.or(api.listen).or(table.is_in_file().then_some(usual));
             Ok(())
         })?;
-        let log = top.read_table("log", |log: &mut LogSettings, _| {
+        let log = top.read_table("log", |log: &mut LogSettings, table| {
+            table.anchor(&mut log.file);
             log.wire |= pool_flags.log_wire;
             log.level = global.log_level.unwrap_or(log.level);
             log.format = global.log_format.unwrap_or(log.format);
@@ -154,7 +150,7 @@ impl Config {
             temperature: temperature.limits(),
             api: api.listen,
             log,
-            shown: Some(top.take_shown()?).filter(|_| !flags.skips_shown).unwrap_or_default(),
+            shown: top.take_shown()?,
         })
     }
 }

@@ -23,8 +23,8 @@ pub(crate) struct PoolFlags {
     /// The rig's name, which makes the login USER.NAME. One for all pools, or one for each
     #[arg(short, long = "worker", value_name = "NAME")]
     workers: Vec<String>,
-    /// One for all pools, or one for each. Other users of the machine can see it, unlike
-    /// HASHLOOM_PASSWORD in the environment
+    /// One for each pool, or one for all; that goes only to the nodes if there are any. Other users
+    /// of the machine can see it, unlike HASHLOOM_PASSWORD in the environment
     #[arg(short, long = "password", alias = "pass", value_name = "PASS")]
     #[arg(allow_hyphen_values = true)]
     passwords: Vec<String>,
@@ -138,6 +138,17 @@ impl PoolFlags {
             password,
             tls_pin,
         }))
+    }
+
+    /// Takes from a pool's flags the password that was given once for the whole list.
+    pub(super) fn withhold_shared_password(&self, own: &mut OwnFlags) -> Result<(), Problem> {
+        own.password.take_if(|_| self.passwords.len() == 1);
+        if matches!(&self.users[..], [user] if user.contains(':')) {
+            let problem = "to a node, what follows a colon is its password, which a pool is not to \
+                           see; give -u once for each, or the password with -p";
+            return Err(Problem::in_flag("-u", problem));
+        }
+        Ok(())
     }
 
     /// Whether `-p` looks like what lolMiner means by it.

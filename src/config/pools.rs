@@ -4,25 +4,26 @@ use std::sync::Arc;
 
 use super::document::Problem;
 use super::flags::Flags;
-use super::list_size::{ListSize, MAX_POOLS};
 use super::pool_flags::{OwnFlags, PoolFlags};
 use super::section::Section;
 use crate::input::keys::FilePath;
 use crate::input::read_text;
 use crate::net::{Endpoint, Url};
-use crate::secret::Password;
+use crate::secret::{Login, Password};
 use crate::source::failover::Protocol;
 use crate::source::settings::UpstreamSettings;
 use crate::source::solo::SoloSettings;
 use crate::source::stratum::StratumSettings;
 use crate::work::{Algorithm, Catalog};
 
+/// Each has a connection. A longer list is cut short rather than refused, so that it still mines.
+pub(super) const MAX_POOLS: usize = 1000;
 /// For pools that are given no password in any other way.
 const PASSWORD_VARIABLE: &str = "HASHLOOM_PASSWORD";
 
 /// The list, and a warning if more were named than it has room for.
-pub(super) fn read(
-    top: &mut Section,
+pub(super) fn read<'a>(
+    top: &mut Section<'a>,
     flags: &Flags,
     catalog: &Catalog,
     usual_algorithm: &Arc<Algorithm>,
@@ -31,25 +32,40 @@ pub(super) fn read(
     let Some(pool_flags) = &flags.pools else {
         return tables.try_for_each(|table| table.map(drop)).map(|()| (Vec::new(), None));
     };
-    let (chosen, named) = choose(top, tables, pool_flags)?;
+    let with_url = |table: Result<Section<'a>, Problem>| {
+        let mut table = table?;
+        Ok((table.require("url", "stratum+tcp://pool.example:3333")?, table))
+    };
+    let in_file: Vec<(Url, Section)> = tables.map(with_url).collect::<Result<_, Problem>>()?;
+    let is_node = |(url, _): &(Url, Section)| url.scheme.is_node();
+    let file_has_node = in_file.iter().any(is_node);
+    let chosen = choose(top, in_file, pool_flags)?;
+    let (named, has_node) = (chosen.len(), chosen.iter().any(is_node));
     let own_flags = pool_flags.of_each(named)?;
 
-    let (mut pools, mut size) = (Vec::new(), ListSize::default());
-    for ((url, mut table), own) in chosen.into_iter().zip(own_flags).take(MAX_POOLS) {
+    let mut pools = Vec::new();
+    for ((url, mut table), mut own) in chosen.into_iter().zip(own_flags).take(MAX_POOLS) {
+        // A password that is given once is the node's wherever there is one, since that one guards
+        // a wallet, and a pool's is mostly `x`. `-o` may leave out the node that the variable is for.
+        let is_pool = !url.scheme.is_node();
+        if is_pool && has_node {
+            pool_flags.withhold_shared_password(&mut own)?;
+        }
+        let takes_variable = url.login.is_none() && !(is_pool && (has_node || file_has_node));
+        let usual_password = std::env::var(PASSWORD_VARIABLE).ok().filter(|_| takes_variable);
         let algorithm = match table.get::<String>("algorithm")? {
             Some(name) if flags.global.algorithm.is_none() => {
                 catalog.resolve(&name).map_err(|error| table.refuse("algorithm", error))?
             }
             _ => usual_algorithm.clone(),
         };
-        let common =
-            read_common(&mut table, UpstreamSettings::new(url, algorithm), pool_flags, own)?;
-        let pool = common.speaking(read_protocol(&mut table, &common, pool_flags)?);
-        let shown = table.with_heading()?;
-        if !size.admit(&common, &shown) {
-            break;
+        let mut common = UpstreamSettings::new(url, algorithm);
+        if let Some(password) = usual_password {
+            common.login.password = Password::new(&password);
         }
-        top.show_tables(&shown);
+        let common = read_common(&mut table, common, pool_flags, own)?;
+        let pool = common.speaking(read_protocol(&mut table, &common, pool_flags)?);
+        top.show_tables(&table.with_heading()?);
         let checked = pool.endpoint.check().and_then(|()| match &pool.protocol {
             Protocol::Stratum(stratum) => stratum.check(&pool.algorithm),
             Protocol::Solo(solo) => solo.check(&pool.algorithm),
@@ -61,10 +77,10 @@ pub(super) fn read(
         }
     }
     // A flag may be meant for a pool that is left out.
-    if let Some(warning) = size.warning(named) {
+    if let more @ 1.. = named - pools.len() {
+        let warning = format!("only the first {MAX_POOLS} pools are used, and {more} more are not");
         return Ok((pools, Some(warning)));
     }
-    let has_node = pools.iter().any(|pool| pool.endpoint.url.scheme.is_node());
     if pool_flags.coinbase_address.is_some() && !has_node {
         let problem = "it is for a node, as in -o http://127.0.0.1:8332; a pool pays the -u login";
         return Err(Problem::in_flag("--coinbase-addr", problem));
@@ -83,36 +99,26 @@ pub(super) fn read(
 }
 
 /// The file's pools, or those of `-o`. One that is in both keeps its table. Any other takes the
-/// user and proxy of the first table, but no password meant for another host. The number counts
-/// those too that the list has no room for.
+/// first table's proxy and the user of the first of its kind, but no password meant for another host.
 fn choose<'a>(
     top: &Section<'a>,
-    tables: impl Iterator<Item = Result<Section<'a>, Problem>>,
+    in_file: Vec<(Url, Section<'a>)>,
     flags: &PoolFlags,
-) -> Result<(Vec<(Url, Section<'a>)>, usize), Problem> {
-    let (urls, mut in_file, mut count) = (flags.urls()?, Vec::new(), 0);
-    for table in tables {
-        let mut table = table?;
-        let url: Url = table.require("url", "stratum+tcp://pool.example:3333")?;
-        count += 1;
-        let is_new = || in_file.iter().all(|(listed, _)| *listed != url);
-        if count <= MAX_POOLS || urls.contains(&url) && is_new() {
-            in_file.push((url, table));
-        }
-    }
+) -> Result<Vec<(Url, Section<'a>)>, Problem> {
+    let urls = flags.urls()?;
     if urls.is_empty() {
-        return Ok((in_file, count));
+        return Ok(in_file);
     }
     let from_flag = |url: Url| {
         in_file.iter().find(|(listed, _)| *listed == url).cloned().unwrap_or_else(|| {
-            let first = in_file.first().map(|(_, table)| table);
-            let has_login = url.login.is_some();
-            let inherited = |key: &str| key == "user" && !has_login || key.starts_with("proxy");
-            (url, top.imply("[[pool]]", first, inherited))
+            let alike = in_file.iter().find(|it| it.0.scheme.is_node() == url.scheme.is_node());
+            let mut table = top.imply("[[pool]]");
+            table.inherit(in_file.first().map(|it| &it.1), |key| key.starts_with("proxy"));
+            table.inherit(alike.map(|it| &it.1), |key| key == "user" && url.login.is_none());
+            (url, table)
         })
     };
-    let count = urls.len();
-    Ok((urls.into_iter().map(from_flag).collect(), count))
+    Ok(urls.into_iter().map(from_flag).collect())
 }
 
 /// The keys that pools and nodes share.
@@ -129,11 +135,15 @@ fn read_common(
     if let Some(worker) = own.worker.as_ref().filter(|_| !url.scheme.is_node()) {
         add_worker(&mut login.user, worker.trim());
     }
-    let from_env = std::env::var(PASSWORD_VARIABLE).ok().filter(|_| url.login.is_none());
-    let password = secret(table, "password", own.password.clone())?;
-    let password = password.or(from_env.as_deref().map(Password::new));
-    login.password = password.unwrap_or(login.password.clone());
+    // An RPC user has no colon, so what follows one is the password.
+    if let Some((user, password)) = login.user.split_once(':').filter(|_| url.scheme.is_node()) {
+        *login = Login { user: user.into(), password: Password::new(password) };
+    }
+    if let Some(password) = secret(table, "password", own.password.clone())? {
+        login.password = password;
+    }
     pool.endpoint = Endpoint { url, ..table.read()? };
+    table.anchor(&mut pool.endpoint.tls_ca);
     let proxy_password = secret(table, "proxy_password", None)?;
     // The file's password is not for the flag's proxy.
     if let Some(password) = proxy_password.filter(|_| flags.proxy.is_none()) {
@@ -144,7 +154,8 @@ fn read_common(
     flags.override_endpoint(&own, &mut pool.endpoint)?;
     table.show_key("url", &pool.endpoint.url);
     table.show_key("algorithm", &pool.algorithm.name);
-    table.show(&pool.login);
+    table.show_key("user", pool.login.shown_user());
+    table.show_key("password", &pool.login.password);
     table.show(&pool.endpoint);
     Ok(pool)
 }
@@ -168,6 +179,8 @@ fn read_protocol(
     let coinbase_hash = table.get("coinbase_hash")?.unwrap_or(usual.coinbase_hash);
     (stratum.coinbase_hash, solo.coinbase_hash) = (coinbase_hash, coinbase_hash);
     if pool.endpoint.url.scheme.is_node() {
+        table.anchor(&mut solo.cookie_file);
+        table.anchor(&mut solo.state_dir);
         // The flag overrides either way of naming the payout.
         if flags.coinbase_address.is_some() {
             (solo.coinbase_address, solo.coinbase_script) = (flags.coinbase_address.clone(), None);
@@ -191,12 +204,13 @@ fn secret(
     flag: Option<String>,
 ) -> Result<Option<Password>, Problem> {
     let (file_key, env_key) = (format!("{key}_file"), format!("{key}_env"));
-    let file: Option<FilePath> = table.get(&file_key)?;
+    let mut file = table.get(&file_key)?.map(|FilePath(path)| path);
+    table.anchor(&mut file);
     let variable: Option<String> = table.get(&env_key)?;
-    let secret = match (table.get::<Password>(key)?, file, variable) {
+    let secret = match (table.password(key)?, file, variable) {
         _ if flag.is_some() => flag,
         (inline, None, None) => return Ok(inline),
-        (None, Some(FilePath(path)), None) => {
+        (None, Some(path), None) => {
             let text = read_text(&path).map_err(|problem| table.refuse(&file_key, problem))?;
             let line = text.trim_end_matches(['\r', '\n']);
             if line.is_empty() || line.contains('\n') {

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::de::value::MapDeserializer;
 use serde::de::{DeserializeOwned, Visitor};
@@ -14,6 +14,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::document::Problem;
 use super::reader::Reader;
+use crate::secret::Password;
 
 /// Longer keys are cut short in messages.
 const QUOTED_KEY_LETTERS: usize = 40;
@@ -25,7 +26,11 @@ struct Entry<'a> {
     value: &'a Spanned<DeValue<'a>>,
 }
 
-impl Entry<'_> {
+impl<'a> Entry<'a> {
+    fn reader(&self) -> Reader<'a> {
+        Reader(Cow::Borrowed(self.value.get_ref()))
+    }
+
     /// Letter case and hyphens do not matter in a key.
     fn plain_key(&self) -> String {
         self.key.to_lowercase().replace('-', "_")
@@ -63,16 +68,15 @@ impl<'a> Section<'a> {
         Self { heading, at: None, entries, folder, known_keys, shown }
     }
 
-    /// A table that the file does not have, with the keys of `model` that `inherited` picks.
-    pub(super) fn imply(
-        &self,
-        heading: &str,
-        model: Option<&Self>,
-        inherited: impl Fn(&str) -> bool,
-    ) -> Self {
+    /// A table that the file does not have.
+    pub(super) fn imply(&self, heading: &str) -> Self {
+        Self::empty(heading.into(), self.folder)
+    }
+
+    /// Takes the keys of `model` that `is_inherited` picks.
+    pub(super) fn inherit(&mut self, model: Option<&Self>, is_inherited: impl Fn(&str) -> bool) {
         let entries = model.iter().flat_map(|model| &model.entries);
-        let entries = entries.filter(|entry| inherited(&entry.plain_key())).cloned().collect();
-        Self { entries, ..Self::empty(heading.into(), self.folder) }
+        self.entries.extend(entries.filter(|entry| is_inherited(&entry.plain_key())).cloned());
     }
 
     fn entry(&mut self, key: &str) -> Result<Option<Entry<'a>>, Problem> {
@@ -91,8 +95,9 @@ impl<'a> Section<'a> {
         self.at.is_some()
     }
 
-    fn reader(&self, entry: &Entry<'a>) -> Reader<'a> {
-        Reader { value: Cow::Borrowed(entry.value.get_ref()), folder: self.folder }
+    /// Starts a relative path from this table at the file's folder.
+    pub(super) fn anchor(&self, path: &mut Option<PathBuf>) {
+        *path = path.take().map(|path| self.folder.join(path));
     }
 
     /// The keys that are fields of `T`. Several types may each take their part of one table.
@@ -101,7 +106,13 @@ impl<'a> Section<'a> {
     }
 
     pub(super) fn get<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<T>, Problem> {
-        let value = self.entry(key)?.map(|entry| T::deserialize(self.reader(&entry)));
+        let value = self.entry(key)?.map(|entry| T::deserialize(entry.reader()));
+        value.transpose().map_err(|wanted| self.refuse(key, wanted))
+    }
+
+    /// Unlike other text, a password keeps the spaces around it.
+    pub(super) fn password(&mut self, key: &str) -> Result<Option<Password>, Problem> {
+        let value = self.entry(key)?.map(|entry| entry.reader().exact_text().map(Password::new));
         value.transpose().map_err(|wanted| self.refuse(key, wanted))
     }
 
@@ -269,7 +280,7 @@ impl<'de> Deserializer<'de> for &mut Section<'_> {
     ) -> Result<V::Value, Problem> {
         let mut given = Vec::new();
         for &key in keys {
-            given.extend(self.entry(key)?.map(|entry| (key, self.reader(&entry))));
+            given.extend(self.entry(key)?.map(|entry| (key, entry.reader())));
         }
         // Serde stops at the first bad value, so the key that it took last is the one at fault.
         let mut last_key = "";

@@ -117,7 +117,7 @@ fn an_error_gives_the_place_and_the_way_out_and_no_secret() {
         ("user = 'again'", ":4:1: ", "once"),
         ("USER = 'again'", ":4:1: ", "twice"),
         ("dialect = 'stratum'", ":4:11: ", r#""bitcoin", "sia", "decred", "tari", "template""#),
-        ("algorithm = 'x11'", ":4:13: ", "sha256d"),
+        ("algorithm = 'x99'", ":4:13: ", "sha256d"),
         ("algorithm = 'nano'\ndialect = 'bitcoin'", ":5:11: ", "template"),
         ("reply_timeout = '30s'", ":4:17: ", "seconds"),
         ("reply_timeout = 1e300", ":4:17: ", "year"),
@@ -182,20 +182,49 @@ fn a_password_comes_from_a_flag_a_file_the_environment_or_the_url() {
 
 #[test]
 fn a_flag_for_a_pool_that_is_left_out_is_no_error() {
-    let text = POOL.repeat(list_size::MAX_POOLS) + "[[pool]]\nurl = 'http://node:1'";
+    let text = POOL.repeat(pools::MAX_POOLS) + "[[pool]]\nurl = 'http://node:1'";
     let doubts = Vec::from_iter(load(&text, "--coinbase-tag mine").unwrap().doubts());
     assert_eq!(doubts, ["only the first 1000 pools are used, and 1 more are not"]);
 }
 
 #[test]
-fn a_daemon_keeps_no_text_that_is_only_shown() {
-    let text = "algorithm = 'own'\n[algorithms.own]\nchain = 'sha256d'\nnetwork = 'Ours'";
-    for skips_shown in [false, true] {
-        let flags = Flags { skips_shown, ..flags("") };
-        let config = Config::parse(text, Path::new("rig.toml"), &flags).unwrap();
-        let network = &config.algorithm.conventions.network;
-        assert_eq!([network.is_none(), config.shown.is_empty()], [skips_shown; 2]);
+fn a_relative_path_starts_at_the_files_folder() {
+    let text = "log.file = 'log'\n[pool]\nurl = 'http://a:1'\ncoinbase_script = '51'\n\
+                cookie_file = 'cookie'\nstate_dir = 'state'";
+    let shown = Config::parse(text, Path::new("etc/rig.toml"), &flags("-a sha256d")).unwrap().shown;
+    assert_eq!(shown.matches("etc").count(), 3, "{shown}");
+    assert_refused("pool = { url = 'ssl://a:1', tls_ca = 'secret' }", "", ":1:", "holds no PEM");
+}
+
+#[test]
+fn a_password_that_is_given_once_goes_to_the_nodes_only() {
+    let both = format!("[[pool]]\nurl = 'http://node:1'\ncoinbase_script = '51'\n{POOL}");
+    let logins = |text: &str, words| {
+        let login = |pool: &PoolSettings| format!("{} {}", pool.login.user, password(pool));
+        Vec::from_iter(pools(text, words).iter().map(login))
+    };
+    assert_eq!(logins(&both, "-u me -p hunter2"), ["me hunter2", "me x"]);
+    assert_refused(&both, "-u me:hunter2", "-u: ", "once for each");
+    assert_eq!(logins(&both, "-u me -p hunter2 -p own"), ["me hunter2", "me own"]);
+    let with_own = format!("{both}password = 'own'");
+    assert_eq!(logins(&with_own, "-u me -p hunter2"), ["me hunter2", "me own"]);
+    let typed_in = both.replace("coinbase_script", "user = 'me:hunter2'\ncoinbase_script");
+    assert_eq!(logins(&typed_in, "-o other:1"), ["wallet.rig1 x"]);
+    assert_eq!(logins("", "-o a:1,b:1 -u me -p both"), ["me both", "me both"]);
+}
+
+#[test]
+fn check_hides_a_password_that_is_typed_into_the_user_but_not_a_prefixed_address() {
+    let shown = |url: &str, user: &str| {
+        let text = format!("[pool]\nurl = '{url}'\nuser = '{user}'\ncoinbase_script = '51'");
+        load(text, "").unwrap().shown
+    };
+    let long = format!("me:{}", "hunter2".repeat(6));
+    for (url, user) in [("http://a:1", &*long), ("a:1", "me:hunter2"), ("a:1", "me -p hunter2")] {
+        assert!(shown(url, user).contains("user = \"me") && !shown(url, user).contains("hunter2"));
     }
+    let address = "bitcoincash:qpm2qsznhks23z7629mms6s4cwef74vcwvy22gdx6a.rig";
+    assert!(shown("a:1", address).contains(address));
 }
 
 #[test]
@@ -281,7 +310,7 @@ fn a_url_flag_keeps_the_user_and_proxy_but_sends_no_password_to_another_host() {
 
 #[test]
 fn a_url_flag_finds_its_table_even_past_the_limit_of_the_list() {
-    let text = POOL.repeat(list_size::MAX_POOLS) + "[[pool]]\nurl = 'last:1'\npassword = 'hunter2'";
+    let text = POOL.repeat(pools::MAX_POOLS) + "[[pool]]\nurl = 'last:1'\npassword = 'hunter2'";
     assert_eq!(password(&pools(&text, "-o last:1")[0]), "hunter2");
 }
 

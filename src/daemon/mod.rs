@@ -44,7 +44,6 @@ pub(crate) enum Role {
 impl Role {
     /// Loads the config, and checks that it has what this role needs.
     pub(crate) fn load(self, flags: &Flags) -> Result<Config, Failure> {
-        let flags = &Flags { skips_shown: true, ..flags.clone() };
         let mut config = Config::load(flags).map_err(Failure::Usage)?;
         if let Self::Demo { .. } = self {
             config.log.status_interval = config.log.status_interval.min(DEMO_STATUS_INTERVAL);
@@ -172,12 +171,10 @@ async fn follow_reloads(
 /// Loads the config and moves the log to it. The log file is opened again in any case. Blocks.
 fn reload(role: Role, flags: &Flags, log: &Log) -> Result<Config, String> {
     let loaded = role.load(flags).map_err(|error| error.to_string());
-    loaded.and_then(|config| log.reconfigure(&config.log).map(|()| config)).inspect_err(|_| {
-        let _ = log.reopen().inspect_err(|problem| error!("{problem}"));
-    })
+    loaded.inspect(|config| log.reconfigure(&config.log)).inspect_err(|_| log.reopen())
 }
 
-/// What a reload cannot change. Only this much is kept of the first config, which can be large.
+/// What a reload cannot change.
 struct FixedSettings {
     devices: DeviceSettings,
     api: Option<ListenAddress>,

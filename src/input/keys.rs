@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::de::Error;
+use serde::de::{Error, Visitor};
 use serde::{Deserialize, Deserializer, Serializer};
 
 /// A time that may be zero.
@@ -64,25 +64,59 @@ pub(crate) mod hex_digits {
     }
 }
 
-/// The config's reader knows this type by name, and starts it at the file's folder.
+pub(crate) const BACKSLASH_HINT: &str =
+    r"a backslash in double quotes starts an escape, so put a path in single quotes: 'D:\Mining'";
+
+/// A path as it is typed. Whoever reads the table starts it at the file's folder, with
+/// `Section::anchor`.
 #[derive(Deserialize)]
+#[serde(try_from = "String")]
 pub(crate) struct FilePath(pub PathBuf);
+
+impl TryFrom<String> for FilePath {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.trim() {
+            "" => Err("expected a path; leave the key out for none".into()),
+            // "C:\temp\new" is valid TOML, with a tab and a newline in it.
+            _ if text.contains(char::is_control) => {
+                Err(format!("the path has a control character in it; {BACKSLASH_HINT}"))
+            }
+            path => Ok(Self(path.into())),
+        }
+    }
+}
 
 pub(crate) fn path<'de, D: Deserializer<'de>>(from: D) -> Result<Option<PathBuf>, D::Error> {
     Ok(Some(FilePath::deserialize(from)?.0))
 }
 
-/// The config's reader knows this type by name, and lets a whole number pass as its text.
-#[derive(Deserialize)]
-pub(crate) struct TextOrNumber(pub String);
+/// Reads text, or a whole number as its digits.
+pub(crate) struct TextOrNumber;
+
+impl Visitor<'_> for TextOrNumber {
+    type Value = String;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("text in quotes")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<String, E> {
+        Ok(text.into())
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<String, E> {
+        Ok(number.to_string())
+    }
+}
 
 /// Has serde read a type with `FromStr`, and write it with `Display`.
 macro_rules! as_text {
     ($kind:ty) => {
         impl<'de> serde::Deserialize<'de> for $kind {
             fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                let $crate::input::keys::TextOrNumber(text) =
-                    serde::Deserialize::deserialize(from)?;
+                let text = from.deserialize_any($crate::input::keys::TextOrNumber)?;
                 text.parse().map_err(serde::de::Error::custom)
             }
         }

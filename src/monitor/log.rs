@@ -1,9 +1,8 @@
 //! The log: text or JSON, on standard error and in a file.
 
 use std::fmt::{self, Write as _};
-use std::fs::File;
 use std::io::{self, IsTerminal, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,8 +19,11 @@ use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, Registry, reload};
 
 use super::events;
-use super::sinks::{Output, Sink, Sinks};
+#[cfg(test)]
+pub(crate) use super::sinks::QUEUED_LINES;
+use super::sinks::Sinks;
 use crate::input::keys::{self, seconds};
+use crate::secret::steers_display;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -79,7 +81,7 @@ impl Default for LogSettings {
 /// Queues what is written to it, which is always one whole line.
 #[derive(Clone)]
 pub(crate) struct LineWriter {
-    sinks: Arc<Sinks>,
+    sinks: Sinks,
     is_block: bool,
 }
 
@@ -87,9 +89,7 @@ pub(crate) struct LineWriter {
 impl LineWriter {
     /// One whose only sink is `writer`.
     pub(crate) fn to(writer: impl Write + Send + 'static) -> Self {
-        let (sinks, name) = (Sinks::start(), "a test's reader".into());
-        sinks.set_output(Sink::StandardError, Some(Output { name, writer: Box::new(writer) }));
-        Self { sinks, is_block: false }
+        Self { sinks: Sinks::start(writer), is_block: false }
     }
 }
 
@@ -119,40 +119,32 @@ impl MakeWriter<'_> for LineWriter {
 /// A handle to the log of a command that runs for long.
 #[derive(Clone)]
 pub(crate) struct Log {
-    sinks: Arc<Sinks>,
+    sinks: Sinks,
     level: reload::Handle<LevelFilter, Registry>,
-    in_force: Arc<Mutex<LogSettings>>,
+    file: Arc<Mutex<Option<PathBuf>>>,
 }
 
 impl Log {
-    pub(crate) fn start(settings: &LogSettings) -> Result<Self, String> {
-        let sinks = Sinks::start();
-        let output = Output { name: "standard error".into(), writer: Box::new(io::stderr()) };
-        sinks.set_output(Sink::StandardError, Some(output));
+    /// A file that cannot be written gets a warning, and is tried again for each line.
+    pub(crate) fn start(settings: &LogSettings) -> Self {
+        let sinks = Sinks::start(io::stderr());
         let writer = LineWriter { sinks: sinks.clone(), is_block: false };
         let level = install(settings, BoxMakeWriter::new(writer));
-        let log = Self { sinks, level, in_force: Arc::default() };
-        log.reconfigure(settings).map(|()| log)
+        let log = Self { sinks, level, file: Arc::default() };
+        log.reconfigure(settings);
+        log
     }
 
-    /// Sets the level and opens the file. Blocks.
-    pub(crate) fn reconfigure(&self, settings: &LogSettings) -> Result<(), String> {
-        let open = |path: &Path| {
-            let name = format!("the log file {}", path.display());
-            match File::options().create(true).append(true).open(path) {
-                Ok(file) => Ok(Output { name, writer: Box::new(file) }),
-                Err(error) => Err(format!("cannot open {name}: {error}")),
-            }
-        };
-        self.sinks.set_output(Sink::File, settings.file.as_deref().map(open).transpose()?);
-        *self.in_force.lock() = settings.clone();
-        self.level.reload(settings.level).map_err(|error| error.to_string())
+    /// Sets the level and the file.
+    pub(crate) fn reconfigure(&self, settings: &LogSettings) {
+        self.level.reload(settings.level).expect("the log lasts as long as the process");
+        self.file.lock().clone_from(&settings.file);
+        self.reopen();
     }
 
-    /// Opens the same path again, which a rotated log needs. Blocks.
-    pub(crate) fn reopen(&self) -> Result<(), String> {
-        let settings = self.in_force.lock().clone();
-        self.reconfigure(&settings)
+    /// Opens the same path again, which a rotated log needs.
+    pub(crate) fn reopen(&self) {
+        self.sinks.set_file(self.file.lock().clone());
     }
 
     /// Writes what is still queued, if it can. An error says that a found block is lost.
@@ -198,12 +190,12 @@ fn write_field(out: &mut Writer, field: &Field, value: &dyn fmt::Debug) -> fmt::
     }
 }
 
-/// Escapes control characters, so that a pool's text cannot forge a line or steer a terminal.
+/// Escapes control and direction characters, so that a pool's text cannot forge a line or steer a terminal.
 struct Escaping<W>(W);
 
 impl<W: fmt::Write> fmt::Write for Escaping<W> {
     fn write_str(&mut self, mut text: &str) -> fmt::Result {
-        while let Some((at, letter)) = text.char_indices().find(|(_, it)| it.is_control()) {
+        while let Some((at, letter)) = text.char_indices().find(|(_, it)| steers_display(*it)) {
             write!(self.0, "{}{}", &text[..at], letter.escape_default())?;
             text = &text[at + letter.len_utf8()..];
         }
@@ -211,7 +203,7 @@ impl<W: fmt::Write> fmt::Write for Escaping<W> {
     }
 }
 
-/// `text` with its control characters escaped.
+/// `text` with its control and direction characters escaped.
 pub(crate) fn one_line(text: &str) -> String {
     let mut line = String::new();
     Escaping(&mut line).write_str(text).expect("a string takes any text");

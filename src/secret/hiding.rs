@@ -51,7 +51,9 @@ impl Secrets {
     }
 
     /// The password, and the login as HTTP's Basic header has it.
-    pub(crate) fn add_login(&mut self, Login { user, password }: &Login) {
+    pub(crate) fn add_login(&mut self, login: &Login) {
+        let Login { user, password } = login;
+        self.add(login.password_in_user().map_or("", |(_, typed)| typed));
         self.add(password.expose());
         self.add_spelling(&BASE64_STANDARD.encode(format!("{user}:{}", password.expose())));
     }
@@ -122,18 +124,24 @@ impl Secrets {
         let offset = |chars| text.char_indices().nth(chars).map_or(text.len(), |(at, _)| at);
         let (end, mut shown) = (offset(most_chars), String::new());
         for letter in self.letters(&text[..offset(most_chars + LOOKAHEAD_CHARS)], end) {
-            // An escape takes up to ten bytes, where a letter takes four.
+            // An escape takes up to eight bytes, where a letter takes four.
             if shown.len() >= 4 * most_chars {
                 return shown + "...";
             }
             match letter {
                 None => shown += HIDDEN,
-                Some(plain @ ('"' | '\'' | '\\')) => shown.push(plain),
-                Some(other) => shown.extend(other.escape_debug()),
+                Some(letter) if steers_display(letter) => shown.extend(letter.escape_default()),
+                Some(letter) => shown.push(letter),
             }
         }
         if end < text.len() { shown + "..." } else { shown }
     }
+}
+
+/// Whether a letter could forge a line, command a terminal, or turn the text round it backwards.
+pub(crate) fn steers_display(letter: char) -> bool {
+    letter.is_control()
+        || matches!(letter, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// A text with some of its escapes undone.
@@ -269,8 +277,15 @@ mod tests {
     #[test]
     fn escapes_make_a_quotation_no_longer_than_the_widest_letters_do() {
         assert_eq!(of_login("x").quote(&"🔑".repeat(20), 20), "🔑".repeat(20));
-        let escaped = of_login("x").quote(&"\u{10fffd}".repeat(20), 20);
-        assert_eq!(escaped, r"\u{10fffd}".repeat(8) + "...");
+        let escaped = of_login("x").quote(&"\u{202e}".repeat(20), 20);
+        assert_eq!(escaped, r"\u{202e}".repeat(10) + "...");
+    }
+
+    #[test]
+    fn only_control_and_direction_characters_are_escaped() {
+        let plain = "ที่อยู่ไม่ถูกต้อง अमान्य पता 👨\u{200d}🔧 ⚠\u{fe0f} \"it's\" \\";
+        assert_eq!(of_login("x").quote(plain, 99), plain);
+        assert_eq!(of_login("x").quote("a\n\u{1b}\u{2067}", 99), r"a\n\u{1b}\u{2067}");
     }
 
     #[test]

@@ -3,21 +3,41 @@
 mod hiding;
 
 use secrecy::{ExposeSecret, SecretString};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Serialize, Serializer};
 
-pub(crate) use self::hiding::{HIDDEN, Secrets};
+pub(crate) use self::hiding::{HIDDEN, Secrets, steers_display};
 
 /// What miners send where there is no password.
 pub(crate) const NO_PASSWORD: &str = "x";
+/// What `check` prints for a password.
+const UNSHOWN: &str = "<hidden>";
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Login {
     pub user: String,
     pub password: Password,
 }
 
+impl Login {
+    /// The name and the password, if the user looks like `name:password` or `name -p password`.
+    pub(crate) fn password_in_user(&self) -> Option<(&str, &str)> {
+        let (name, rest) = self.user.split_once([':', ' ', '\t'])?;
+        // As in `bitcoincash:ADDRESS.rig` and `solo:ADDRESS`.
+        let is_address = rest.bytes().take_while(u8::is_ascii_alphanumeric).count() >= 26;
+        (!is_address).then_some((name, rest))
+    }
+
+    /// The user, without any password that was typed into it.
+    pub(crate) fn shown_user(&self) -> String {
+        let hide = |(_, typed): (&str, &str)| {
+            self.user[..self.user.len() - typed.len()].to_owned() + UNSHOWN
+        };
+        self.password_in_user().map_or_else(|| self.user.clone(), hide)
+    }
+}
+
 /// It never prints, but can be compared, so that a reload sees a change.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone)]
 pub(crate) struct Password(SecretString);
 
 impl Password {
@@ -38,6 +58,6 @@ impl PartialEq for Password {
 
 impl Serialize for Password {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str("<hidden>")
+        serializer.serialize_str(UNSHOWN)
     }
 }

@@ -10,10 +10,7 @@ use tracing::subscriber::DefaultGuard;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::FormatTime;
 
-use crate::monitor::log::LineWriter;
-
-/// More than the queue holds.
-const FLOOD_BYTES: usize = 5 << 20;
+use crate::monitor::log::{LineWriter, QUEUED_LINES};
 
 /// It has threads that never end, so one serves many runs.
 pub(super) struct SlowLog {
@@ -70,7 +67,8 @@ impl SlowLog {
     pub(super) fn stall(&self) {
         if !self.prints {
             self.is_stalled.store(true, Ordering::Relaxed);
-            self.queue.clone().write_all(&vec![0; FLOOD_BYTES]).unwrap();
+            let mut queue = self.queue.clone();
+            (0..=QUEUED_LINES).for_each(|_| queue.write_all(b"\n").unwrap());
         }
     }
 
