@@ -33,7 +33,6 @@ use crate::input::{ListenAddress, read_text};
 use crate::monitor::log::LogSettings;
 use crate::source::failover::FailoverSettings;
 use crate::source::nano::NanoSettings;
-use crate::source::settings::UpstreamSettings;
 use crate::work::{Algorithm, Catalog};
 
 const DEFAULT_API_PORT: u16 = 4067;
@@ -75,11 +74,8 @@ impl Config {
 
     /// What is valid, but most likely not meant.
     pub(crate) fn doubts(&self) -> impl Iterator<Item = String> {
-        let is_single_sha256 = |pool: &UpstreamSettings<_>| {
-            &*pool.algorithm.name == "sha256" && !pool.endpoint.url.scheme.is_node()
-        };
-        let is_own_name = self.catalog.named("sha256").is_some();
-        let may_mean_double = self.failover.upstreams.iter().any(is_single_sha256) && !is_own_name;
+        let mut algorithms = self.failover.upstreams.iter().map(|pool| &pool.algorithm);
+        let may_mean_double = algorithms.any(|it| self.catalog.may_mean_sha256d(it));
         let double = "sha256 is a single SHA-256 here, but ccminer means sha256d by it; for Bitcoin \
                       and its kin, use -a sha256d";
         may_mean_double.then(|| double.into()).into_iter().chain(self.pools_left_out.clone())

@@ -176,8 +176,8 @@ fn read_protocol(
 ) -> Result<Protocol, Problem> {
     let (mut stratum, mut solo): (StratumSettings, SoloSettings) = (table.read()?, table.read()?);
     let usual = StratumSettings::fitting(&pool.algorithm);
-    let coinbase_hash = table.get("coinbase_hash")?.unwrap_or(usual.coinbase_hash);
-    (stratum.coinbase_hash, solo.coinbase_hash) = (coinbase_hash, coinbase_hash);
+    let coinbase_hash = table.get("coinbase_hash")?.unwrap_or(usual.coinbase_hash.clone());
+    (stratum.coinbase_hash, solo.coinbase_hash) = (coinbase_hash.clone(), coinbase_hash);
     if pool.endpoint.url.scheme.is_node() {
         table.anchor(&mut solo.cookie_file);
         table.anchor(&mut solo.state_dir);

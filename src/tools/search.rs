@@ -40,10 +40,17 @@ fn parse_target(text: &str) -> Result<Target, &'static str> {
     Target::from_pasted(text).ok_or("expected 1 to 64 hex digits")
 }
 
-pub(super) fn parse_bits(text: &str) -> Result<Bits, &'static str> {
-    let bits = parse_target(text).ok().and_then(|number| u32::try_from(number.0).ok());
-    bits.and_then(Bits::new)
-        .ok_or("expected a compact target that is not negative and fits 256 bits, such as 1d00ffff")
+pub(super) fn parse_bits(text: &str) -> Result<Bits, String> {
+    let compact = parse_target(text).ok().and_then(|number| u32::try_from(number.0).ok());
+    // In decimal, as some nodes and explorers show them, they have too many digits for hex.
+    let decimal = text.trim().parse().ok().filter(|_| compact.is_none()).and_then(Bits::new);
+    compact.and_then(Bits::new).ok_or_else(|| match decimal {
+        Some(bits) => format!("bits are in hex here; type {:08x}", bits.compact),
+        None => {
+            "expected a compact target that is not negative and fits 256 bits, such as 1d00ffff"
+                .into()
+        }
+    })
 }
 
 pub(super) fn parse_number<T: TryFrom<u128>>(text: &str) -> Result<T, &'static str> {

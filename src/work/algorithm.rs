@@ -8,7 +8,7 @@ use hashloom_kernels::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{CoinbaseHash, Target};
+use super::{BlockId, CoinbaseHash, Target};
 
 /// The built-in algorithms, in the form that users write their own.
 const BUILT_IN: &str = include_str!("built_in.toml");
@@ -31,6 +31,7 @@ pub(crate) struct AlgorithmSpec {
     pub dialect: Option<String>,
     pub difficulty_multiplier: Option<f64>,
     pub coinbase_hash: Option<CoinbaseHash>,
+    pub block_id: Option<BlockId>,
     pub network: Option<String>,
     #[serde(default)]
     pub aliases: Vec<String>,
@@ -43,6 +44,7 @@ pub(crate) struct Conventions {
     pub dialect: Option<String>,
     pub difficulty_multiplier: f64,
     pub coinbase_hash: CoinbaseHash,
+    pub block_id: BlockId,
     /// For people to read.
     pub network: Option<String>,
 }
@@ -82,7 +84,8 @@ impl Algorithm {
         let conventions = Conventions {
             dialect: spec.dialect.as_deref().map(str::to_ascii_lowercase),
             difficulty_multiplier,
-            coinbase_hash: spec.coinbase_hash.unwrap_or_default(),
+            coinbase_hash: spec.coinbase_hash.clone().unwrap_or_default(),
+            block_id: spec.block_id.unwrap_or_default(),
             network: spec.network.clone(),
         };
         Ok(Self { name: name.into(), pow: ProofOfWork::new(chain, layout, rule)?, conventions })
@@ -135,6 +138,7 @@ impl From<&Algorithm> for AlgorithmSpec {
             dialect: conventions.dialect,
             difficulty_multiplier: Some(conventions.difficulty_multiplier),
             coinbase_hash: Some(conventions.coinbase_hash),
+            block_id: Some(conventions.block_id),
             network: conventions.network,
             aliases: Vec::new(),
         }
@@ -210,6 +214,11 @@ impl Catalog {
     pub(crate) fn named(&self, name: &str) -> Option<Arc<Algorithm>> {
         let name = name.trim().to_ascii_lowercase();
         self.algorithms.get(self.aliases.get(&name).map_or(&*name, |of| of)).cloned()
+    }
+
+    /// Whether this is the bare stage `sha256`, by which name ccminer and GenesisH0 mean `sha256d`.
+    pub(crate) fn may_mean_sha256d(&self, algorithm: &Algorithm) -> bool {
+        &*algorithm.name == "sha256" && self.named("sha256").is_none()
     }
 
     /// Looks up a name, or gives a bare chain the 80-byte layout.

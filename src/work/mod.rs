@@ -12,7 +12,7 @@ mod target;
 #[cfg(test)]
 pub(crate) use algorithm::algorithm;
 pub(crate) use algorithm::{Algorithm, AlgorithmError, AlgorithmSpec, Catalog, parse_chain};
-pub(crate) use coinbase::{CoinbaseHash, display_order, merkle_join};
+pub(crate) use coinbase::{BlockId, CoinbaseHash, display_order, merkle_join};
 pub(crate) use job::{Hashed, Hit, Job, JobId, Origin, Report, UpstreamId};
 pub(crate) use ledger::{IndexRange, Ledger};
 pub(crate) use queue::{JobQueue, Switch};

@@ -161,10 +161,10 @@ fn commands_that_they_lack_keep_their_own_flags() {
 }
 
 #[test]
-fn a_single_sha256_on_a_pool_gets_a_warning() {
+fn a_single_sha256_on_a_pool_or_a_node_gets_a_warning() {
     let warns = |line: &str| run(&format!("check {line}")).2.contains("ccminer means sha256d");
     assert!(warns("-a SHA256 -o a:1"));
     assert!(!warns("-a sha256d -o a:1") && !warns("-a sha256"));
     let node = "-o http://a:1 --coinbase-addr bcrt1qw508d6qejxtdg4y5r3zarvary0c5xw7kygt080";
-    assert!(!warns(&format!("-a sha256 {node}")));
+    assert!(warns(&format!("-a sha256 {node}")));
 }

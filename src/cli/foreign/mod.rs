@@ -1,5 +1,5 @@
-//! Turns the flags of ccminer, T-Rex and lolMiner into ours, before the line is parsed. No note or
-//! error here repeats a value, which may be a secret.
+//! Turns the flags of other miners, and of GenesisH0, into ours, before the line is parsed. No note
+//! or error here repeats a value, which may be a secret.
 
 mod table;
 
@@ -34,7 +34,7 @@ pub(super) fn translate(
     // This hands the global flags down to the commands.
     program.build();
     let (mut rest, mut command) = (VecDeque::from_iter(words), &program);
-    let mut line = Translation::default();
+    let (mut line, mut foreign) = (Translation::default(), table::MINERS);
     line.words.extend(rest.pop_front());
     while let Some(word) = rest.pop_front() {
         let text = word.to_str().unwrap_or_default();
@@ -42,13 +42,16 @@ pub(super) fn translate(
             line.words.push(word.clone());
             match command.find_subcommand(text) {
                 Some(named) if MINING_COMMANDS.contains(&named.get_name()) => command = named,
+                Some(named) if named.get_name() == "genesis" => {
+                    (command, foreign) = (named, table::GENESIS_H0);
+                }
                 Some(_) => break,
                 None if text == "--" => break,
                 None => {}
             }
             continue;
         };
-        match (own_flag(command, flag), table::find(flag)) {
+        match (own_flag(command, flag), table::find(foreign, flag)) {
             (Some(own), _) => line.keep(own, &word, attached, &mut rest),
             (None, Some((takes, treatment))) => {
                 let value = take_value(flag, takes, attached, &mut rest);
@@ -130,6 +133,11 @@ impl Translation {
             (Some("config"), _) if value.is_some_and(is_coin) => {
                 let way_out = "-c: it names a config file here; for lolMiner's coin, use -a";
                 self.refusals.push(way_out.into());
+            }
+            // GenesisH0's `-t`, since no machine has a thousand million threads.
+            (Some("threads"), Some(digits)) if digits.len() == 10 => {
+                self.refusals
+                    .push("-t: it counts CPU threads here; for a time, type --time".into());
             }
             _ => self.words.extend([word.clone()].into_iter().chain(next)),
         }

@@ -1,4 +1,4 @@
-//! What becomes of each flag of ccminer, T-Rex and lolMiner that is not ours too.
+//! What becomes of each flag of another program that is not ours too.
 //!
 //! A flag is ignored only if the rig earns the same without it, and is as safe. So a power limit
 //! or a second coin is refused.
@@ -31,8 +31,18 @@ pub(super) enum Takes {
 }
 
 /// A name ends in `=` if the flag takes a value, and in `?` if it may. A refused one need not say.
+type Flags = &'static [(&'static str, Treatment)];
+
+pub(super) const GENESIS_H0: Flags = &[
+    ("-z= --timestamp=", Refuse("type --message for the text, and --time for the time")),
+    ("-n= --nonce=", Refuse("type --start")),
+    ("-p=", Refuse("type --pubkey")),
+    ("-v= --value=", Refuse("type --reward")),
+    ("-b=", Refuse("type --bits")),
+];
+
 #[rustfmt::skip]
-const FLAGS: &[(&str, Treatment)] = &[
+pub(super) const MINERS: Flags = &[
     ("--socks5=", Rename("--proxy=")),
     ("--cert=", Rename("--tls-ca=")),
     ("--diff=", Rename("--diff-factor=")),
@@ -133,14 +143,14 @@ const FLAGS: &[(&str, Treatment)] = &[
 /// Where ccminer serves when `-b` names only a host.
 const CCMINER_API_PORT: u16 = 4068;
 
-pub(super) fn find(flag: &str) -> Option<(Takes, Treatment)> {
+pub(super) fn find(flags: Flags, flag: &str) -> Option<(Takes, Treatment)> {
     let takes = |name: &str| match name.strip_prefix(flag)? {
         "" => Some(Takes::Nothing),
         "=" => Some(Takes::Value),
         "?" => Some(Takes::OptionalValue),
         _ => None,
     };
-    FLAGS
+    flags
         .iter()
         .find_map(|&(names, treatment)| Some((names.split(' ').find_map(takes)?, treatment)))
 }

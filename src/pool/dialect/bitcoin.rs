@@ -1,16 +1,11 @@
 //! A share is `[extranonce2, time, nonce]`, and the version bits if they are rolled.
 
-use std::sync::LazyLock;
-
-use bitcoin::hashes::{Hash, sha256, sha256d};
-use hashloom_kernels::Chain;
+use bitcoin::hashes::{Hash, sha256d};
 
 use super::block::{BITS, Block, check_time};
 use super::{Algorithm, Call, Refusal, Share, Target, WRONG_FIELDS, Work, field};
-use crate::work::CoinbaseHash;
 
 const VERSION: u32 = 0x2000_0000;
-static SHA3D: LazyLock<Chain> = LazyLock::new(|| "sha3-256+sha3-256".parse().expect("stages"));
 
 pub(super) struct Bitcoin(pub Block);
 
@@ -36,14 +31,7 @@ impl Work for Bitcoin {
         check_time(time.into(), self.0.time)?;
         let hash = |bytes: &[u8]| sha256d::Hash::hash(bytes).to_byte_array();
         let coinbase = self.0.coinbase(share, extranonce2)?;
-        let leaf = match algorithm.conventions.coinbase_hash {
-            CoinbaseHash::Sha256d => hash(&coinbase),
-            CoinbaseHash::Sha256 => sha256::Hash::hash(&coinbase).to_byte_array(),
-            CoinbaseHash::Sha3d => {
-                let digest = SHA3D.digest(&coinbase).expect("it takes any length");
-                digest.try_into().expect("it gives 32 bytes")
-            }
-        };
+        let leaf = algorithm.conventions.coinbase_hash.txid(&coinbase);
         let root =
             self.0.branch.iter().fold(leaf, |root, right| hash(&[&root, &right[..]].concat()));
         let nonce = word(nonce, "the nonce takes 8 hex digits")?;

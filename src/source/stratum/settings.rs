@@ -93,7 +93,7 @@ impl StratumSettings {
     pub(crate) fn fitting(algorithm: &Algorithm) -> Self {
         Self {
             dialect: dialect::fitting(algorithm),
-            coinbase_hash: algorithm.conventions.coinbase_hash,
+            coinbase_hash: algorithm.conventions.coinbase_hash.clone(),
             difficulty_multiplier: algorithm.conventions.difficulty_multiplier,
             ..Self::default()
         }

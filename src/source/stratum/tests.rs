@@ -108,7 +108,7 @@ fn first_headers(job: &Job) -> Vec<Vec<u8>> {
 fn replay(file: &str, algorithm_name: &str) -> (usize, Vec<String>) {
     let shared = std::env::var_os("HASHLOOM_SHARED").expect("HASHLOOM_SHARED is set");
     let text = std::fs::read_to_string(Path::new(&shared).join("transcripts").join(file)).unwrap();
-    let mut replay = Replay::new(algorithm_name, CoinbaseHash::Sha256d);
+    let mut replay = Replay::new(algorithm_name, CoinbaseHash::default());
     let (mut jobs, mut asked, mut reasons) = (HashMap::new(), Value::Null, Vec::new());
     let (mut names, mut accepted) = (Vec::new(), 0);
     for record in text.lines().map(|record| serde_json::from_str::<Value>(record).unwrap()) {
@@ -174,7 +174,7 @@ fn notify(time: &str) -> Value {
 
 #[test]
 fn a_single_coinbase_hash_still_joins_the_branch_with_two() {
-    let mut replay = Replay::new("sha256d", CoinbaseHash::Sha256);
+    let mut replay = Replay::new("sha256d", "sha256".parse().unwrap());
     replay.answer("mining.subscribe", json!({"result": [[], "aa", 1]}));
     replay.answer("mining.authorize", json!({"result": true}));
     replay.receive(&notify("6b2e53ce"));
@@ -188,7 +188,7 @@ fn a_single_coinbase_hash_still_joins_the_branch_with_two() {
 fn a_real_decred_block_is_rebuilt_from_its_job() {
     let block = "0a000000f04e765c994d860e77afcd25ea4704965ed00974c6d893c20000000000000000609e379d61a43226fc875bf232c5406085109932a13e3d226e1f6d0362772abe5ff6678090180b3534830a6daae8b02ccec81c628fca089907720ca15363838f01009f1e7b7d200705000b007d9f0000a6a5001b097f8c8205000000001f0c00cf7e00008af1ed64bd193281b6233e65040b01a00000000000000000000000000000000000000000000000000a000000";
     let part = |bytes: std::ops::Range<usize>| &block[2 * bytes.start..2 * bytes.end];
-    let mut replay = Replay::new("decred", CoinbaseHash::Sha256d);
+    let mut replay = Replay::new("decred", CoinbaseHash::default());
     replay.answer("mining.subscribe", json!({"result": [[], part(144..148), 0]}));
     replay.answer("mining.authorize", json!({"result": true}));
     let rest = [part(36..136), &"ff".repeat(12), part(148..180)].concat();

@@ -73,6 +73,81 @@ fn the_first_blocks_of_bitcoins_networks_are_reproduced() {
     }
 }
 
+/// Solves a real chain's first block from its `chainparams.cpp`, with the flags that have no
+/// spaces in `flags`. The id that the chain asserts covers every byte of the block.
+#[track_caller]
+fn assert_reproduced(flags: &str, message: Option<&str>, nonce: u32, id: &str) -> String {
+    let start = (nonce - 1000).to_string();
+    let mut words = vec!["genesis", "-d", "cpu", "--start", &start];
+    words.extend(flags.split_whitespace());
+    words.extend(message.into_iter().flat_map(|message| ["--message", message]));
+    let text = run(&words, "").results();
+    assert!(text.contains(&format!(", {nonce}, 0x")), "{text}");
+    assert!(text.contains(&format!(r#"hashGenesisBlock.GetHex() == "{id}")"#)), "{text}");
+    text
+}
+
+#[test]
+fn bsha3s_block_has_its_own_version_prefix_and_coinbase_hash() {
+    let text = assert_reproduced(
+        &format!(
+            "-a sha3d --time 1540053565 --bits 1d00ffff --block-version 4 --reward 5000000000 \
+             --script-prefix 0004ffff001d013c --pubkey {SATOSHIS_KEY}"
+        ),
+        Some("BBC News 20/Oct/2018 US Mega Millions lottery jackpot hits record $1.6bn"),
+        10226705,
+        "0000000090692ea88f3c87dc1cd28e3972c6b86d6f2e7c8fd8d267e88c4d65f1",
+    );
+    assert!(text.contains("(1540053565, 10226705, 0x1d00ffff, 4, 5000000000);"), "{text}");
+    assert!(text.contains(r#"input = ParseHex("0004ffff001d013c48424243"#), "{text}");
+}
+
+#[test]
+fn radiants_and_novos_blocks_pay_to_scripts() {
+    let radiant = "76a9144f9ab47a237441c0dc61dcd39fd92709f281b03388ac";
+    let text = assert_reproduced(
+        &format!(
+            "-a radiant --time 1655692970 --bits 1d00ffff --reward 5000000000000 \
+             --output-script {radiant}"
+        ),
+        Some("The New York Times 12/May/2022 The Milky Way's Black Hole Comes to Light"),
+        716669049,
+        "0000000065d8ed5d8be28d6876b3ffb660ac2a6c0ca59e437e1f7a6f4e003fb4",
+    );
+    assert!(text.contains(radiant) && !text.contains("scriptSig"), "{text}");
+    assert_reproduced(
+        "-a novo --time 1638457291 --bits 1d00ffff --reward 20000000000 --script-prefix 044a78de11 \
+         --output-script 76a9140567b5f0544536d023fbb123b830f626d9c8038988ac",
+        Some("The Times 02/Dec/2021 Fourth jab to fight variants"),
+        0x7823b7d4,
+        "0000000000b3de1ef5bd7c20708dbafc3df0441877fa4a59cda22b4c2d4f39ce",
+    );
+}
+
+/// Its transactions hold a time, as Peercoin's do, so the flags cannot build its coinbase.
+#[test]
+fn pyrites_block_is_solved_from_its_merkle_root() {
+    assert_reproduced(
+        "-a sha256q --time 1540076642 --bits 1e0fffff \
+         --merkle-root 0xf86150037a562f5a61daa9ff6bffd6be7f83ac5697041030c18619976f8d8dda",
+        None,
+        329443,
+        "00000f8a40b2df91a88628fd93b370851a1e4b4ec010ea67520d1ab373a5fa61",
+    );
+}
+
+#[test]
+fn the_id_can_be_chosen_and_the_time_can_be_now() {
+    let now = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    let before = now();
+    let found = as_json(&[("-a", "bsl"), ("--block-id", "pow"), ("--time", "now")]);
+    assert!((before..=now()).contains(&found["time"].as_u64().unwrap()));
+    assert_eq!(found["block_id"], found["pow_hash"]);
+    let found = as_json(&[("-a", "sha3d"), ("--block-id", "sha256d")]);
+    let header: Header = deserialize_hex(found["header"].as_str().unwrap()).unwrap();
+    assert_eq!(found["block_id"], header.block_hash().to_string());
+}
+
 #[test]
 fn the_lines_are_those_of_bitcoins_chainparams() {
     let changes = [("--time", "1231006505"), ("--bits", "0x1D00FFFF"), ("--start", "2083236000")];
@@ -107,12 +182,21 @@ fn the_time_is_raised_when_the_nonces_run_out_and_the_id_stays_sha256d() {
 fn genesis_refuses_what_no_node_would_take() {
     let (longest, private_key) = ("é".repeat(45) + "x", "5a".repeat(32));
     genesis(&[("--message", &longest), ("--time", "4294967295"), ("--reward", "0")]).results();
-    assert!(genesis(&[("-a", "sha3d")]).stderr.contains("another coinbase_hash"));
     let rich = genesis(&[("--reward", "2100000000000001")]);
     assert!(rich.status == 0 && rich.stderr.contains("MAX_MONEY"));
     for (flag, value, cause) in [
         ("--message", &*format!("{longest}x"), "room for 91 bytes of it, not 92"),
         ("--pubkey", &private_key, "33 or 65 bytes, not 32"),
+        ("--script-prefix", &"00".repeat(31), "room for 68 bytes of it, not 69"),
+        ("--output-script", "51", "cannot be used with"),
+        ("--merkle-root", &"00".repeat(32), "cannot be used with"),
+        ("--block-version", "0x80000000", "too large"),
+        ("--bits", "486604799", "type 1d00ffff"),
+        ("-a", "SHA256", "type -a sha256d"),
+        ("-z", "A headline", "type --message"),
+        ("-t", "1231006505", "type --time"),
+        ("-n", "2083236893", "type --start"),
+        ("-v", "5000000000", "type --reward"),
         ("--pubkey", "02zz", "not hex"),
         ("--time", "4294967296", "too large"),
         ("--start", "4294967296", "too large"),

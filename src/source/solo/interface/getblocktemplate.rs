@@ -111,7 +111,8 @@ impl Interface for GetBlockTemplate {
         let has_segwit = rules.iter().any(|rule| rule.trim_start_matches('!') == "segwit");
         let coinbase = Arc::new(Coinbase::new(&offer, settings, witness_root, has_segwit)?);
         extras.extend(&coinbase.extras);
-        let (leaf, branch, hash) = (coinbase.clone(), txids.finish(), settings.coinbase_hash);
+        let (leaf, branch, hash) =
+            (coinbase.clone(), txids.finish(), settings.coinbase_hash.clone());
         let roots = Roots::new(size_of::<u64>(), coinbase.as_hashed(0).len(), move |number| {
             hash.merkle_root(&leaf.as_hashed(number), &branch)
         });

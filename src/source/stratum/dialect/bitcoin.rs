@@ -47,7 +47,7 @@ impl Dialect for Bitcoin {
         let (bits, mut previous) = (word(notify.bits, "nbits")?, notify.previous);
         // It comes as eight words, each with its bytes reversed.
         previous.chunks_mut(4).for_each(<[u8]>::reverse);
-        let hash = context.coinbase_hash;
+        let hash = context.coinbase_hash.clone();
         let roots = notify.coinbase.roots(move |bytes, branch| hash.merkle_root(bytes, branch));
         let shared = Some(roots.clone());
         let headers = context.headers(move |variant| {

@@ -106,7 +106,8 @@ impl Session {
             early.push_back((params.raw().to_owned(), target));
             return Ok(());
         };
-        let (algorithm, coinbase_hash) = (&self.pool.algorithm, self.pool.protocol.coinbase_hash);
+        let (algorithm, coinbase_hash) =
+            (&self.pool.algorithm, self.pool.protocol.coinbase_hash.clone());
         let catalog = self.catalog.borrow();
         let context = JobContext {
             algorithm,
