@@ -62,8 +62,6 @@ fn cache_folder_on(
     let on_windows = first("LOCALAPPDATA").filter(|_| system == "windows");
     named
         .map(|all| all.join("hashloom"))
-        // Results that are there already stay in use.
-        .or_else(|| at_home.clone().filter(|folder| folder.is_dir()))
         .or_else(|| first("CACHE_DIRECTORY"))
         .or(on_windows.map(|all| all.join("hashloom").join("cache")))
         .or(at_home)
@@ -143,7 +141,7 @@ mod tests {
 
     #[test]
     #[cfg(unix)]
-    fn the_cache_is_where_it_was_or_else_in_systemds_or_the_platforms_folder() {
+    fn the_cache_is_in_systemds_or_the_platforms_folder() {
         let home = tempfile::tempdir().unwrap();
         let all = [("XDG_CACHE_HOME", "/x"), ("CACHE_DIRECTORY", "/c:/d"), ("LOCALAPPDATA", "/l")];
         let folder = |system, variables: &[(&str, &str)]| {
@@ -157,7 +155,7 @@ mod tests {
         assert_eq!(folder("linux", &all[2..]), at_home);
         assert_eq!(folder("windows", &all[2..]), Path::new("/l/hashloom/cache"));
         fs::create_dir_all(&at_home).unwrap();
-        assert_eq!(folder("windows", &all[1..]), at_home);
+        assert_eq!(folder("linux", &all[1..]), Path::new("/c"));
     }
 
     #[test]

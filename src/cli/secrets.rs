@@ -6,7 +6,9 @@ use crate::net::Url;
 use crate::secret::Secrets;
 
 /// Other miners' are among them.
-const PASSWORD_FLAGS: [&str; 9] = [
+const PASSWORD_FLAGS: [&str; 11] = [
+    "-n",
+    "--poolpass",
     "-p",
     "--pass",
     "--password",

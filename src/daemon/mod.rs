@@ -32,6 +32,7 @@ use crate::{runtime, state};
 
 /// The demo is over before the usual status line would come.
 const DEMO_STATUS_INTERVAL: Duration = Duration::from_secs(2);
+const FILES_WANTED: u64 = 4096;
 
 /// Where the daemon's work comes from, and when it is done.
 #[derive(Clone, Copy)]
@@ -79,9 +80,9 @@ pub(crate) fn run(
         };
         let fixed = FixedSettings::of(config);
         systemd::ready();
-        let time_limit = match role {
-            Role::Mine { time_limit, .. } => time_limit,
-            Role::Demo { .. } | Role::Nano => None,
+        let (shares_limit, time_limit) = match role {
+            Role::Mine { shares_limit, time_limit } => (shares_limit, time_limit),
+            Role::Demo { .. } | Role::Nano => (None, None),
         };
         let outcome = tokio::select! {
             biased;
@@ -89,7 +90,8 @@ pub(crate) fn run(
             () = stop => Ok(()),
             Some(()) = OptionFuture::from(time_limit.map(sleep)) => {
                 info!("stopping at the time limit");
-                Ok(())
+                let unmet = |shares| format!("the time ran out before {shares} shares were accepted");
+                shares_limit.map_or(Ok(()), |shares| Err(Failure::Unmet(unmet(shares))))
             }
             outcome = service.ended() => outcome,
             never = follow_reloads(hangups, &service, fixed, flags, log) => match never {},
@@ -127,6 +129,8 @@ fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Fail
 
 async fn start(role: Role, config: &Config) -> Result<Service, Failure> {
     info!("hashloom {} is starting", env!("HASHLOOM_VERSION"));
+    // A long list of pools needs more sockets than the usual soft limit of 1,024 allows.
+    let _ = rlimit::increase_nofile_limit(FILES_WANTED);
     let unbound = match role {
         // Nothing restarts a demo.
         Role::Demo { .. } => Failure::usage,

@@ -138,6 +138,7 @@ fn refusals_come_together_with_the_way_out_and_without_secrets() {
             "-o a:1 --pl 120 --fan=70 -n",
             &["--pl: ", "--fan: ", "nvidia-smi", "hashloom devices"][..],
         ),
+        ("-o a:1 -m DsAddress.rig1 -n s3cret-word", &["user, use -u", "password use -p"]),
         ("-c RXD --pool a:1", &["for lolMiner's coin, use -a"]),
         ("-a sha256d --benchmark", &["hashloom bench"]),
         ("--pool a:1 --dualpass s3cret-word --api-key=s3cret", &["no dual mining", "firewall"]),

@@ -56,6 +56,8 @@ pub(super) const MINERS: Flags = &[
     ("--exit-on-connection-lost", Rename("--retry-limit=0")),
     ("-O= --userpass=", Convert(login)),
     ("-m= --diff-multiplier=", Convert(inverse_factor)),
+    ("--pooluser=", Rename("--user=")),
+    ("--poolpass=", Rename("--password=")),
     ("-b= --api-bind= --api-bind-http=", Convert(api)),
     ("--nocolor?", Convert(no_colour)),
     ("--watchdog=", Convert(watchdog)),
@@ -92,7 +94,8 @@ pub(super) const MINERS: Flags = &[
     ("--no-hashrate-report --no-oc-reset --keep-clocks --keep-gpu-busy --autoupdate --trust-pool",
         Ignore("hashloom has nothing of the kind")),
 
-    ("-n --ndevs --list-devices --devices-info", Refuse("use `hashloom devices`")),
+    ("-n", Refuse("for gominer's password use -p; for ccminer's list of cards, `hashloom devices`")),
+    ("--ndevs --list-devices --devices-info", Refuse("use `hashloom devices`")),
     ("--list-algos --list-coins", Refuse("use `hashloom algorithms`")),
     ("--benchmark --benchmark-epoch --benchmark-block --benchepoch",
         Refuse("use `hashloom bench -a ALGO`")),
@@ -163,7 +166,8 @@ fn login(value: &str) -> Converted {
 
 fn inverse_factor(value: &str) -> Converted {
     let multiplier = value.trim().parse().ok().filter(|it: &f64| it.is_normal() && *it > 0.0);
-    let factor = multiplier.ok_or("expected a number above zero")?.recip();
+    let factor =
+        multiplier.ok_or("expected a number above zero; for gominer's user, use -u")?.recip();
     Ok((vec![format!("--diff-factor={factor}")], None))
 }
 

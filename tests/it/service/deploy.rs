@@ -79,6 +79,8 @@ fn the_units_and_the_daemon_set_give_flags_and_settings_that_exist() {
         let arguments: Vec<&str> = command.split(' ').skip(1).collect();
         assert_passes(hashloom(&arguments).arg("--help"));
         assert!(unit.contains("\nRestartPreventExitStatus=2\n") && unit.contains("nvidia* rwm\n"));
+        // For Ubuntu 18.04's systemd 237.
+        assert!(unit.contains("\nSystemCallFilter=~") && unit.contains("CACHE_DIRECTORY=/var/"));
     }
     let (manifest, folder) = (deployed("daemonset.yaml"), Folder::new());
     let config = manifest.split_once("config.toml: |").unwrap().1.split_once("---").unwrap().0;

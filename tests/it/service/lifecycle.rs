@@ -118,6 +118,21 @@ fn the_log_file_is_rotated_even_while_the_config_has_an_error() {
 }
 
 #[test]
+fn a_log_file_that_cannot_be_opened_stops_neither_a_start_nor_a_reload() {
+    let folder = Folder::new();
+    let config = pool_table(&start_pool("hello")) + "[log]\nfile = 'late/rig.log'\n";
+    let mut daemon = Daemon::start(&["-c", &folder.write("rig.toml", config)]);
+    daemon.wait_for_more_shares();
+    daemon.process.signal("HUP");
+    daemon.process.wait_for_line("reloaded");
+    assert!(daemon.process.stderr().contains("cannot write to the log file"));
+    fs::create_dir(folder.path("late")).unwrap();
+    daemon.process.signal("TERM");
+    assert!(daemon.process.wait().success());
+    assert!(fs::read_to_string(folder.path("late/rig.log")).unwrap().contains("summary: "));
+}
+
+#[test]
 #[cfg(target_os = "linux")]
 fn a_full_disk_gets_one_warning() {
     let folder = Folder::new();

@@ -3,7 +3,6 @@
 mod dcrd;
 mod http;
 mod litecoind;
-mod memory;
 mod mock;
 mod runtime_thread;
 

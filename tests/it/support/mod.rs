@@ -42,13 +42,6 @@ pub(crate) fn device() -> &'static str {
     std::env::var("HASHLOOM_DEVICE").map_or("cpu", |name| name.leak())
 }
 
-/// What it mines in those tests: `sha256d`, unless `HASHLOOM_ALGORITHM` names one with the same
-/// header, whose kernel may take a driver more memory.
-#[cfg(target_os = "linux")]
-pub(crate) fn measured_algorithm() -> &'static str {
-    std::env::var("HASHLOOM_ALGORITHM").map_or("sha256d", |name| name.leak())
-}
-
 /// A path in the repository.
 pub(crate) fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
