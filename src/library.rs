@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::device::{self, Device, DeviceSettings};
-use crate::standalone::{self, BatchHash, Error, Query};
+use crate::standalone::{BatchHash, Error, Query, Searcher};
 use crate::work::{self, AlgorithmSpec, Catalog, Target, parse_chain};
 
 /// Hashes one message on the CPU. `chain` is stage names joined by `+`. Here and wherever a chain is
@@ -122,7 +122,8 @@ pub struct Hit {
     pub digest: Vec<u8>,
 }
 
-/// Open devices. Each call blocks. A search compiles its kernel, which takes a GPU about a second.
+/// Open devices. Each call blocks. An algorithm's first search compiles its kernel, which takes a
+/// GPU about a second, and later ones reuse it.
 ///
 /// Batches are hashed on the first GPU, or else on every thread of the CPU, with its vector lanes.
 /// The host hashes one message of each piece of a batch again, and a difference is an error. A GPU's
@@ -132,6 +133,7 @@ pub struct Hit {
 pub struct Devices {
     open: Vec<Arc<dyn Device>>,
     batch: Option<BatchHash>,
+    searcher: Option<Searcher>,
 }
 
 impl Devices {
@@ -140,7 +142,8 @@ impl Devices {
     pub fn open(list: &str) -> Result<Self, Error> {
         let selectors: Result<_, _> = list.split_terminator(',').map(str::parse).collect();
         let selectors = selectors.map_err(Error::Input)?;
-        Ok(Self { open: device::open(&DeviceSettings { selectors, threads: None })?, batch: None })
+        let open = device::open(&DeviceSettings { selectors, threads: None })?;
+        Ok(Self { open, batch: None, searcher: None })
     }
 
     /// Hashes messages of `message_bytes` each, which lie end to end in `messages`, and writes their
@@ -193,12 +196,12 @@ impl Devices {
     /// # Ok::<(), hashloom::Error>(())
     /// ```
     pub fn search(&mut self, search: &Search) -> Result<Option<Hit>, Error> {
-        Ok(self.run(&search.0)?.pop())
+        Ok(self.run(search.0.clone())?.pop())
     }
 
     /// Every hit in the range, lowest first.
     pub fn search_all(&mut self, search: &Search) -> Result<Vec<Hit>, Error> {
-        self.run(&Query { all: true, ..search.0.clone() })
+        self.run(Query { all: true, ..search.0.clone() })
     }
 
     fn batch(&mut self, chain: &str) -> Result<&BatchHash, Error> {
@@ -209,8 +212,12 @@ impl Devices {
         }
     }
 
-    fn run(&self, query: &Query) -> Result<Vec<Hit>, Error> {
-        let hits = standalone::block_on(standalone::collect(self.open.clone(), query))?;
+    fn run(&mut self, query: Query) -> Result<Vec<Hit>, Error> {
+        let searcher = self.searcher.get_or_insert_with(|| Searcher::start(self.open.clone()));
+        // After a fault, the next call tries the devices afresh rather than wait out their rest.
+        let hits = searcher.collect(query).inspect_err(|error| {
+            self.searcher.take_if(|_| matches!(error, Error::Device(_)));
+        })?;
         let public = |work::Hit { nonce, header, digest, .. }| Hit { nonce, header, digest };
         Ok(hits.into_iter().map(public).collect())
     }

@@ -2,9 +2,11 @@
 
 mod batch;
 mod search;
+mod searcher;
 
 pub(crate) use batch::BatchHash;
-pub(crate) use search::{Progress, Query, collect, search};
+pub(crate) use search::{Progress, Query, SearchEngine};
+pub(crate) use searcher::Searcher;
 
 use crate::device::{Fault, SelectError};
 use crate::runtime;

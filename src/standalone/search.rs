@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hashloom_kernels::Layout;
+use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::Error;
 use crate::device::Device;
 use crate::engine::{Engine, WatchdogSettings};
-use crate::work::{Algorithm, Hit, IndexRange, Job, Ledger, Report, Space, Switch, Target};
+use crate::work::{Algorithm, Hit, IndexRange, Job, JobId, Ledger, Report, Space, Switch, Target};
 
 /// How often progress is shown while nothing happens.
 const IDLE_TICK: Duration = Duration::from_millis(100);
@@ -131,31 +132,52 @@ impl Query {
     }
 }
 
-/// Runs `query`, and returns how many hits it passed to `observe`.
-pub(crate) async fn search<E: From<Error>>(
-    devices: Vec<Arc<dyn Device>>,
-    query: &Query,
-    mut observe: impl FnMut(Progress) -> Result<(), E>,
-) -> Result<u64, E> {
-    let spaces = query.spaces().map_err(Error::Input)?;
-    let total = spaces.iter().map(|space| space.ledger.available()).sum();
-    let (engine, mut reports) = Engine::start(devices, WatchdogSettings::default());
-    let (mut found, mut before) = (0, 0);
-    let outcome = async {
+/// An engine that runs one query at a time, and keeps its kernels between them.
+pub(crate) struct SearchEngine {
+    engine: Engine,
+    reports: mpsc::Receiver<Report>,
+}
+
+impl SearchEngine {
+    pub(crate) fn start(devices: Vec<Arc<dyn Device>>) -> Self {
+        let (engine, reports) = Engine::start(devices, WatchdogSettings::default());
+        Self { engine, reports }
+    }
+
+    /// Runs `query`, and returns how many hits it passed to `observe`.
+    pub(crate) async fn search<E: From<Error>>(
+        &mut self,
+        query: &Query,
+        observe: impl FnMut(Progress) -> Result<(), E>,
+    ) -> Result<u64, E> {
+        let outcome = self.search_spaces(query, observe).await;
+        self.engine.withdraw();
+        outcome
+    }
+
+    async fn search_spaces<E: From<Error>>(
+        &mut self,
+        query: &Query,
+        mut observe: impl FnMut(Progress) -> Result<(), E>,
+    ) -> Result<u64, E> {
+        let Self { engine, reports } = self;
+        let spaces = query.spaces().map_err(Error::Input)?;
+        let total = spaces.iter().map(|space| space.ledger.available()).sum();
+        let (mut found, mut before) = (0, 0);
         for space in spaces {
             let job = Job { first_hit_wins: !query.all, ..Job::new(space.clone(), query.target) };
+            let (id, mut waiting) = (job.id, BTreeMap::new());
             engine.publish(Arc::new(job), Switch::Replace);
-            let mut waiting = BTreeMap::new();
             loop {
                 // Read first: the hits of nonces below this position have been reported by now.
                 let (spent, searched) = (space.ledger.is_spent(), space.ledger.searched_below());
                 std::iter::from_fn(|| reports.try_recv().ok())
-                    .for_each(|report| keep_hit(&mut waiting, report));
+                    .for_each(|report| keep_hit(&mut waiting, id, report));
                 while let Some(next) = waiting.first_entry().filter(|next| *next.key() < searched) {
                     observe(Progress::Hit(next.remove()))?;
                     found += 1;
                     if !query.all {
-                        return Ok(());
+                        return Ok(found);
                     }
                 }
                 observe(Progress::Searched { done: before + searched, total })?;
@@ -165,7 +187,7 @@ pub(crate) async fn search<E: From<Error>>(
                 let tick = if waiting.is_empty() { IDLE_TICK } else { BUSY_TICK };
                 let outage = match timeout(tick, reports.recv()).await {
                     Ok(Some(report)) => {
-                        keep_hit(&mut waiting, report);
+                        keep_hit(&mut waiting, id, report);
                         continue;
                     }
                     Ok(None) => engine.status().outage().or(Some("the workers have ended".into())),
@@ -175,34 +197,40 @@ pub(crate) async fn search<E: From<Error>>(
             }
             before += space.ledger.searched_below();
         }
-        Ok(())
-    };
-    let outcome: Result<(), E> = outcome.await;
-    drop(reports);
-    engine.stop().await;
-    outcome.map(|()| found)
-}
+        Ok(found)
+    }
 
-fn keep_hit(waiting: &mut BTreeMap<u128, Hit>, report: Report) {
-    if let Report::Hit(hit) = report {
-        waiting.insert(hit.job.space.position_of(hit.template, hit.nonce), hit);
+    /// Runs `query` and returns its hits.
+    pub(super) async fn collect(&mut self, query: &Query) -> Result<Vec<Hit>, Error> {
+        let mut hits = Vec::new();
+        let keep = |progress: Progress| {
+            if let Progress::Hit(hit) = progress {
+                hits.push(hit);
+            }
+            Ok::<(), Error>(())
+        };
+        self.search(query, keep).await?;
+        Ok(hits)
+    }
+
+    /// A report on a search that is over. Left unread, these could hold up the workers.
+    pub(super) async fn late_report(&mut self) -> Option<Report> {
+        self.reports.recv().await
+    }
+
+    pub(crate) async fn stop(self) {
+        drop(self.reports);
+        self.engine.stop().await;
     }
 }
 
-/// Runs `query` and returns its hits.
-pub(crate) async fn collect(
-    devices: Vec<Arc<dyn Device>>,
-    query: &Query,
-) -> Result<Vec<Hit>, Error> {
-    let mut hits = Vec::new();
-    let keep = |progress: Progress| {
-        if let Progress::Hit(hit) = progress {
-            hits.push(hit);
-        }
-        Ok::<(), Error>(())
-    };
-    search(devices, query, keep).await?;
-    Ok(hits)
+/// Keeps a hit of the current job by its position. An earlier search's may still come.
+fn keep_hit(waiting: &mut BTreeMap<u128, Hit>, current: JobId, report: Report) {
+    if let Report::Hit(hit) = report
+        && hit.job.id == current
+    {
+        waiting.insert(hit.job.space.position_of(hit.template, hit.nonce), hit);
+    }
 }
 
 #[cfg(test)]

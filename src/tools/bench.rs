@@ -34,7 +34,7 @@ struct Line<'a, T> {
 }
 
 pub(super) fn run(arguments: &Arguments, context: &Context) -> Result<(), Failure> {
-    let (devices, algorithms) = (context.open_devices()?, context.algorithms());
+    let (devices, algorithms) = (context.open_devices()?, context.chosen_or_all());
     let has_gpu = devices.iter().any(|device| device.as_gpu().is_some());
     let sensors = if has_gpu { Sensors::open() } else { Sensors::default() };
     let seconds = arguments.seconds.as_secs_f64();

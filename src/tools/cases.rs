@@ -118,7 +118,8 @@ pub(super) fn check_search(
         all,
         ..Query::new(algorithm.clone(), header, target)
     };
-    let hits = standalone::block_on(standalone::collect(vec![device.clone()], &query))
+    let hits = standalone::Searcher::start(vec![device.clone()])
+        .collect(query.clone())
         .map_err(|failure| failure.to_string())?;
     let found: Vec<(u64, Vec<u8>)> = hits.into_iter().map(|hit| (hit.nonce, hit.digest)).collect();
     if found == expected {

@@ -3,6 +3,7 @@
 mod algorithms;
 mod bench;
 mod cases;
+mod devices;
 mod emit;
 mod genesis;
 mod grind;
@@ -20,6 +21,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::Serialize;
 use tracing::warn;
 
 use crate::daemon::until_stopped;
@@ -62,9 +64,21 @@ impl Context {
         }
     }
 
+    /// The one that `-a` or the file names, or else all that have names.
+    fn chosen_or_all(&self) -> Vec<Arc<Algorithm>> {
+        self.algorithm.clone().map_or_else(|| self.algorithms(), |chosen| vec![chosen])
+    }
+
     fn open_devices(&self) -> Result<Vec<Arc<dyn Device>>, Failure> {
         Ok(device::open(&self.devices)?)
     }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Listing {
+    /// Print one JSON array
+    #[arg(long)]
+    json: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -82,9 +96,9 @@ pub(crate) enum Tool {
     /// Print an algorithm's search kernel, or C that verifies it
     Emit(emit::Arguments),
     /// List the algorithms with their dialects and networks, and the stages
-    Algorithms,
+    Algorithms(Listing),
     /// List the devices that can search
-    Devices,
+    Devices(Listing),
     /// Check each device against the host
     Selftest,
     /// Find each GPU's best kernel shape, and keep it in the cache
@@ -102,8 +116,8 @@ impl Tool {
             Self::Hash(arguments) => hash::run(&arguments, &context),
             Self::Bench(arguments) => bench::run(&arguments, &context),
             Self::Emit(arguments) => emit::run(&arguments, &context),
-            Self::Algorithms => algorithms::run(&context),
-            Self::Devices => list_devices(&context),
+            Self::Algorithms(listing) => algorithms::run(&listing, &context),
+            Self::Devices(listing) => devices::run(&listing, &context),
             Self::Selftest => selftest::run(&context),
             Self::Tune(arguments) => tune::run(&arguments, &context),
         };
@@ -122,20 +136,6 @@ impl Tool {
     }
 }
 
-fn list_devices(context: &Context) -> Result<(), Failure> {
-    let devices = device::list(&context.devices)?;
-    let widest = devices.iter().map(|(info, _)| info.name.len()).max().unwrap_or(0).max(4);
-    let row = |[id, used, name, pci, uuid, driver]: [&str; 6]| {
-        print(format_args!("{id:9} {used:4} {name:widest$}  {pci:12}  {uuid:36}  {driver}"))
-    };
-    row(["DEVICE", "USED", "NAME", "PCI", "UUID", "DRIVER"])?;
-    for (info, used) in devices {
-        let (pci, uuid) = (info.pci.as_deref().unwrap_or("-"), info.uuid.as_deref().unwrap_or("-"));
-        row([&info.id, if used { "yes" } else { "no" }, &info.name, pci, uuid, &info.driver])?;
-    }
-    Ok(())
-}
-
 /// The line that introduces a device's results.
 fn heading(info: &device::DeviceInfo) -> String {
     format!("{}: {} ({})", info.id, info.name, info.driver)
@@ -144,4 +144,9 @@ fn heading(info: &device::DeviceInfo) -> String {
 /// One line of results.
 fn print(line: impl Display) -> Result<(), Failure> {
     writeln!(io::stdout(), "{line}").map_err(Failure::Output)
+}
+
+/// One line of JSON.
+fn print_json(value: &impl Serialize) -> Result<(), Failure> {
+    print(serde_json::to_string(value).expect("strings and numbers serialise"))
 }

@@ -9,7 +9,7 @@ use tracing::{info, warn};
 use super::{Context, Stopped};
 use crate::failure::Failure;
 use crate::monitor::{rate, rough_time};
-use crate::standalone::{self, Progress, Query};
+use crate::standalone::{self, Progress, Query, SearchEngine};
 use crate::work::Hit;
 
 const BAR_STEPS: u64 = 1000;
@@ -42,7 +42,12 @@ pub(super) fn solve(
             Ok(())
         }
     };
-    let hits = standalone::block_on(standalone::search(devices, query, observe));
+    let hits = standalone::block_on(async {
+        let mut engine = SearchEngine::start(devices);
+        let hits = engine.search(query, observe).await;
+        engine.stop().await;
+        hits
+    });
     meter.bar.finish_and_clear();
     match hits? {
         0 => Err(Failure::Unmet("no nonce in the range meets the target".into())),

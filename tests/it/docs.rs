@@ -5,6 +5,7 @@
 //! | `sh` | Each line with a `hashloom` command is run. A server's flags are only checked. |
 //! | `sh no-run` | Only checked: it is slow, or needs a GPU, root or a file of the reader's. |
 //! | `toml` | Loaded by `hashloom check`. It is the file that later commands on the page name. |
+//! | `python` | Run, with the program on the path. |
 //!
 //! "Launch a chain" is also followed in full, with a real node and a real compiler.
 #![cfg(unix)]
@@ -213,6 +214,19 @@ fn a_chain_is_launched_as_the_walk_through_says() {
     let first = &node.wait_for_blocks(3)[0];
     assert!(log.contains(first["block"].as_str().unwrap()), "{log}");
     assert!(servers.len() == 1 && !log.contains("WARN") && !log.contains("ERROR"), "{log}");
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn the_python_caller_gets_its_nonces() {
+    let blocks = Page::read(&repository("docs/algorithms.md")).blocks;
+    let (_, script) = blocks.iter().find(|(label, _)| label == "python").unwrap();
+    let folder = Path::new(env!("CARGO_BIN_EXE_hashloom")).parent().unwrap();
+    let path = format!("{}:{}", folder.display(), std::env::var("PATH").unwrap());
+    let mut process =
+        Process::spawn(Command::new("python3").args(["-c", script]).env("PATH", path));
+    assert!(process.wait().success());
+    assert_eq!(process.stdout().lines().filter(|line| line.starts_with("0x")).count(), 3);
 }
 
 #[test]

@@ -14,7 +14,7 @@ use tracing::warn;
 use self::coinbase::{Coinbase, CoinbaseFlags};
 use super::header::{self, Bits, TIME_OFFSET};
 use super::search::{parse_bits, parse_number};
-use super::{Context, Stopped, print, solver};
+use super::{Context, Stopped, print, print_json, solver};
 use crate::failure::Failure;
 use crate::input;
 use crate::standalone::Query;
@@ -129,10 +129,10 @@ pub(super) fn run(arguments: &Arguments, context: &Context) -> Result<(), Failur
         if genesis.time != arguments.time {
             warn!("no nonce wins at time {}, so it is raised to {}", arguments.time, genesis.time);
         }
-        print(match arguments.json {
-            true => serde_json::to_string(&genesis).expect("strings and numbers serialise"),
-            false => chain_parameters(&genesis, arguments, coinbase.as_ref(), block_id),
-        })
+        match arguments.json {
+            true => print_json(&genesis),
+            false => print(chain_parameters(&genesis, arguments, coinbase.as_ref(), block_id)),
+        }
     })
 }
 

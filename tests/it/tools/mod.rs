@@ -6,6 +6,7 @@ pub(crate) mod driver;
 mod genesis;
 mod hash;
 mod portable_c;
+mod scripts;
 mod search;
 
 use std::io::Write;

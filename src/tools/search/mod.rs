@@ -1,21 +1,23 @@
 //! `hashloom search`.
 
+mod lines;
+
 use serde::Serialize;
 use tracing::warn;
 
 use super::header::{self, Bits};
-use super::{Context, Stopped, print, solver};
+use super::{Context, Stopped, print_json, solver};
 use crate::failure::Failure;
 use crate::input;
 use crate::standalone::Query;
-use crate::work::Target;
+use crate::work::{Hit, Target};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("goal").required(true))]
 pub(crate) struct Arguments {
     /// The header; its nonce bytes are ignored, and may be left out
-    #[arg(long, value_name = "HEX")]
-    header: String,
+    #[arg(long, value_name = "HEX", required_unless_present = "stdin")]
+    header: Option<String>,
     /// The target, as a big-endian number
     #[arg(long, group = "goal", value_name = "HEX", value_parser = parse_target)]
     target: Option<Target>,
@@ -34,6 +36,10 @@ pub(crate) struct Arguments {
     /// Print every hit in order, rather than the lowest
     #[arg(long)]
     all: bool,
+    /// Answer each JSON line of standard input, which has header, target or bits, and perhaps id,
+    /// start and count
+    #[arg(long, group = "goal", conflicts_with_all = ["header", "start", "count", "roll", "all"])]
+    stdin: bool,
 }
 
 fn parse_target(text: &str) -> Result<Target, &'static str> {
@@ -62,21 +68,35 @@ pub(super) fn parse_number<T: TryFrom<u128>>(text: &str) -> Result<T, &'static s
     number.try_into().map_err(|_| "the number is too large")
 }
 
+/// A hit as it is printed.
 #[derive(Serialize)]
-struct Line {
+struct Found {
     nonce: String,
     header: String,
     digest: String,
 }
 
+impl From<&Hit> for Found {
+    fn from(hit: &Hit) -> Self {
+        let digits = 2 * hit.job.algorithm().layout().nonce_bytes;
+        Self {
+            nonce: format!("0x{:0digits$x}", hit.nonce),
+            header: hex::encode(&hit.header),
+            digest: hex::encode(&hit.digest),
+        }
+    }
+}
+
 pub(super) fn run(arguments: Arguments, context: &Context) -> Result<(), Failure> {
-    let Arguments { header, target, bits, start, count, roll, all } = arguments;
+    let Arguments { header, target, bits, start, count, roll, all, stdin } = arguments;
     let algorithm = context.one_algorithm()?;
-    let header = input::hex::bytes(&header)
+    if stdin {
+        return lines::serve(&algorithm, context);
+    }
+    let header = input::hex::bytes(&header.expect("clap requires it"))
         .map_err(|error| Failure::Usage(format!("--header is not hex: {error}")))?;
     let from_bits = bits.map(|bits| bits.target.top_bytes(algorithm.rule()));
     let target = target.or(from_bits).expect("clap requires one");
-    let nonce_digits = 2 * algorithm.layout().nonce_bytes;
     let query = Query { algorithm, header, target, start, count, roll, all };
     let query = query.with_full_header().map_err(Failure::Usage)?;
     if let Some(bits) = bits.filter(|_| header::is_bitcoin_shaped(&query.algorithm)) {
@@ -90,14 +110,7 @@ pub(super) fn run(arguments: Arguments, context: &Context) -> Result<(), Failure
         }
         Stopped::Done(format!("to resume, use {flags}"))
     };
-    solver::solve(&query, context, if_stopped, |hit| {
-        let line = Line {
-            nonce: format!("0x{:0nonce_digits$x}", hit.nonce),
-            header: hex::encode(hit.header),
-            digest: hex::encode(hit.digest),
-        };
-        print(serde_json::to_string(&line).expect("strings serialise"))
-    })
+    solver::solve(&query, context, if_stopped, |hit| print_json(&Found::from(&hit)))
 }
 
 /// A node judges a header by the bits in it.

@@ -1,5 +1,7 @@
 //! `hashloom hash`.
 
+mod read_ahead;
+
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::ops::Range;
@@ -8,6 +10,7 @@ use std::sync::Arc;
 
 use hashloom_kernels::{Chain, ChainError, Hasher};
 
+use self::read_ahead::ReadAhead;
 use super::Context;
 use crate::device::batch::MAX_BATCH_MESSAGE_BYTES;
 use crate::failure::Failure;
@@ -70,17 +73,15 @@ pub(super) fn run(arguments: &Arguments, context: &Context) -> Result<(), Failur
     if problems.is_empty() { Ok(()) } else { Err(Failure::Usage(problems.join("\n"))) }
 }
 
-fn open(path: &Path) -> Result<impl BufRead, Failure> {
-    let reader: Box<dyn Read> = if path == "-" {
-        Box::new(io::stdin())
-    } else {
-        Box::new(File::open(path).map_err(Failure::usage)?)
-    };
-    Ok(BufReader::with_capacity(1 << 16, reader))
+fn open(path: &Path) -> Result<Box<dyn Read + Send>, Failure> {
+    if path == "-" {
+        return Ok(Box::new(io::stdin()));
+    }
+    Ok(Box::new(File::open(path).map_err(Failure::usage)?))
 }
 
 fn hash_file(path: &Path, output: &mut Output) -> Result<(), Failure> {
-    let (mut file, mut start) = (open(path)?, Vec::new());
+    let (mut file, mut start) = (BufReader::with_capacity(1 << 16, open(path)?), Vec::new());
     let mut first_bytes = file.by_ref().take(MAX_BATCH_MESSAGE_BYTES as u64 + 1);
     first_bytes.read_to_end(&mut start).map_err(Failure::usage)?;
     if start.len() <= MAX_BATCH_MESSAGE_BYTES {
@@ -98,13 +99,15 @@ fn hash_file(path: &Path, output: &mut Output) -> Result<(), Failure> {
     output.print_streamed(hasher, Some(path))
 }
 
+/// Lines gather into a batch for as long as more are at hand. Before any wait for input, those so
+/// far are answered, so that a caller can send one line and read its digest.
 fn hash_lines(path: &Path, output: &mut Output) -> Result<(), Failure> {
-    let mut file = open(path)?;
-    if file.fill_buf().map_err(Failure::usage)?.starts_with("\u{feff}".as_bytes()) {
+    let mut file = ReadAhead::new(open(path)?);
+    if file.peek(|| output.flush())?.starts_with("\u{feff}".as_bytes()) {
         file.consume(3);
     }
     for number in 1u64.. {
-        if file.fill_buf().map_err(Failure::usage)?.is_empty() {
+        if file.peek(|| output.flush())?.is_empty() {
             break;
         }
         hash_line(&mut file, output).map_err(|failure| match failure {
@@ -116,12 +119,11 @@ fn hash_lines(path: &Path, output: &mut Output) -> Result<(), Failure> {
 }
 
 /// Reads a piece at a time, so that a line of any length takes little memory.
-fn hash_line(file: &mut impl BufRead, output: &mut Output) -> Result<(), Failure> {
+fn hash_line(file: &mut ReadAhead, output: &mut Output) -> Result<(), Failure> {
     let (mut text, mut reader, mut streamed) = (Vec::new(), input::hex::Reader::default(), None);
     let not_hex = |error| Failure::usage(format!("not hex: {error}"));
     loop {
-        let mut piece = file.by_ref().take(HEX_PIECE as u64);
-        let read = piece.read_until(b'\n', &mut text).map_err(Failure::usage)?;
+        let read = read_piece(file, &mut text, output)?;
         let ended = read < HEX_PIECE || text.ends_with(b"\n");
         // A lone CR could be an old line end, so it is let through only where a line ends.
         let (content, space) = text.split_at(text.trim_ascii_end().len());
@@ -142,6 +144,26 @@ fn hash_line(file: &mut impl BufRead, output: &mut Output) -> Result<(), Failure
             return output.print_streamed(hasher, None);
         }
     }
+}
+
+/// Appends the rest of a line to `text`, or [`HEX_PIECE`] bytes of it, and returns their number.
+fn read_piece(
+    file: &mut ReadAhead,
+    text: &mut Vec<u8>,
+    output: &mut Output,
+) -> Result<usize, Failure> {
+    let mut total = 0;
+    while total < HEX_PIECE && !text.ends_with(b"\n") {
+        let mut at_hand = file.peek(|| output.flush())?.take((HEX_PIECE - total) as u64);
+        match at_hand.read_until(b'\n', text).map_err(Failure::usage)? {
+            0 => break,
+            read => {
+                file.consume(read);
+                total += read;
+            }
+        }
+    }
+    Ok(total)
 }
 
 /// Gathers short messages into batches, and prints every digest in the order of its input.
