@@ -27,7 +27,7 @@ To see it work, with no pool or wallet:
   hashloom demo
 To mine:
   hashloom -a sha256d -o stratum+tcp://pool.example:3333 -u wallet.rig1
-The usual flags of ccminer, T-Rex and lolMiner work too. -i is ignored.";
+The usual flags of ccminer, T-Rex, lolMiner, Rigel and SRBMiner work too. -i is ignored.";
 
 #[derive(Parser)]
 #[command(version = env!("HASHLOOM_VERSION"), about, after_help = FIRST_STEPS)]

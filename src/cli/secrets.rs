@@ -19,7 +19,8 @@ const PASSWORD_FLAGS: [&str; 11] = [
     "--api-key",
     "--api-generate-key",
 ];
-const OTHER_LOGIN_FLAGS: [&str; 7] = ["-o", "--url", "--pool", "-u", "--user", "-w", "--worker"];
+const OTHER_LOGIN_FLAGS: [&str; 9] =
+    ["-o", "--url", "--pool", "-u", "--user", "--username", "--wallet", "-w", "--worker"];
 
 pub(super) fn in_arguments(arguments: impl Iterator<Item = OsString>) -> Secrets {
     let mut secrets = Secrets::default();

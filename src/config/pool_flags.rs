@@ -20,7 +20,8 @@ pub(crate) struct PoolFlags {
     /// The login, often wallet.worker. One for all pools, or one for each
     #[arg(short, long = "user", value_name = "USER")]
     users: Vec<String>,
-    /// The rig's name, which makes the login USER.NAME. One for all pools, or one for each
+    /// The rig's name, which makes the login USER.NAME; {hostname} stands for the host's. One for
+    /// all pools, or one for each
     #[arg(short, long = "worker", value_name = "NAME")]
     workers: Vec<String>,
     /// One for each pool, or one for all; that goes only to the nodes if there are any. Other users
@@ -60,6 +61,9 @@ pub(crate) struct PoolFlags {
     /// Leave a pool that is silent for this many seconds [default: 300]
     #[arg(short = 'T', long, value_name = "S", value_parser = seconds(0.001..=YEAR))]
     timeout: Option<Duration>,
+    /// A node's .cookie, in place of -u and -p
+    #[arg(long, value_name = "FILE")]
+    pub cookie_file: Option<PathBuf>,
     /// The address that blocks mined on a node pay to
     #[arg(long = "coinbase-addr", value_name = "ADDR")]
     pub coinbase_address: Option<String>,

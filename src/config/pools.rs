@@ -7,7 +7,7 @@ use super::flags::Flags;
 use super::pool_flags::{OwnFlags, PoolFlags};
 use super::section::Section;
 use crate::input::keys::FilePath;
-use crate::input::read_text;
+use crate::input::{read_text, with_host_name};
 use crate::net::{Endpoint, Url};
 use crate::secret::{Login, Password};
 use crate::source::failover::Protocol;
@@ -91,6 +91,10 @@ pub(super) fn read<'a>(
             "it is for a node; a pool builds its own coinbase",
         ));
     }
+    if pool_flags.cookie_file.is_some() && !has_node {
+        let problem = "it is for a node, as in -o http://127.0.0.1:8332";
+        return Err(Problem::in_flag("--cookie-file", problem));
+    }
     let has_tls = pools.iter().any(|pool| pool.endpoint.url.scheme.is_encrypted());
     if let Some(flag) = pool_flags.trust_flag().filter(|_| !has_tls) {
         return Err(Problem::in_flag(flag, "no pool has TLS; use stratum+ssl://, or --tls on"));
@@ -99,7 +103,7 @@ pub(super) fn read<'a>(
 }
 
 /// The file's pools, or those of `-o`. One that is in both keeps its table. Any other takes the
-/// first table's proxy and the user of the first of its kind, but no password meant for another host.
+/// first table's proxy and the user and worker of the first of its kind, but no password meant for another host.
 fn choose<'a>(
     top: &Section<'a>,
     in_file: Vec<(Url, Section<'a>)>,
@@ -114,7 +118,9 @@ fn choose<'a>(
             let alike = in_file.iter().find(|it| it.0.scheme.is_node() == url.scheme.is_node());
             let mut table = top.imply("[[pool]]");
             table.inherit(in_file.first().map(|it| &it.1), |key| key.starts_with("proxy"));
-            table.inherit(alike.map(|it| &it.1), |key| key == "user" && url.login.is_none());
+            table.inherit(alike.map(|it| &it.1), |key| {
+                key == "worker" || key == "user" && url.login.is_none()
+            });
             (url, table)
         })
     };
@@ -131,9 +137,14 @@ fn read_common(
     let (url, login) = (pool.endpoint.url, &mut pool.login);
     login.user =
         own.user.clone().or(table.get("user")?).as_ref().unwrap_or(&login.user).trim().into();
+    let worker: Option<String> = table.get("worker")?;
     // A node's user is that of its RPC server, which has no workers.
-    if let Some(worker) = own.worker.as_ref().filter(|_| !url.scheme.is_node()) {
-        add_worker(&mut login.user, worker.trim());
+    if !url.scheme.is_node() {
+        let worker = own.worker.clone().or(worker).unwrap_or_default();
+        let fill =
+            |text: &str| with_host_name(text).map_err(|why| Problem::in_flag("{hostname}", why));
+        login.user = fill(&login.user)?;
+        add_worker(&mut login.user, &fill(worker.trim())?);
     }
     // An RPC user has no colon, so what follows one is the password.
     if let Some((user, password)) = login.user.split_once(':').filter(|_| url.scheme.is_node()) {
@@ -181,6 +192,7 @@ fn read_protocol(
     if pool.endpoint.url.scheme.is_node() {
         table.anchor(&mut solo.cookie_file);
         table.anchor(&mut solo.state_dir);
+        solo.cookie_file = flags.cookie_file.clone().or(solo.cookie_file);
         // The flag overrides either way of naming the payout.
         if flags.coinbase_address.is_some() {
             (solo.coinbase_address, solo.coinbase_script) = (flags.coinbase_address.clone(), None);

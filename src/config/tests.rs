@@ -278,6 +278,26 @@ fn a_worker_is_named_once_and_only_to_a_pool() {
 }
 
 #[test]
+fn the_worker_key_is_as_its_flag() {
+    let text = format!("{POOL}worker = '7'");
+    let user = |words| pools(&text, words).remove(0).login.user;
+    assert_eq!(
+        [user(""), user("-o b:1 -u me"), user("-w own")],
+        ["wallet.rig1.7", "me.7", "wallet.rig1.own"]
+    );
+}
+
+#[test]
+fn the_cookie_flag_is_for_nodes_and_starts_at_the_working_folder() {
+    let node = "[[pool]]\nurl = 'http://a:1'\ncoinbase_script = '51'\ncookie_file = 'old'";
+    let Protocol::Solo(solo) = pools(node, "--cookie-file .cookie").remove(0).protocol else {
+        panic!()
+    };
+    assert_eq!(solo.cookie_file, Some(".cookie".into()));
+    assert_refused(POOL, "--cookie-file .cookie", "--cookie-file", "for a node");
+}
+
+#[test]
 fn the_files_proxy_password_does_not_go_to_the_flags_proxy() {
     let text = format!("{POOL}proxy = 'socks5://me@proxy:1080'\nproxy_password = 'hunter2'");
     let proxy = pools(&text, "-x you:own@other:1").remove(0).endpoint.proxy.unwrap();

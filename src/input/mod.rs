@@ -1,6 +1,7 @@
 //! What people type and save: files, hex, times and addresses.
 
 pub(crate) mod hex;
+mod host_name;
 pub(crate) mod keys;
 
 use std::fs::File;
@@ -9,6 +10,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
+
+pub(crate) use self::host_name::{host_name, with_host_name};
 
 /// A small file, such as a config, a password or certificates, without its byte order mark.
 pub(crate) fn read_file(path: &Path, most_mebibytes: u64) -> Result<Vec<u8>, String> {

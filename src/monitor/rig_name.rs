@@ -2,11 +2,7 @@
 
 use std::sync::LazyLock;
 
-/// Linux has it in a file, and Windows in a variable.
-static HOST: LazyLock<Option<String>> = LazyLock::new(|| {
-    let name = std::fs::read_to_string("/proc/sys/kernel/hostname").ok();
-    Some(name.or_else(|| std::env::var("COMPUTERNAME").ok())?.trim().to_owned())
-});
+static HOST: LazyLock<Option<String>> = LazyLock::new(crate::input::host_name);
 
 /// The worker of the first user that names one, or else the host.
 pub(super) fn rig_name<'a>(mut users: impl Iterator<Item = &'a str>) -> Option<String> {

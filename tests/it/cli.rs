@@ -189,3 +189,19 @@ fn a_closed_pipe_ends_it_quietly() {
     let output = hashloom(&["man"]).stdout(writer).output().unwrap();
     assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
 }
+
+#[test]
+fn one_file_names_each_rig_of_a_farm_after_its_host() {
+    let folder = Folder::new();
+    folder.write("farm.toml", "[[pool]]\nurl = 'a:1'\nuser = 'wallet'\nworker = 'gpu-{hostname}'");
+    for (flags, user) in [
+        (&[][..], "wallet.gpu-rig7"),
+        (&["-w", "{HostName}"], "wallet.rig7"),
+        (&["-u", "me.{hostname}", "-w", ""], "me.rig7"),
+    ] {
+        let mut command = hashloom(&["check", "-c", &folder.path("farm.toml")]);
+        let shown = command.args(flags).env("HASHLOOM_HOSTNAME", "rig7.farm.example").output();
+        let shown = String::from_utf8(shown.unwrap().stdout).unwrap();
+        assert!(shown.contains(&format!("user = {user:?}")), "{shown}");
+    }
+}

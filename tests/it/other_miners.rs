@@ -1,4 +1,4 @@
-//! Command lines that were written for ccminer, T-Rex or lolMiner.
+//! Command lines that were written for other miners.
 
 use std::fs;
 
@@ -59,6 +59,48 @@ fn usual_lines_mean_what_they_meant() {
         (
             "-a sha3x --pool a.example:1 -u W --apiport 8020",
             "-a sha3x -o a.example:1 -u W --api 8020",
+        ),
+        // As RainbowMiner starts lolMiner, Rigel, SRBMiner, ccminer's forks and T-Rex.
+        (
+            "--pool a.example:1 --user W --pass x --tls off --worker rig --devices 0,1 --apiport 4000 \
+             --digits 2 --longstats 60 --shortstats 5 --connectattempts 3 --watchdog exit --algo RADIANT",
+            "-a sha512256d -o a.example:1 -u W.rig -d 0,1 --api 4000 --status-interval 5 \
+             --exit-on-fatal-fault",
+        ),
+        (
+            "--api-bind 127.0.0.1:4000 -d 0,1 -a sha3x -o stratum+ssl://a.example:1 -u W -p x -w rig \
+             --no-tui --no-watchdog --dag-reset-mclock off",
+            "-a sha3x -o ssl://a.example:1 -u W.rig -d 0,1 --api 4000",
+        ),
+        (
+            "--algorithm blake3_decred --gpu-id 0,1 --pool a.example:1 --wallet W --worker rig \
+             --password x --tls true --nicehash false --retry-time 10 --disable-startup-monitor \
+             --disable-cpu --disable-gpu-amd --disable-gpu-intel --autotune-no-load --api-enable \
+             --api-port 4000 --api-rig-name rig",
+            "-a decred -o ssl://a.example:1 -u W.rig -d 0,1 --api 4000",
+        ),
+        (
+            "-R 1 -b 4000 -d 0 -a rad -q -o stratum+tcp://a.example:1 -u W -p x -N 1 --no-cpu-verify \
+             --no-donation",
+            "-a sha512256d -o a.example:1 -u W -d 0 --api 4000 --status-interval 0",
+        ),
+        (
+            "-N 10 -r 5 --api-bind-http 127.0.0.1:4000 -d 0 -a sha256t -o stratum+ssl://a.example:1 \
+             -u W -w rig -p x --no-strict-ssl --no-color --watchdog-exit-mode 10:5:e -b 0",
+            "-a sha256t -o ssl://a.example:1 -u W.rig -d 0 --api 4000 -r 5",
+        ),
+        // Rigel's and SRBMiner's own
+        (
+            "-a sha3x -o a.example:1 --username W --temp-limit tc[60-70] --dns-over-https --no-colour",
+            "-a sha3x -o a.example:1 -u W --resume-temp 60 --max-temp 70",
+        ),
+        (
+            "--disable-cpu --algorithm sha3d --pool a.example:1,b.example:2 --wallet W,V --api-enable",
+            "-a sha3d -o a.example:1,b.example:2 -u W -u V -d gpu --api 21550",
+        ),
+        (
+            "--algorithm sha3d --pool a.example:1 --wallet W --disable-gpu --cpu-threads 3",
+            "-a sha3d -o a.example:1 -u W -d cpu -t 3",
         ),
     ] {
         let (status, settings, messages) = run(&format!("check {theirs}"));
@@ -140,6 +182,9 @@ fn refusals_come_together_with_the_way_out_and_without_secrets() {
         ),
         ("-o a:1 -m DsAddress.rig1 -n s3cret-word", &["user, use -u", "password use -p"]),
         ("-c RXD --pool a:1", &["for lolMiner's coin, use -a"]),
+        ("--gpu-id 0 --disable-gpu-nvidia", &["opencl:N"]),
+        ("--pool a:1 --disable-gpu-amd", &["give -d the cards"]),
+        ("--temp-limit tc[60-70]tm[105-115]", &["--max-temp"]),
         ("-a sha256d --benchmark", &["hashloom bench"]),
         ("--pool a:1 --dualpass s3cret-word --api-key=s3cret", &["no dual mining", "firewall"]),
         ("-a sha3x -p me:s3cret-word@a.example:1 -u W", &["for lolMiner's -p, write -o"]),

@@ -1,6 +1,7 @@
 //! Turns the flags of other miners, and of GenesisH0, into ours, before the line is parsed. No note
 //! or error here repeats a value, which may be a secret.
 
+mod convert;
 mod table;
 
 use std::collections::VecDeque;
@@ -24,6 +25,9 @@ pub(super) struct Translation {
     /// lolMiner has a flag for each half of the API's address.
     api_host: Option<String>,
     api_port: Option<String>,
+    /// SRBMiner's flags that leave a kind of device out, which wait for the whole line.
+    wants_only_gpus: bool,
+    needs_devices: Vec<String>,
 }
 
 /// The error has a line for each flag that cannot be taken, with what to use.
@@ -61,6 +65,7 @@ pub(super) fn translate(
         }
     }
     line.join_api_address();
+    line.settle_devices();
     line.words.extend(rest);
     if line.refusals.is_empty() { Ok(line) } else { Err(line.refusals.join("\n       ")) }
 }
@@ -160,7 +165,23 @@ impl Translation {
             },
             (Treatment::ApiHost, host) => self.api_host = host,
             (Treatment::ApiPort, port) => self.api_port = port,
+            (Treatment::ApiOn(usual), _) => {
+                self.api_port = self.api_port.take().or(Some(usual.into()))
+            }
+            (Treatment::OnlyGpus, _) => self.wants_only_gpus = true,
+            (Treatment::NeedsDevices, _) => self.needs_devices.push(flag.into()),
         }
+    }
+
+    fn settle_devices(&mut self) {
+        let flags = self.words.iter().filter_map(|word| split_flag(word.to_str()?));
+        if flags.map(|(flag, _)| flag).any(|flag| flag == "-d" || flag == "--devices") {
+            return;
+        }
+        self.words.extend(self.wants_only_gpus.then(|| "--devices=gpu".into()));
+        let way_out =
+            |flag| format!("{flag}: give -d the cards to use; `hashloom devices` lists them");
+        self.refusals.extend(self.needs_devices.iter().map(way_out));
     }
 
     /// Without a host it stays on loopback, where lolMiner would serve the whole network.
@@ -173,6 +194,6 @@ impl Translation {
             Some(host) => format!("{host}:{port}"),
             None => port,
         };
-        self.treat("--apiport", Treatment::Convert(table::api), Some(address));
+        self.treat("--apiport", Treatment::Convert(convert::api), Some(address));
     }
 }

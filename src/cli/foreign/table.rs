@@ -3,12 +3,12 @@
 //! A flag is ignored only if the rig earns the same without it, and is as safe. So a power limit
 //! or a second coin is refused.
 
-use std::net::Ipv4Addr;
-
-use self::Treatment::{ApiHost, ApiPort, Convert, Ignore, Refuse, Rename};
-
-/// Our flags, and perhaps a note; or else what is wrong with the value.
-type Converted = Result<(Vec<String>, Option<&'static str>), &'static str>;
+use self::Treatment::{
+    ApiHost, ApiOn, ApiPort, Convert, Ignore, NeedsDevices, OnlyGpus, Refuse, Rename,
+};
+use super::convert::{
+    Converted, api, inverse_factor, login, no_colour, temperature_range, wallets, watchdog,
+};
 
 #[derive(Clone, Copy)]
 pub(super) enum Treatment {
@@ -17,6 +17,12 @@ pub(super) enum Treatment {
     Convert(fn(&str) -> Converted),
     ApiHost,
     ApiPort,
+    /// The API is on, at this port unless another is given.
+    ApiOn(&'static str),
+    /// `-d gpu`, unless the line names its devices.
+    OnlyGpus,
+    /// It leaves some cards out, which is so already if the line names its devices.
+    NeedsDevices,
     /// With the reason.
     Ignore(&'static str),
     /// With what to use instead.
@@ -44,12 +50,20 @@ pub(super) const GENESIS_H0: Flags = &[
 #[rustfmt::skip]
 pub(super) const MINERS: Flags = &[
     ("--socks5=", Rename("--proxy=")),
+    ("--username=", Rename("--user=")),
+    ("--a1=", Rename("--algorithm=")),
+    ("--gpu-id=", Rename("--devices=")),
+    ("--disable-gpu", Rename("--devices=cpu")),
+    ("--cpu-threads=", Rename("--threads=")),
+    ("--disable-extranonce-subscribe", Rename("--no-extranonce")),
+    ("--log-network", Rename("--log-wire")),
+    ("--no-colour", Rename("--no-color")),
     ("--cert=", Rename("--tls-ca=")),
     ("--diff=", Rename("--diff-factor=")),
-    ("--temperature-limit= --tstop=", Rename("--max-temp=")),
+    ("--temperature-limit= --tstop= --gpu-off-temperature=", Rename("--max-temp=")),
     ("--temperature-start= --tstart=", Rename("--resume-temp=")),
     ("-l= --log-path= --logfile=", Rename("--log-file=")),
-    ("--max-log-rate= --gpu-report-interval= --shortstats=", Rename("--status-interval=")),
+    ("--max-log-rate= --gpu-report-interval= --shortstats= --stats-interval=", Rename("--status-interval=")),
     ("-q --quiet", Rename("--status-interval=0")),
     ("-D --debug", Rename("--log-level=debug")),
     ("--exit-on-cuda-error", Rename("--exit-on-fatal-fault")),
@@ -61,42 +75,54 @@ pub(super) const MINERS: Flags = &[
     ("-b= --api-bind= --api-bind-http=", Convert(api)),
     ("--nocolor?", Convert(no_colour)),
     ("--watchdog=", Convert(watchdog)),
+    ("--wallet=", Convert(wallets)),
+    ("--temp-limit=", Convert(temperature_range)),
     ("--apihost=", ApiHost),
-    ("--apiport=", ApiPort),
+    ("--apiport= --api-port=", ApiPort),
+    ("--api-enable", ApiOn("21550")),
+    ("--disable-cpu", OnlyGpus),
+    ("--disable-gpu-amd --disable-gpu-intel", NeedsDevices),
 
     ("-i= --intensity= --batch-size= --launch-config= --no-autotune --cuda-schedule= --kernel= --mode= \
-      --gpu-init-mode= --keepfree=",
+      --gpu-init-mode= --keepfree= --gpu-intensity= --gpu-auto-tune= --autotune-no-load",
         Ignore("hashloom sizes its own launches; --tune says what it aims for")),
-    ("-R= --retry-pause=", Ignore("retries back off by themselves")),
-    ("--back-to-main-pool-sec=",
+    ("-R= --retry-pause= --retry-time=", Ignore("retries back off by themselves")),
+    ("--back-to-main-pool-sec= --main-pool-reconnect=",
         Ignore("work returns to a better pool once that is steady; see hold_time in the config file")),
-    ("-s= --scantime= --pool-scantime= --no-longpoll --no-stratum --no-gbt --no-getwork --segwit",
+    ("-s= --scantime= --pool-scantime= --no-longpoll --no-stratum --no-gbt --no-getwork --segwit \
+      --nicehash? --keepalive?",
         Ignore("the URL chooses the protocol, and new work is taken as it comes")),
-    ("--submit-stale --send-stales --validate-shares",
+    ("--submit-stale --send-stales? --validate-shares --cpu-check --no-cpu-verify",
         Ignore("every share is checked, and sent for as long as its job stands")),
-    ("--reconnect-on-fail-shares= --max-latency=",
+    ("--reconnect-on-fail-shares= --max-latency= --connectattempts= --give-up-limit=",
         Ignore("hashloom has its own rules for leaving a pool; see docs/pools.md")),
-    ("-N= --statsavg= --hashrate-avr= --sharerate-avr=", Ignore("the rate is over ten seconds")),
+    ("-N= --statsavg= --hashrate-avr= --sharerate-avr= --hashrate-avg= --power-avg=",
+        Ignore("the rate is over ten seconds")),
     ("--longstats= --gpu-report-interval-s= --statsformat= --hstats? --vstats? --digits= \
       --timeprint? --compactaccept? --basecolor? --hide-date --hide-diff --show-diff \
-      --no-new-block-info --temperature-color= --temperature-color-mem= --pool-name=",
+      --no-new-block-info --temperature-color= --temperature-color-mem= --pool-name= --no-tui \
+      --long-timestamps --no-pool-url --extended-log --log-file-mode=",
         Ignore("the log has one layout; see --status-interval, --log-level and --log-format")),
     ("--log?", Ignore("the log goes to a file only if --log-file names one")),
     ("--api-bind-telnet= -J --json-response --api-remote --api-read-only",
         Ignore("the API is HTTP and read-only; --api turns it on")),
+    ("--api-rig-name=", Ignore("the rig is named after its worker, or else its host")),
     ("--no-strict-ssl",
         Ignore("certificates are always checked; for a self-signed one, give --tls-pin")),
-    ("--dns-over-https=", Ignore("names are looked up by the system, or by the proxy of -x")),
-    ("--no-watchdog --watchdog-exit-mode= --watchdogscript=",
+    ("--dns-over-https?", Ignore("names are looked up by the system, or by the proxy of -x")),
+    ("--no-watchdog --watchdog-exit-mode= --watchdogscript= --disable-worker-watchdog \
+      --disable-startup-monitor --reboot-script-gpu-watchdog=",
         Ignore("a faulty card is set aside, and --exit-on-fatal-fault ends the run for a supervisor")),
-    ("--cpu-priority= --cpu-affinity=", Ignore("use nice or taskset")),
+    ("--cpu-priority= --cpu-affinity= --cpu-threads-priority= --miner-priority=",
+        Ignore("use nice or taskset")),
     ("--pci-indexing", Ignore("cards are always numbered by their PCI address")),
-    ("--no-hashrate-report --no-oc-reset --keep-clocks --keep-gpu-busy --autoupdate --trust-pool",
+    ("--no-hashrate-report --no-oc-reset --keep-clocks --keep-gpu-busy --autoupdate --trust-pool \
+      --no-donation --dag-reset-mclock= --randomx-use-1gb-pages",
         Ignore("hashloom has nothing of the kind")),
 
     ("-n", Refuse("for gominer's password use -p; for ccminer's list of cards, `hashloom devices`")),
     ("--ndevs --list-devices --devices-info", Refuse("use `hashloom devices`")),
-    ("--list-algos --list-coins", Refuse("use `hashloom algorithms`")),
+    ("--list-algos --list-coins --list-algorithms", Refuse("use `hashloom algorithms`")),
     ("--benchmark --benchmark-epoch --benchmark-block --benchepoch",
         Refuse("use `hashloom bench -a ALGO`")),
     ("-B", Refuse("for T-Rex's benchmark use `hashloom bench`; for ccminer's background, systemd or nohup")),
@@ -117,9 +143,14 @@ pub(super) const MINERS: Flags = &[
       --exit-on-high-power",
         Refuse("have your own script read the exit status, or /api/status of --api")),
     ("--gpu-clock --mem-clock --pstate --plimit --tlimit --led --pl --lock-cclock --cclock --mclock \
-      --cv --lock-cv --mt --fan --cclk --mclk --coff --moff",
+      --cv --lock-cv --mt --fan --cclk --mclk --coff --moff --lock-mclock --fan-control \
+      --reset-oc --gpu-cclock0 --gpu-mclock0 --gpu-coffset0 --gpu-moffset0 --gpu-plimit0 --gpu-fan0",
         Refuse("hashloom never changes a card's settings; use nvidia-smi or your system's overclocking")),
     ("--low-load --eco", Refuse("use --tune efficiency, or a power limit set with nvidia-smi")),
+    ("--shutdown-temperature", Refuse("use --max-temp, which pauses the card")),
+    ("--job-timeout", Refuse("use job_timeout in the config file, or -T for any silence")),
+    ("--disable-gpu-nvidia",
+        Refuse("leave it out, and give -d the opencl:N or PCI addresses that `hashloom devices` lists")),
     ("--tmode", Refuse("leave it out; --max-temp goes by the core's temperature")),
     ("--no-nvml", Refuse("leave it out; sensors are only read, and only if the driver has them")),
     ("--ab-indexing --devicesbypcie --singlethread --no-cl",
@@ -133,18 +164,17 @@ pub(super) const MINERS: Flags = &[
     ("--nonce-start --nonce-range-size",
         Refuse("the pool hands out the range; `hashloom search` takes --start and --count")),
     ("--dual-algo --dual-algo-mode --profit-per-mh --url2 --user2 --pass2 --worker2 --dualmode \
-      --dualpool --dualuser --dualpass --dualworker --dualtls --dualdevices --dualfactor",
+      --dualpool --dualuser --dualpass --dualworker --dualtls --dualdevices --dualfactor \
+      --dual-mode --a2 --a3 --gpu-dual-max-loss --algorithm-gpu --algorithm-cpu",
         Refuse("there is no dual mining; run a second hashloom, and share the cards out with -d")),
     ("-k --scratchpad -L --lookup-gap --texture-cache --interactive --bfactor --vote --pers \
       --yescrypt-param --yescrypt-key --ethstratum --extra-dag-epoch --dag-build-mode --dataset-mode \
       --dagdelay --disable-dag-verify --enablezilcache --ergo-prebuild --lhr-algo --lhr-tune \
       --lhr-autotune-mode --lhr-autotune-step-size --lhr-autotune-interval --lhr-low-power \
-      --lhrtune --lhrwait --lhrv3boost",
+      --lhrtune --lhrwait --lhrv3boost --ton-mode --esm --mallob-endpoint --verthash-dat-path \
+      --gpu-table-slow-build --enable-ethash-leak-fix --zil",
         Refuse("leave it out; it is for an algorithm that `hashloom algorithms` does not list")),
 ];
-
-/// Where ccminer serves when `-b` names only a host.
-const CCMINER_API_PORT: u16 = 4068;
 
 pub(super) fn find(flags: Flags, flag: &str) -> Option<(Takes, Treatment)> {
     let takes = |name: &str| match name.strip_prefix(flag)? {
@@ -156,45 +186,4 @@ pub(super) fn find(flags: Flags, flag: &str) -> Option<(Takes, Treatment)> {
     flags
         .iter()
         .find_map(|&(names, treatment)| Some((names.split(' ').find_map(takes)?, treatment)))
-}
-
-fn login(value: &str) -> Converted {
-    let (user, password) =
-        value.split_once(':').ok_or("expected USER:PASSWORD; or use -u and -p")?;
-    Ok((vec![format!("--user={user}"), format!("--password={password}")], None))
-}
-
-fn inverse_factor(value: &str) -> Converted {
-    let multiplier = value.trim().parse().ok().filter(|it: &f64| it.is_normal() && *it > 0.0);
-    let factor =
-        multiplier.ok_or("expected a number above zero; for gominer's user, use -u")?.recip();
-    Ok((vec![format!("--diff-factor={factor}")], None))
-}
-
-pub(super) fn api(value: &str) -> Converted {
-    let address = match value.trim() {
-        // To all three, port 0 means no API.
-        off if off == "0" || off.ends_with(":0") => return Ok((Vec::new(), None)),
-        host if host.parse::<Ipv4Addr>().is_ok() => format!("{host}:{CCMINER_API_PORT}"),
-        address => address.trim_start_matches(':').into(),
-    };
-    let note = "taken as --api, which serves hashloom's own dashboard and /api/status";
-    Ok((vec![format!("--api={address}")], Some(note)))
-}
-
-fn no_colour(value: &str) -> Converted {
-    let is_off = ["off", "0", "false", "no"].contains(&value.to_ascii_lowercase().as_str());
-    Ok((Vec::from_iter((!is_off).then(|| "--no-color".into())), None))
-}
-
-fn watchdog(value: &str) -> Converted {
-    match value.to_ascii_lowercase().as_str() {
-        "exit" => {
-            let note = "taken as --exit-on-fatal-fault, whose exit status is 4 and not 42";
-            Ok((vec!["--exit-on-fatal-fault".into()], Some(note)))
-        }
-        "off" => Ok((Vec::new(), None)),
-        "script" => Ok((Vec::new(), Some("no script is run; a faulty card is set aside"))),
-        _ => Err("expected exit or off"),
-    }
 }
