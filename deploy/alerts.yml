@@ -16,7 +16,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is unhealthy; its /healthz says why"
 
-      # A pool accepts hardly any share, and no other that does is being mined.
+      # A pool accepts under half of the work, and no better one is being mined.
       - alert: HashloomEarnsNothing
         expr: |
           hashloom_pool_unpaid == 1 unless on (job, instance)
@@ -24,7 +24,7 @@ groups:
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} earns nothing on {{ $labels.url }}; its /healthz gives the likely cause"
+          summary: "{{ $labels.instance }} earns too little on {{ $labels.url }}; its /healthz gives the likely cause"
 
       # A card is tried again after each rest, so its state alone would flap.
       - alert: HashloomCardSetAside

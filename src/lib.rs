@@ -5,6 +5,7 @@
 //! [`Algorithm::verify`] to check one. A GPU needs only its driver.
 
 mod cli;
+mod clock;
 mod config;
 mod daemon;
 mod device;

@@ -9,29 +9,26 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep_until};
 
+use crate::clock::RunningClock;
 use crate::device::{Fault, Searched};
 
-/// A time limit that runs only while the process does. It is used up in short steps, and a step
-/// that ends late, as when the process was frozen or starved, is still only one.
+/// A time limit that runs only while the process does.
 struct HangTimeout {
     whole: Duration,
-    steps_left: u32,
-    step_ends: Instant,
+    clock: RunningClock,
+    deadline: Instant,
 }
 
 impl HangTimeout {
-    const STEPS: u32 = 40;
-
     fn new(whole: Duration) -> Self {
-        Self { whole, steps_left: Self::STEPS, step_ends: Instant::now() + whole / Self::STEPS }
+        let mut clock = RunningClock::new();
+        Self { whole, deadline: clock.now() + whole, clock }
     }
 
     /// Waits until the time is used up. Safe to cancel.
     async fn run_out(&mut self) {
-        while self.steps_left > 0 {
-            sleep_until(self.step_ends).await;
-            self.steps_left -= 1;
-            self.step_ends = Instant::now() + self.whole / Self::STEPS;
+        while self.clock.now() < self.deadline {
+            sleep_until(self.clock.alarm(Some(self.deadline))).await;
         }
     }
 }

@@ -6,13 +6,10 @@ use std::net::{SocketAddr, TcpListener};
 
 use hyper::header::{self, HeaderValue};
 use hyper::{Method, StatusCode};
-use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info};
 
-use super::events::Event;
-use super::history::{Gap, Point};
-use super::{Monitor, Status, log, metrics};
+use super::{Monitor, log, metrics};
 use crate::net::http::{self, Request, Response};
 use crate::{net, runtime};
 
@@ -57,15 +54,6 @@ impl Listener {
     }
 }
 
-#[derive(Serialize)]
-struct StatusPage {
-    #[serde(flatten)]
-    status: Status,
-    history: Vec<Point>,
-    gaps: Vec<Gap>,
-    events: Vec<Event>,
-}
-
 pub(crate) fn answer(monitor: &Monitor, request: &Request) -> Response {
     let mut response = match *request.method() {
         Method::GET | Method::HEAD => page(monitor, request.uri().path()),
@@ -95,11 +83,7 @@ fn page(monitor: &Monitor, path: &str) -> Response {
         "/format.js" => file(SCRIPT, include_str!("dashboard/format.js")),
         "/tables.js" => file(SCRIPT, include_str!("dashboard/tables.js")),
         "/api/status" => {
-            let (status, (history, gaps)) = (monitor.status(), monitor.history());
-            let page = StatusPage { status, history, gaps, events: monitor.events.recent() };
-            // By way of a tree, which sorts the keys. It can be large, so the page is let go first.
-            let tree = serde_json::to_value(page).expect("every key is text");
-            report("application/json", tree.to_string())
+            http::reply(StatusCode::OK, "application/json", monitor.status_page().to_string())
         }
         "/metrics" => report(metrics::CONTENT_TYPE, metrics::render(&monitor.status())),
         "/healthz" => match monitor.status().problem {

@@ -1,8 +1,10 @@
 //! Whether the daemon is doing its job, and why not.
 
-use super::history::History;
+use super::history::Effort;
 use super::report::{name, rough_time};
 use crate::engine::{DeviceState, DeviceStatus, EngineStatus};
+use crate::source::earnings;
+use crate::source::nano::NanoStatus;
 use crate::source::status::{UpstreamState, UpstreamStatus};
 
 /// A pool has had time to fit its difficulty to the rig after this much mining.
@@ -15,10 +17,10 @@ const LONGEST_SHARE_SECONDS: f64 = 86_400.0;
 pub(super) fn of_miner(
     engine: &EngineStatus,
     pools: &[UpstreamStatus],
-    history: &History,
+    effort: Effort,
 ) -> Result<(), String> {
-    let is_settled = history.mining_time.as_secs_f64() >= SETTLING_SECONDS;
-    let rate = engine.hashes_per_second().max(history.mean(history.hashes));
+    let is_settled = effort.time.as_secs_f64() >= SETTLING_SECONDS;
+    let rate = engine.hashes_per_second().max(effort.mean(effort.hashes));
     let of_pools = of_pools(pools, is_settled.then_some(rate));
     if !is_any(engine, &[DeviceState::Failed]) {
         return of_pools.and_then(|()| of_search(engine));
@@ -36,7 +38,11 @@ fn of_pools(pools: &[UpstreamStatus], settled_rate: Option<f64>) -> Result<(), S
         format!("{}: {}", pool.url, pool.last_error.as_deref().unwrap_or("connecting"))
     };
     match pools.iter().find(|pool| pool.state == UpstreamState::Mining) {
-        Some(pool) if pool.unpaid => Err(format!("the rig earns nothing on {}", describe(pool))),
+        Some(pool) if pool.unpaid => Err(format!(
+            "the rig earns {} on {}",
+            earnings::in_words(pool.accepted_ratio),
+            describe(pool)
+        )),
         Some(pool) => settled_rate.map_or(Ok(()), |rate| of_difficulty(pool, rate)),
         None => {
             let pools: Vec<String> = pools.iter().map(describe).collect();
@@ -68,10 +74,10 @@ fn of_search(engine: &EngineStatus) -> Result<(), String> {
     }
 }
 
-/// A server that waits for requests needs only a device that could search.
-pub(super) fn of_server(engine: &EngineStatus) -> Result<(), String> {
+/// A device could search, and most of the recent requests got their work.
+pub(super) fn of_server(engine: &EngineStatus, nano: &NanoStatus) -> Result<(), String> {
     if is_any(engine, &[DeviceState::Searching, DeviceState::Idle]) {
-        Ok(())
+        nano.problem.clone().map_or(Ok(()), Err)
     } else {
         Err(format!("no device is working: {}", describe(&engine.devices)))
     }

@@ -1,10 +1,13 @@
 //! The time spent mining, and the rate over time.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use serde::Serialize;
 use tokio::time::Instant;
+
+use crate::clock::RunningClock;
+use crate::source::status::MAX_ALGORITHMS;
 
 const MAX_SAMPLES: usize = 240;
 /// The step between samples doubles each time that they fill up, until they span about an hour.
@@ -15,12 +18,16 @@ const KEPT_SECONDS: f64 = 4000.0;
 const IMPLIED_SAMPLES: usize = 40;
 /// With no sample for this long, the process was stopped or starved, or the machine asleep.
 const FROZEN_AFTER: Duration = Duration::from_secs(2);
+/// The wall clock was set if it is further than this from where it should be.
+const CLOCK_STEP_SECONDS: f64 = 0.05;
 
 /// The counters at one moment.
 #[derive(Clone, Copy)]
 pub(super) struct Sample {
     pub at: Instant,
-    /// In seconds since 1970. Unlike `at`, it goes on while the machine sleeps.
+    /// The machine's sleep so far, in which `at` stood still.
+    pub asleep: Duration,
+    /// In seconds since 1970. It jumps when the clock is set.
     pub time: f64,
     pub hashes: u64,
     pub accepted_hashes: f64,
@@ -41,15 +48,38 @@ pub(crate) struct Gap {
     pub end_time: f64,
 }
 
+/// Some work, and the time that it took.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Effort {
+    /// Leaves out the time without work, that spent compiling, and the gaps.
+    pub time: Duration,
+    /// Unlike a sample's count, this does not wrap.
+    pub hashes: f64,
+}
+
+impl Effort {
+    /// A total's mean over that time.
+    pub(super) fn mean(&self, total: f64) -> f64 {
+        if self.time.is_zero() { 0.0 } else { total / self.time.as_secs_f64() }
+    }
+
+    fn add(&mut self, more: Self) {
+        *self = Self { time: self.time + more.time, hashes: self.hashes + more.hashes };
+    }
+}
+
 pub(super) struct History {
     pub started: Instant,
     pub latest: Sample,
-    /// Leaves out the time without work, that spent compiling, and the gaps.
-    pub mining_time: Duration,
-    /// Unlike a sample's count, this does not wrap.
-    pub hashes: f64,
+    pub total: Effort,
+    /// The one that was searched last.
+    pub algorithm: String,
+    by_algorithm: BTreeMap<String, Effort>,
+    /// When the devices last changed from one algorithm to another.
+    switched: Instant,
     /// Oldest first.
     pub gaps: VecDeque<Gap>,
+    clock: RunningClock,
     /// Leaves out the gaps.
     running_time: Duration,
     /// Each with the running time until then.
@@ -58,35 +88,38 @@ pub(super) struct History {
 }
 
 impl History {
-    pub(super) fn new(started: Instant, time: f64) -> Self {
-        let latest = Sample { at: started, time, hashes: 0, accepted_hashes: 0.0 };
+    pub(super) fn new(started: Instant, asleep: Duration, time: f64) -> Self {
+        let latest = Sample { at: started, asleep, time, hashes: 0, accepted_hashes: 0.0 };
         Self {
             started,
             latest,
-            mining_time: Duration::ZERO,
-            hashes: 0.0,
+            total: Effort::default(),
+            algorithm: String::new(),
+            by_algorithm: BTreeMap::new(),
+            switched: started,
             gaps: VecDeque::new(),
+            clock: RunningClock::starting(started + asleep, FROZEN_AFTER),
             running_time: Duration::ZERO,
             samples: [(latest, Duration::ZERO)].into(),
             step: FIRST_STEP,
         }
     }
 
-    /// Returns the gap that the sample ends, if any.
-    pub(super) fn record(&mut self, sample: Sample, has_work: bool) -> Option<Gap> {
+    /// Returns the gap that the sample ends, if any. `algorithm` is what a device could search.
+    pub(super) fn record(&mut self, sample: Sample, algorithm: Option<&str>) -> Option<Gap> {
         let earlier = std::mem::replace(&mut self.latest, sample);
         let (passed, hashes) = (sample.at - earlier.at, sample.hashes.wrapping_sub(earlier.hashes));
-        self.hashes += hashes as f64;
-        if sample.time < earlier.time {
-            self.shift_times(sample.time - earlier.time - passed.as_secs_f64());
+        let freeze = self.clock.advance(sample.at + sample.asleep);
+        let step = sample.time - earlier.time - freeze.unwrap_or(passed).as_secs_f64();
+        if step.abs() > CLOCK_STEP_SECONDS {
+            self.shift_times(step);
         }
-        let seconds = (sample.time - earlier.time).max(passed.as_secs_f64());
-        let gap = (seconds > FROZEN_AFTER.as_secs_f64())
-            .then_some(Gap { start_time: sample.time - seconds, end_time: sample.time });
-        if gap.is_none() {
-            self.running_time += passed;
-            self.mining_time += if has_work || hashes > 0 { passed } else { Duration::ZERO };
-        }
+        let gap = freeze
+            .map(|it| Gap { start_time: sample.time - it.as_secs_f64(), end_time: sample.time });
+        let ran = if gap.is_none() { passed } else { Duration::ZERO };
+        self.running_time += ran;
+        let time = if algorithm.is_some() || hashes > 0 { ran } else { Duration::ZERO };
+        self.add_effort(Effort { time, hashes: hashes as f64 }, algorithm);
         self.gaps.extend(gap);
         if self.samples.back().is_none_or(|&(_, then)| self.running_time - then >= self.step) {
             self.samples.push_back((sample, self.running_time));
@@ -95,7 +128,22 @@ impl History {
         gap
     }
 
-    /// The clock has been set back, and the past moves with it so as to stay in order.
+    fn add_effort(&mut self, effort: Effort, algorithm: Option<&str>) {
+        self.total.add(effort);
+        if let Some(new) = algorithm.filter(|&new| new != self.algorithm)
+            && !std::mem::replace(&mut self.algorithm, new.into()).is_empty()
+        {
+            // The hashes of this sample are of both algorithms, so they count for neither.
+            self.switched = self.latest.at;
+        } else {
+            if self.by_algorithm.len() > MAX_ALGORITHMS {
+                self.by_algorithm.clear();
+            }
+            self.by_algorithm.entry(self.algorithm.clone()).or_default().add(effort);
+        }
+    }
+
+    /// The clock has been set, and the past moves with it.
     fn shift_times(&mut self, seconds: f64) {
         let of_gaps = self.gaps.iter_mut().flat_map(|gap| [&mut gap.start_time, &mut gap.end_time]);
         let of_samples = self.samples.iter_mut().map(|(sample, _)| &mut sample.time);
@@ -121,9 +169,9 @@ impl History {
         }
     }
 
-    /// A total's mean over the time spent mining.
-    pub(super) fn mean(&self, total: f64) -> f64 {
-        if self.mining_time.is_zero() { 0.0 } else { total / self.mining_time.as_secs_f64() }
+    /// All that has gone into the algorithm that was searched last.
+    pub(super) fn effort(&self) -> Effort {
+        self.by_algorithm.get(&self.algorithm).copied().unwrap_or_default()
     }
 
     /// Oldest first. Rates are over the time in which the process ran.
@@ -136,9 +184,11 @@ impl History {
                 (sample, (running_time - then).as_secs_f64())
             };
             let (last, step) = back(1);
-            // An average that reached into an outage would show earnings fading slowly through it.
-            let is_idle = now.hashes == last.hashes;
-            busy_samples = if is_idle { 0 } else { busy_samples + 1 };
+            // An average that reached into an outage would show earnings fading slowly through it,
+            // and one that reached past a switch would mix two algorithms.
+            let is_break =
+                now.hashes == last.hashes || (last.at < self.switched && self.switched <= now.at);
+            busy_samples = if is_break { 0 } else { busy_samples + 1 };
             let (earlier, span) = back(busy_samples.clamp(1, IMPLIED_SAMPLES));
             Point {
                 time: now.time,
@@ -163,7 +213,7 @@ mod tests {
             sample.time += 1.0;
             sample.hashes += rate;
             sample.accepted_hashes += rate as f64 / 2.0;
-            history.record(sample, has_work);
+            history.record(sample, has_work.then_some("bsl"));
         }
     }
 
@@ -177,20 +227,20 @@ mod tests {
 
     #[test]
     fn the_mean_leaves_out_the_time_without_work() {
-        let mut history = History::new(Instant::now(), 0.0);
-        assert_eq!(history.mean(history.hashes), 0.0);
+        let mut history = History::new(Instant::now(), Duration::ZERO, 0.0);
+        assert_eq!(history.effort().mean(history.total.hashes), 0.0);
         for (seconds, rate, has_work) in
             [(5, 0, false), (1, 100, true), (1, 100, false), (53, 0, false), (2, 0, true)]
         {
             run(&mut history, 0.0, seconds, rate, has_work);
         }
-        assert_eq!(history.mining_time, Duration::from_secs(4));
-        assert_eq!(history.mean(history.hashes), 50.0);
+        assert_eq!(history.total.time, Duration::from_secs(4));
+        assert_eq!(history.effort().mean(history.total.hashes), 50.0);
     }
 
     #[test]
     fn the_implied_rate_falls_and_returns_with_the_work() {
-        let mut history = History::new(Instant::now(), 0.0);
+        let mut history = History::new(Instant::now(), Duration::ZERO, 0.0);
         [1000, 0, 1000].into_iter().for_each(|rate| run(&mut history, 0.0, 50, rate, rate > 0));
         for point in history.points() {
             assert_eq!(point.implied_hashes_per_second, point.hashes_per_second / 2.0);
@@ -199,7 +249,7 @@ mod tests {
 
     #[test]
     fn a_day_of_samples_leaves_the_last_hour() {
-        let mut history = History::new(Instant::now(), 0.0);
+        let mut history = History::new(Instant::now(), Duration::ZERO, 0.0);
         run(&mut history, 0.0, 86_400, 1000, true);
         let points = history.points();
         assert_eq!(points.len(), MAX_SAMPLES - 1);
@@ -212,13 +262,15 @@ mod tests {
     fn a_stop_or_a_sleep_is_a_gap_and_lowers_no_rate() {
         // Only while the machine sleeps does the monotonic clock stand still.
         for monotonic_seconds in [100, 0] {
-            let mut history = History::new(Instant::now(), 0.0);
+            let mut history = History::new(Instant::now(), Duration::ZERO, 0.0);
             run(&mut history, 0.0, 30, 1000, true);
             let at = history.latest.at + Duration::from_secs(monotonic_seconds);
-            let gap = history.record(Sample { at, time: 130.0, ..history.latest }, true);
+            let asleep = Duration::from_secs(100 - monotonic_seconds);
+            let gap =
+                history.record(Sample { at, asleep, time: 130.0, ..history.latest }, Some("bsl"));
             assert_eq!(gap, Some(Gap { start_time: 30.0, end_time: 130.0 }));
             run(&mut history, 0.0, 600, 1000, true);
-            assert_eq!((history.gaps.len(), history.mean(history.hashes)), (1, 1e3));
+            assert_eq!((history.gaps.len(), history.effort().mean(history.total.hashes)), (1, 1e3));
             assert_steady(&history);
             run(&mut history, 0.0, 4000, 1000, true);
             assert!(history.gaps.is_empty());
@@ -226,13 +278,15 @@ mod tests {
     }
 
     #[test]
-    fn setting_the_clock_leaves_an_hour_at_most_and_in_order() {
-        let mut history = History::new(Instant::now(), 0.0);
+    fn setting_the_clock_either_way_keeps_the_history_and_is_no_gap() {
+        let mut history = History::new(Instant::now(), Duration::ZERO, 0.0);
         run(&mut history, 0.0, 30, 1000, true);
         run(&mut history, -3600.0, 30, 1000, true);
         assert_steady(&history);
         assert_eq!((history.points().len(), history.gaps.len()), (60, 0));
         run(&mut history, 1e9, 30, 1000, true);
+        assert_steady(&history);
+        assert_eq!((history.points().len(), history.gaps.len()), (90, 0));
         assert!(history.points().iter().all(|point| point.time > 9e8));
     }
 }

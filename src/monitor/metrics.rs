@@ -100,7 +100,11 @@ fn add_nano(page: &mut Page, nano: &NanoStatus) {
     let requests = outcomes(&Vec::new(), request_outcomes(nano.requests));
     page.family("nano_requests_total", "Requests for work, by how they ended.", requests);
     page.single("nano_waiting_requests", "Requests with no answer yet.", nano.waiting as f64);
-    page.histogram("nano_request_seconds", "From a request to its work.", &nano.histogram);
+    page.histogram(
+        "nano_request_seconds",
+        "From a request to its work or its timeout.",
+        &nano.histogram,
+    );
     let (events, ahead) = (nano.events, nano.waiting_precache as u64);
     for (name, help, value) in [
         ("waiting_precache_requests", "Proofs still to be made ahead.", ahead),
@@ -178,6 +182,9 @@ fn add_pools(page: &mut Page, pools: &[UpstreamStatus]) {
     };
     add("difficulty", "The share difficulty.", |pool| pool.difficulty);
     add("latency_seconds", "The round trip of the latest share.", |pool| pool.latency_seconds);
-    add("unpaid", "1 while it accepts hardly any share.", |pool| Some(pool.unpaid.into()));
+    add("accepted_ratio", "How much of the recent work it accepted.", |pool| pool.accepted_ratio);
+    add("unpaid", "1 from when that is under half until it recovers.", |pool| {
+        Some(pool.unpaid.into())
+    });
     add("down_since_timestamp_seconds", "When it went down.", |pool| Some(pool.down_since? as f64));
 }

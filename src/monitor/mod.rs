@@ -16,13 +16,15 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::Serialize;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use self::events::Events;
-use self::history::{Gap, History, Point, Sample};
+use self::history::{Gap, History, Sample};
 pub(crate) use self::report::{rate, rough_time};
 use self::rig_name::rig_name;
+use crate::clock::time_asleep;
 use crate::device::sensors::Reading;
 use crate::engine::{DeviceState, DeviceStatus, Engine, SwitchDelay};
 use crate::runtime::unix_time;
@@ -49,7 +51,7 @@ pub(crate) struct DeviceRow {
     pub hashes_per_joule: Option<f64>,
 }
 
-/// The daemon at one moment, as `/api/status` gives it.
+/// The daemon at one moment.
 #[derive(Serialize)]
 pub(crate) struct Status {
     pub version: &'static str,
@@ -66,7 +68,10 @@ pub(crate) struct Status {
     pub hashes_per_second: f64,
     pub hashes: f64,
     pub mining_seconds: f64,
-    /// This and the next are over the time spent mining.
+    /// The part of that which went into the algorithm that was searched last.
+    #[serde(skip)]
+    pub algorithm_seconds: f64,
+    /// This and the next are over that time.
     pub mean_hashes_per_second: f64,
     pub implied_hashes_per_second: f64,
     /// This and the next are of the devices that report their power.
@@ -96,8 +101,11 @@ pub(crate) struct Monitor {
 impl Monitor {
     pub(crate) fn new(engine: Engine, source: Source, status_interval: Duration) -> Self {
         let readings = vec![None; engine.status().devices.len()];
-        let notes =
-            Notes { history: History::new(Instant::now(), unix_time()), readings, status_interval };
+        let notes = Notes {
+            history: History::new(Instant::now(), time_asleep(), unix_time()),
+            readings,
+            status_interval,
+        };
         let notes = Arc::new(Mutex::new(notes));
         Self { engine, source, events: Events::of_the_log(), notes }
     }
@@ -142,11 +150,12 @@ impl Monitor {
         let is_able = |device: &DeviceStatus| {
             matches!(device.state, DeviceState::Searching | DeviceState::Idle)
         };
-        let has_work = engine.algorithm.is_some() && engine.devices.iter().any(is_able);
+        let algorithm = engine.algorithm.as_deref().filter(|_| engine.devices.iter().any(is_able));
         let accepted_hashes = self.shares().accepted_hashes;
         let (at, time) = (Instant::now(), unix_time());
-        let sample = Sample { at, time, hashes: engine.hashes(), accepted_hashes };
-        let gap = self.notes.lock().history.record(sample, has_work);
+        let sample =
+            Sample { at, asleep: time_asleep(), time, hashes: engine.hashes(), accepted_hashes };
+        let gap = self.notes.lock().history.record(sample, algorithm);
         if let Some(Gap { start_time, end_time }) = gap {
             let time = rough_time(end_time - start_time);
             warn!(
@@ -163,15 +172,18 @@ impl Monitor {
     }
 
     pub(crate) fn status(&self) -> Status {
-        let (engine, shares) = (self.engine.status(), self.shares());
+        let (engine, mut shares) = (self.engine.status(), self.shares());
         let (pools, nano) = match &self.source {
             Source::Pools(pools) => (pools.status(), None),
             Source::Nano(server) => (Vec::new(), Some(server.status())),
         };
         let Notes { history, readings, .. } = &*self.notes.lock();
-        let problem = match nano {
-            Some(_) => health::of_server(&engine),
-            None => health::of_miner(&engine, &pools, history),
+        let (effort, earned) =
+            (history.effort(), shares.by_algorithm.get(&*history.algorithm).copied());
+        shares.best_difficulty = earned.map(|earned| earned.best_difficulty);
+        let problem = match &nano {
+            Some(nano) => health::of_server(&engine, nano),
+            None => health::of_miner(&engine, &pools, effort),
         };
         let stalled = history.latest.at.elapsed() > STALLED_AFTER;
         let problem = stalled.then(|| "the daemon has stalled".into()).or(problem.err());
@@ -195,10 +207,11 @@ impl Monitor {
             hashes_per_second,
             power_watts,
             hashes_per_joule,
-            hashes: history.hashes,
-            mining_seconds: history.mining_time.as_secs_f64(),
-            mean_hashes_per_second: history.mean(history.hashes),
-            implied_hashes_per_second: history.mean(shares.accepted_hashes),
+            hashes: history.total.hashes,
+            mining_seconds: history.total.time.as_secs_f64(),
+            algorithm_seconds: effort.time.as_secs_f64(),
+            mean_hashes_per_second: effort.mean(effort.hashes),
+            implied_hashes_per_second: effort.mean(earned.unwrap_or_default().accepted_hashes),
             algorithm: engine.algorithm,
             job_switch: engine.job_switch,
             devices,
@@ -208,8 +221,12 @@ impl Monitor {
         }
     }
 
-    fn history(&self) -> (Vec<Point>, Vec<Gap>) {
+    /// The status with the history and the events, as `/api/status` gives it.
+    pub(crate) fn status_page(&self) -> Value {
+        let mut page = json!(self.status());
+        page["events"] = json!(self.events.recent());
         let history = &self.notes.lock().history;
-        (history.points(), history.gaps.clone().into())
+        (page["history"], page["gaps"]) = (json!(history.points()), json!(history.gaps));
+        page
     }
 }

@@ -137,7 +137,7 @@ impl Status {
     }
 
     /// While a pool or node is being mined. A node's difficulty is in the outlook.
-    fn terms(&self) -> Option<String> {
+    fn pool_figures(&self) -> Option<String> {
         let place = self.pools.iter().position(|pool| pool.state == UpstreamState::Mining)?;
         let pool = &self.pools[place];
         let of_shares = pool.difficulty.filter(|_| pool.next_block.is_none());
@@ -166,7 +166,7 @@ impl Status {
         }));
         parts.extend(self.outlook(self.hashes_per_second));
         parts.extend(
-            [self.terms(), self.luck(), self.hashes_per_joule.map(efficiency)]
+            [self.pool_figures(), self.luck(), self.hashes_per_joule.map(efficiency)]
                 .into_iter()
                 .flatten(),
         );
@@ -203,7 +203,7 @@ impl Status {
 
     pub(crate) fn log_summary(&self) {
         self.log_devices();
-        let (mean, seconds) = (rate(self.mean_hashes_per_second), self.mining_seconds);
+        let (mean, seconds) = (rate(self.mean_hashes_per_second), self.algorithm_seconds);
         let outcomes = self.outcomes();
         let mut summary = format!("summary: {mean} over {seconds:.1} s of mining | {outcomes}");
         if self.shares.accepted > 0 {

@@ -179,7 +179,7 @@ impl Session {
             return Ok(());
         };
 
-        if features.session_terms && before != Some(difficulty) {
+        if features.session_difficulty && before != Some(difficulty) {
             self.notify(("mining.set_difficulty", json!([difficulty * self.multiplier()])));
         }
         self.jobs_issued += 1;

@@ -1,18 +1,9 @@
 //! Random faults from a seed. Whatever happens, `Rig::finish` has to find no nonce searched
 //! twice, no invalid or repeated share and every hit counted. A hit may be dropped only where a
 //! fault explains it, and mining has to resume.
-//!
-//! `HASHLOOM_SEEDS` is a count of seeds, or a range such as `1234..1235`. A seed fixes the faults
-//! but not the order in which tokio wakes the workers, so a failure may take a few tries to repeat.
-//! A range of one seed prints its log, with no stalls in it.
-
-use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::thread;
 
 use fastrand::Rng;
 use serde_json::json;
-use tokio::runtime::Builder;
 use tokio::time::{Instant, advance};
 use tracing::info;
 
@@ -20,6 +11,7 @@ use super::judge::Dialect;
 use super::losses::{FUSE, excusable_drops};
 use super::mock_pool::{MockPool, one_in, reply};
 use super::rig::{Rig, list, pass, renamed, seconds, until};
+use super::seeds::{pick, run_each, seeds};
 use super::slow_log::SlowLog;
 use crate::device::simulated::Behaviour;
 use crate::engine::{DeviceState, WatchdogSettings};
@@ -27,22 +19,7 @@ use crate::source::failover::FailoverSettings;
 use crate::source::status::{ShareCounts, UpstreamState};
 use crate::source::stratum::settings::{DifficultyPolicy, PoolSettings};
 
-const DEFAULT_SEEDS: u64 = 200;
 const FAULTS_PER_SEED: usize = 24;
-
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("HASHLOOM_SEEDS") else { return 0..DEFAULT_SEEDS };
-    let number = |text: &str| text.parse().expect("HASHLOOM_SEEDS is COUNT or FIRST..END");
-    let (first, end) = text.split_once("..").unwrap_or(("0", &text));
-    number(first)..number(end)
-}
-
-fn pick<T>(
-    random: &mut Rng,
-    choices: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
-) -> T {
-    random.choice(choices).unwrap()
-}
 
 fn random_pool(random: &mut Rng, name: &str) -> MockPool {
     let pool = MockPool::new(
@@ -145,8 +122,6 @@ fn upset_device(random: &mut Rng, rig: &Rig) {
 }
 
 async fn simulate(seed: u64, log: &SlowLog) -> ShareCounts {
-    let _attached = log.attach();
-    fastrand::seed(seed);
     let random = &mut Rng::new();
     let names = &["a", "b", "c"][..random.usize(1..=3)];
     let pools: Vec<MockPool> = names.iter().map(|name| random_pool(random, name)).collect();
@@ -217,29 +192,10 @@ async fn simulate(seed: u64, log: &SlowLog) -> ShareCounts {
     totals
 }
 
-/// `None` if a check failed, which has then been printed.
-fn run(seed: u64, log: &SlowLog) -> Option<ShareCounts> {
-    let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    let totals = catch_unwind(AssertUnwindSafe(|| runtime.block_on(simulate(seed, log))));
-    log.resume();
-    totals.ok()
-}
-
 #[test]
 fn nothing_is_lost_or_repeated_whatever_goes_wrong() {
-    let threads = thread::available_parallelism().map_or(1, usize::from);
-    let runs: Vec<(u64, Option<ShareCounts>)> = thread::scope(|scope| {
-        let run_from = |first| {
-            let log = SlowLog::new(seeds().count() == 1);
-            seeds().skip(first).step_by(threads).map(move |seed| (seed, run(seed, &log)))
-        };
-        let workers: Vec<_> =
-            (0..threads).map(run_from).map(|runs| scope.spawn(|| Vec::from_iter(runs))).collect();
-        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
-    });
-    let total = |count: fn(&ShareCounts) -> u64| {
-        runs.iter().flat_map(|(_, run)| run).map(count).sum::<u64>()
-    };
+    let runs = run_each(simulate);
+    let total = |count: fn(&ShareCounts) -> u64| runs.iter().map(count).sum::<u64>();
     println!(
         "seeds {:?}: {} accepted, {} rejected, {} stale, {} unanswered, {} dropped",
         seeds(),
@@ -249,6 +205,4 @@ fn nothing_is_lost_or_repeated_whatever_goes_wrong() {
         total(|shares| shares.unanswered),
         total(|shares| shares.dropped),
     );
-    let failed = Vec::from_iter(runs.iter().filter(|(_, run)| run.is_none()).map(|(seed, _)| seed));
-    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }

@@ -199,6 +199,25 @@ impl MockPool {
         });
     }
 
+    /// dcrpool gives a connection five requests, and one more each fifth of a second.
+    pub(super) fn act_as_dcrpool(&self) {
+        let (mut allowance, mut last_request) = (5f64, Instant::now());
+        self.state().quirk = Box::new(move |request, messages| {
+            allowance = (allowance + 5.0 * last_request.elapsed().as_secs_f64()).min(5.0);
+            last_request = Instant::now();
+            if allowance < 1.0 {
+                let why = "unable to process submit work request, client request limit reached";
+                return *messages = vec![json!({"id": request["id"], "error": [20, why, null]})];
+            }
+            allowance -= 1.0;
+            if request["method"] == "mining.subscribe" {
+                let name = format!("mn{}", messages[0]["result"][1].as_str().unwrap());
+                messages[0]["result"][0] =
+                    json!([["mining.set_difficulty", name], ["mining.notify", name]]);
+            }
+        });
+    }
+
     pub(super) fn behave(&self) {
         self.state().quirk = Box::new(|_, _| {});
     }

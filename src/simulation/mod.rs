@@ -2,6 +2,7 @@
 //! transports' tests run on a virtual clock.
 
 mod dashboard;
+mod earnings;
 mod faults;
 mod judge;
 mod losses;
@@ -9,4 +10,5 @@ mod mock_jobs;
 mod mock_pool;
 pub(crate) mod rig;
 mod scenarios;
+mod seeds;
 mod slow_log;

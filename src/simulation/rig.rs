@@ -185,6 +185,16 @@ impl Rig {
         self.failover.status().iter().map(|status| status.state).collect()
     }
 
+    /// What `/healthz` says, or nothing while it is healthy.
+    pub(super) fn problem(&self) -> String {
+        self.service.monitor.status().problem.unwrap_or_default()
+    }
+
+    /// What `/api/status` gives.
+    pub(super) fn status_page(&self) -> serde_json::Value {
+        self.service.monitor.status_page()
+    }
+
     pub(super) fn hashes(&self) -> u64 {
         self.engine.status().hashes()
     }

@@ -42,7 +42,7 @@ pub(crate) enum Disconnect {
     LoginOrAgentRefused(String),
     #[error("it answered no share in {0:?} (reply_timeout)")]
     SharesUnanswered(Duration),
-    #[error("it rejected nearly every share for {0:?}")]
+    #[error("it went on refusing shares for {0:?}")]
     SharesRejected(Duration),
     #[error("it has stopped reading")]
     StoppedReading,

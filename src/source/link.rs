@@ -1,9 +1,8 @@
 //! The tie between the failover list and the task that serves one of its upstreams.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 use tracing::info;
 
 use super::disconnect::Disconnect;
@@ -18,14 +17,10 @@ const MAX_WIRE_CHARS: usize = 4096;
 pub(super) enum Update {
     /// It is logged in and this is its work.
     Job(Arc<Job>, Switch),
-    /// It is up, but its job takes too much memory to keep. It sends another once it is mined.
-    OnCall,
     /// A connection or login failed, or was lost. It counts towards the retry limit.
     Down(Disconnect),
     /// It is following a redirect, which is no failure.
     Moving,
-    /// It turns down nearly every share.
-    Rejecting,
 }
 
 /// An upstream's end of the tie. The engine's reports on its jobs come on a channel beside it.
@@ -37,22 +32,9 @@ pub(super) struct Link {
     /// A reload changes these two without a new connection.
     pub catalog: watch::Receiver<Catalog>,
     pub log_wire: watch::Receiver<bool>,
-    /// Present for a reserve: an entry so far down the list that it shares these with the rest.
-    pub reserve_places: Option<Arc<Semaphore>>,
-    /// Set while it is one of the first pools, whose long lines take none of the shared room.
-    pub has_own_room: Arc<AtomicBool>,
 }
 
-/// Leave to connect. An upstream gives it up when it fails, so that the next reserve gets a try.
-pub(super) type Place = Option<OwnedSemaphorePermit>;
-
 impl Link {
-    /// Only a reserve has to wait.
-    pub(super) fn wait_for_place(&self) -> impl Future<Output = Place> + use<> {
-        let places = self.reserve_places.clone();
-        async move { places?.acquire_owned().await.ok() }
-    }
-
     pub(super) async fn update(&self, update: Update) {
         // A list that is closing wants no more.
         let _ = self.updates.send((self.id, update)).await;

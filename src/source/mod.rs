@@ -1,9 +1,9 @@
 //! Where work comes from. Each source turns its protocol into jobs and takes hits back.
 
+mod acceptance;
 mod backoff;
-mod clock;
 mod disconnect;
-mod earnings;
+pub(crate) mod earnings;
 pub(crate) mod failover;
 mod link;
 pub(crate) mod nano;

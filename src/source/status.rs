@@ -15,6 +15,8 @@ use crate::work::{Hit, Target};
 
 /// Keeps a pool from growing the status, and the metrics' labels, without end.
 const MAX_REJECT_REASONS: usize = 16;
+/// Figures are kept for this many algorithms, and then start anew. A pool's jobs may name any.
+pub(crate) const MAX_ALGORITHMS: usize = 64;
 
 /// How a hit ended. Each ends in exactly one way.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -26,8 +28,10 @@ pub(crate) enum Outcome {
     Stale,
     /// Sent, but no reply came.
     Unanswered,
-    /// Never sent: over a limit, or its session was lost.
+    /// Never sent, since its session was lost, or it had been sent before.
     Dropped,
+    /// Never sent, since shares come faster than the pool takes them. It counts as dropped.
+    OverLimit,
     /// A further hit on a parent for which a node has, or is about to get, a block of ours.
     Surplus,
 }
@@ -64,6 +68,13 @@ pub(crate) struct DeviceShares {
     pub stale: u64,
 }
 
+/// The part of [`ShareCounts`] that means nothing across algorithms.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) struct AlgorithmShares {
+    pub accepted_hashes: f64,
+    pub best_difficulty: f64,
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub(crate) struct ShareCounts {
     pub accepted: u64,
@@ -76,13 +87,16 @@ pub(crate) struct ShareCounts {
     pub accepted_hashes: f64,
     /// A bounded number of them; the rest count as "other".
     pub reject_reasons: BTreeMap<String, u64>,
-    /// The highest that an accepted share would have met, on its pool's scale.
+    /// The highest that an accepted share of the latest algorithm would have met, on its pool's
+    /// scale.
     pub best_difficulty: Option<f64>,
     /// The accepted shares that met the network's target.
     pub blocks: u64,
     /// By the device's place in the engine's list.
     #[serde(skip)]
     pub by_device: BTreeMap<usize, DeviceShares>,
+    #[serde(skip)]
+    pub by_algorithm: BTreeMap<Arc<str>, AlgorithmShares>,
 }
 
 impl ShareCounts {
@@ -97,24 +111,30 @@ impl ShareCounts {
             }
             Outcome::Stale => self.stale += 1,
             Outcome::Unanswered => self.unanswered += 1,
-            Outcome::Dropped => self.dropped += 1,
+            Outcome::Dropped | Outcome::OverLimit => self.dropped += 1,
             Outcome::Surplus => self.surplus += 1,
         }
     }
 
     /// `reached` is the hit's own difficulty.
-    fn credit(&mut self, outcome: &Outcome, credit: Credit, reached: f64) {
+    fn credit(&mut self, outcome: &Outcome, credit: Credit, reached: f64, algorithm: &Arc<str>) {
         let device = self.by_device.entry(credit.device).or_default();
         match outcome {
             Outcome::Accepted => {
                 device.accepted += 1;
                 self.accepted_hashes += credit.hashes;
-                self.best_difficulty = Some(reached.max(self.best_difficulty.unwrap_or(0.0)));
+                if self.by_algorithm.len() > MAX_ALGORITHMS {
+                    self.by_algorithm.clear();
+                }
+                let own = self.by_algorithm.entry(algorithm.clone()).or_default();
+                own.accepted_hashes += credit.hashes;
+                own.best_difficulty = own.best_difficulty.max(reached);
+                self.best_difficulty = Some(own.best_difficulty);
                 self.blocks += u64::from(credit.is_block);
             }
             Outcome::Rejected(_) => device.rejected += 1,
             Outcome::Stale => device.stale += 1,
-            Outcome::Unanswered | Outcome::Dropped | Outcome::Surplus => {}
+            Outcome::Unanswered | Outcome::Dropped | Outcome::OverLimit | Outcome::Surplus => {}
         }
     }
 }
@@ -161,7 +181,9 @@ pub(crate) struct UpstreamStatus {
     pub last_error: Option<String>,
     /// In seconds since 1970.
     pub down_since: Option<u64>,
-    /// It has lately accepted hardly any share.
+    /// How much of the recent work it has accepted.
+    pub accepted_ratio: Option<f64>,
+    /// That fell under half, and has not recovered.
     pub unpaid: bool,
     pub difficulty: Option<f64>,
     /// The mean number that a share takes at that difficulty.
@@ -193,6 +215,11 @@ impl Scoreboard {
         format!("{exact:.5e}").parse().unwrap_or(exact)
     }
 
+    /// Holds a block that the node will not take against it. The block is counted when it ends.
+    pub(super) fn note_undelivered(&self, reason: &str) {
+        self.earnings.lock().note_undelivered(reason, Instant::now());
+    }
+
     /// A hit that is dropped or surplus needs no `credit`.
     pub(super) fn count(
         &self,
@@ -200,7 +227,7 @@ impl Scoreboard {
         credit: Option<Credit>,
         round_trip: Option<Duration>,
     ) {
-        self.earnings.lock().note(outcome, Instant::now());
+        self.earnings.lock().note(outcome, credit.map(|it| it.hashes), Instant::now());
         let status = &mut *self.status.lock();
         status.latency_seconds =
             round_trip.map(|time| time.as_secs_f64()).or(status.latency_seconds);
@@ -208,7 +235,7 @@ impl Scoreboard {
         let add = |counts: &mut ShareCounts| {
             counts.add(outcome);
             if let Some((credit, reached)) = credit {
-                counts.credit(outcome, credit, reached);
+                counts.credit(outcome, credit, reached, &status.algorithm);
             }
         };
         add(&mut status.shares);

@@ -4,6 +4,18 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+/// Logs at `$level` if `$allowed`. Otherwise only the dashboard's count of that event hears of it.
+macro_rules! throttled {
+    ($allowed:expr, $level:ident, $($message:tt)+) => {
+        if $allowed {
+            tracing::$level!($($message)+)
+        } else {
+            tracing::trace!(target: "throttled", $($message)+)
+        }
+    };
+}
+pub(super) use throttled;
+
 /// Lets `BURST` log lines through at once and then one in ten seconds, so that none can flood.
 #[derive(Default)]
 pub(super) struct Throttle<const BURST: u32> {

@@ -13,8 +13,6 @@ use super::{BlockId, CoinbaseHash, Target};
 /// The built-in algorithms, in the form that users write their own.
 const BUILT_IN: &str = include_str!("built_in.toml");
 
-const SHORT_NAME_BYTES: usize = 1024;
-
 /// An `[algorithms.NAME]` table.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -89,14 +87,6 @@ impl Algorithm {
             network: spec.network.clone(),
         };
         Ok(Self { name: name.into(), pow: ProofOfWork::new(chain, layout, rule)?, conventions })
-    }
-
-    /// Its name as the status of each of a thousand pools may repeat it.
-    pub(crate) fn short_name(&self) -> Arc<str> {
-        match self.name.floor_char_boundary(SHORT_NAME_BYTES) {
-            end if end < self.name.len() => format!("{}...", &self.name[..end]).into(),
-            _ => self.name.clone(),
-        }
     }
 
     pub(crate) fn check_target(&self, target: Target) -> Result<(), String> {

@@ -5,7 +5,6 @@ mod coinbase;
 mod job;
 mod ledger;
 mod queue;
-mod roots;
 mod space;
 mod target;
 
@@ -16,6 +15,5 @@ pub(crate) use coinbase::{BlockId, CoinbaseHash, display_order, merkle_join};
 pub(crate) use job::{Hashed, Hit, Job, JobId, Origin, Report, UpstreamId};
 pub(crate) use ledger::{IndexRange, Ledger};
 pub(crate) use queue::{JobQueue, Switch};
-pub(crate) use roots::Roots;
 pub(crate) use space::{Lease, Space};
 pub(crate) use target::Target;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::support::repository;
 
 /// Each module of `src` may use only those before it.
-const LAYERS: &str = "runtime state secret input net work device engine standalone source pool monitor \
+const LAYERS: &str = "runtime clock state secret input net work device engine standalone source pool monitor \
                       config failure library daemon tools cli";
 
 /// Each file under `path` with its text, less its tests.

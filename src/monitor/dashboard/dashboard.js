@@ -42,7 +42,7 @@ function powerTile(status) {
 
 function impliedTile({ shares, implied_hashes_per_second: implied, mean_hashes_per_second: mean }) {
   const name = 'Implied by shares';
-  if (shares.accepted === 0 || mean === 0) return tile(name, null, 'none accepted yet');
+  if (implied === 0 || mean === 0) return tile(name, null, 'none accepted yet');
   const percent = (100 * implied) / mean;
   const luck = digits(percent / Math.sqrt(shares.accepted), 1);
   return tile(name, scaled(implied), `lifetime: ${percent < 10 ? digits(percent, 2) : Math.round(percent)} ± ${luck} % of mean`);

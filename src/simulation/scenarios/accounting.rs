@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::simulation::mock_pool::{MockPool, Verdict, one_in};
-use crate::simulation::rig::{Log, Rig, SLOW, list, pass, seconds, until};
-use crate::source::status::ShareCounts;
+use crate::simulation::rig::{Log, Rig, SLOW, pass, seconds, until};
 
 /// Every nonce is a share.
 fn flooded_pool() -> MockPool {
@@ -192,26 +191,4 @@ async fn hits_on_a_void_job_count_as_stale_and_those_on_a_replaced_one_are_sent(
         }
         assert_eq!(rig.finish().await.stale > 0, clean);
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn lost_pools_share_one_room_for_their_shares_and_keep_out_none_of_a_live_one() {
-    let pools = Vec::from_iter((0..7).map(|n| MockPool::new(&format!("p{n}"), "sha256d")));
-    let (lost, live) = (&pools[..6], &pools[6]);
-    lost.iter().for_each(|pool| pool.state().difficulty = 1e-12);
-    let settings = list(pools.iter().map(MockPool::settings));
-    let rig = Rig::with(&Vec::from_iter(&pools), settings, &[5.0 * SLOW]);
-    for pool in lost {
-        pass(1.5).await;
-        pool.kill();
-    }
-    pass(1.0).await;
-    let hits = rig.engine.status().devices[0].hits;
-    let ShareCounts { accepted, stale, unanswered, dropped, .. } = rig.failover.totals();
-    let waiting = hits - (accepted + stale + unanswered + dropped);
-    assert!((16_000..16_500).contains(&waiting), "{waiting}");
-    rig.mine(100).await;
-    assert_eq!(rig.failover.status()[6].shares.dropped, 0);
-    assert!(live.count(Verdict::Accepted) >= 100);
-    rig.finish().await;
 }

@@ -224,67 +224,14 @@ async fn no_share_is_sent_again_after_a_reload_even_if_the_jobs_only_overlap() {
     assert!(pool.count(Verdict::Duplicate) == 0 && rig.failover.totals().dropped >= 50);
 }
 
-fn pools_with_coinbases_of(bytes: usize, count: usize) -> Vec<MockPool> {
-    let pools = Vec::from_iter((0..count).map(|n| MockPool::new(&format!("p{n}"), "sha256d")));
-    pools.iter().for_each(|pool| pool.state().coinbase_bytes = bytes);
-    pools
-}
-
 #[tokio::test(start_paused = true)]
-async fn every_connected_pool_may_send_a_coinbase_as_long_as_p2pools() {
-    let pools = pools_with_coinbases_of(50_000, 48);
+async fn thirty_pools_with_huge_coinbases_are_all_connected_and_the_last_takes_over_at_once() {
+    let pools = Vec::from_iter((0..30).map(|n| MockPool::new(&format!("p{n}"), "sha256d")));
+    pools.iter().for_each(|pool| pool.state().coinbase_bytes = 200_000);
     let rig = Rig::start(&Vec::from_iter(&pools));
     until("all", || rig.states().iter().all(|state| matches!(state, Mining | Standby))).await;
-    assert!(pools.iter().all(|pool| pool.state().dials.len() == 1));
-}
-
-#[tokio::test(start_paused = true)]
-async fn backups_that_fill_the_room_for_long_lines_shut_out_only_each_other() {
-    let pools = pools_with_coinbases_of(500_000, 7);
-    pools[0].kill();
-    let mut rig = Rig::start(&Vec::from_iter(&pools));
-    let states = |rig: &Rig| rig.states()[2..].to_vec();
-    until("four", || states(&rig).iter().filter(|&&state| state == Standby).count() == 4).await;
-    pass(5.0).await;
-    let shut_out = 2 + states(&rig).iter().position(|&state| state == Down).unwrap();
-    let error = rig.failover.status().remove(shut_out).last_error.unwrap();
-    assert!(error.contains("for long lines is at its limit of 4 MiB"), "{error}");
-
-    pools[0].state().is_listening = true;
-    until("the first pool", || rig.states()[0] != Down).await;
-    let gone = if shut_out == 2 { 3 } else { 2 };
-    rig.reload(list((0..7).filter(|&n| n != gone).map(|n| pools[n].settings())));
-    until("its turn", || !rig.states().contains(&Down)).await;
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_pool_that_a_reload_puts_first_is_no_longer_shut_out_and_the_one_it_displaces_shares() {
-    let pools = pools_with_coinbases_of(500_000, 7);
-    let mut rig = Rig::start(&Vec::from_iter(&pools));
-    pass(5.0).await;
-    let shut_out = rig.states().iter().position(|&state| state == Down).unwrap();
-    let others = (0..7).filter(|&n| n != shut_out);
-    rig.reload(list([shut_out].into_iter().chain(others).map(|n| pools[n].settings())));
-    until("the new first pool", || rig.states()[0] == Mining).await;
-    pools[1].new_job(true);
-    until("the old second pool", || rig.states()[2] == Down).await;
-    assert_eq!(pools[0].state().dials.len(), 1);
-}
-
-#[tokio::test(start_paused = true)]
-async fn pools_past_the_32nd_take_turns_until_one_works_or_a_reload_moves_it_up() {
-    let pools: Vec<MockPool> =
-        (0..150).map(|n| MockPool::new(&format!("p{n}"), "sha256d")).collect();
-    let mut rig = Rig::start(&Vec::from_iter(&pools));
-    pass(60.0).await;
-    let was_dialled = |pool: &&MockPool| !pool.state().dials.is_empty();
-    assert_eq!(pools.iter().filter(was_dialled).count(), 48);
-
-    rig.reload(list([149].into_iter().chain(0..149).map(|n| pools[n].settings())));
-    until("the new first pool", || pools[149].count(Verdict::Accepted) > 0).await;
-
-    pools.iter().filter(|pool| pool.host != "p148.test").for_each(MockPool::kill);
-    let took = until("the last pool", || pools[148].count(Verdict::Accepted) > 0).await;
-    assert!(took < seconds(2.0), "{took:?}");
+    pools[..29].iter().for_each(MockPool::kill);
+    let took = until("the last pool", || pools[29].count(Verdict::Accepted) > 0).await;
+    assert!(took < seconds(2.0) && pools[29].state().dials.len() == 1, "{took:?}");
     rig.finish().await;
 }

@@ -280,20 +280,6 @@ async fn sixteen_fast_gpus_are_kept_fed_on_large_coinbases() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_a_long_line_is_read_on_another_thread() {
-    let (log, pool) = (Log::capture(), pool());
-    let rig = Rig::start(&[&pool]);
-    rig.mine(1).await;
-    pool.send("client.show_message", json!(["long", "0".repeat(16 << 10)]));
-    pool.send("client.show_message", json!(["short"]));
-    rig.mine(3).await;
-    // The capture is of this thread alone.
-    log.assert_has("says: short");
-    assert!(!log.text().contains("says: long"));
-    rig.finish().await;
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_flood_of_huge_jobs_is_read_at_2_mib_a_second() {
     let pool = gpu_pool(4, 0);
     pool.state().coinbase_bytes = 1 << 17;

@@ -2,6 +2,7 @@
 
 mod accounting;
 mod dialects;
+mod earnings;
 mod failover;
 mod jobs;
 mod monitoring;

@@ -1,22 +1,19 @@
 //! What the operator is told: health, events and the status line.
 
+use crate::device::simulated::Behaviour;
 use crate::simulation::mock_pool::{HANG_UP, MockPool, Share, one_in};
 use crate::simulation::rig::{Log, Rig, SLOW, list, pass, until};
 use crate::work::algorithm;
-
-fn problem(rig: &Rig) -> String {
-    rig.service.monitor.status().problem.unwrap_or_default()
-}
 
 #[tokio::test(start_paused = true)]
 async fn a_wrong_algorithm_is_unhealthy_until_it_is_mended() {
     let pool = MockPool::new("pool", "sha256d");
     let mut rig = Rig::tuned(&pool, SLOW, |settings| settings.algorithm = algorithm("sha256t"));
-    until("the cause", || problem(&rig).contains("check that -a sha256t")).await;
+    until("the cause", || rig.problem().contains("check that -a sha256t")).await;
     assert!(rig.service.monitor.status().line().ends_with("is what it wants"));
     rig.reload(list([pool.settings()]));
     rig.mine(10).await;
-    assert_eq!(problem(&rig), "");
+    assert_eq!(rig.problem(), "");
 }
 
 #[tokio::test(start_paused = true)]
@@ -27,10 +24,10 @@ async fn a_pool_that_pays_again_loses_its_error() {
     assert!(rig.error().await.ends_with("a wrong user: check -u"));
     log.assert_has("pool.test:3333 earns nothing");
     pool.behave();
-    rig.mine(10).await;
+    rig.mine(300).await;
     log.assert_has("accepts shares again");
     let status = rig.failover.status().remove(0);
-    assert_eq!((status.last_error, status.unpaid, problem(&rig)), (None, false, String::new()));
+    assert_eq!((status.last_error, status.unpaid, rig.problem()), (None, false, String::new()));
 }
 
 #[tokio::test(start_paused = true)]
@@ -42,10 +39,10 @@ async fn a_pool_that_hangs_up_after_each_bad_share_is_found_out_too() {
         *messages = vec![refusal, HANG_UP];
     });
     let rig = Rig::start(&[&pool]);
-    until("the cause", || problem(&rig).contains("wrong algorithm")).await;
+    until("the cause", || rig.problem().contains("wrong algorithm")).await;
     for _ in 0..100 {
         pass(0.2).await;
-        assert!(problem(&rig).contains("wrong algorithm"), "{}", problem(&rig));
+        assert!(rig.problem().contains("wrong algorithm"), "{}", rig.problem());
     }
 }
 
@@ -80,13 +77,13 @@ async fn a_difficulty_that_is_out_of_reach_is_unhealthy_once_the_pool_has_had_ti
     for _ in 0..10 {
         pass(59.0).await;
         pool.new_job(false);
-        assert_eq!(problem(&rig), "");
+        assert_eq!(rig.problem(), "");
     }
     pass(20.0).await;
-    assert!(problem(&rig).contains("years on average"), "{}", problem(&rig));
+    assert!(rig.problem().contains("years on average"), "{}", rig.problem());
     pool.set_difficulty(one_in(1000));
     pool.new_job(true);
-    until("health", || problem(&rig).is_empty()).await;
+    until("health", || rig.problem().is_empty()).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -101,7 +98,7 @@ async fn a_solo_proxy_whose_every_share_is_a_block_is_healthy_however_rare_they_
     for _ in 0..11 {
         pass(59.0).await;
         pool.repeat_job(|_| {});
-        assert_eq!(problem(&rig), "");
+        assert_eq!(rig.problem(), "");
     }
 }
 
@@ -146,4 +143,31 @@ async fn an_outage_is_dated_from_its_start() {
     pool.state().is_listening = true;
     rig.mine(1).await;
     assert_eq!(rig.failover.status()[0].down_since, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_means_and_the_best_share_are_of_the_algorithm_that_is_mined() {
+    let (first, backup) = (MockPool::new("first", "sha256d"), MockPool::new("backup", "blake2b"));
+    backup.state().difficulty = 1000.0;
+    let rig = Rig::start(&[&first, &backup]);
+    pass(30.0).await;
+    first.kill();
+    pass(0.5).await;
+    let before = rig.service.monitor.status();
+    rig.devices[0].behave(Behaviour::Slow(2));
+    pass(20.0).await;
+    let status = rig.service.monitor.status();
+    assert_eq!((status.shares.best_difficulty, status.implied_hashes_per_second), (None, 0.0));
+    assert!((status.mean_hashes_per_second / SLOW - 0.5).abs() < 0.05, "{}", status.line());
+    assert_eq!(status.shares.accepted_hashes, before.shares.accepted_hashes);
+    let history = rig.status_page()["history"].take();
+    assert_eq!(history[40]["implied_hashes_per_second"], 0.0);
+
+    backup.kill();
+    first.state().is_listening = true;
+    rig.mine(1).await;
+    pass(0.2).await;
+    let status = rig.service.monitor.status();
+    assert!(status.shares.best_difficulty >= before.pools[0].shares.best_difficulty);
+    assert!((status.implied_hashes_per_second / SLOW - 1.0).abs() < 0.3, "{}", status.line());
 }

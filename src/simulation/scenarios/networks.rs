@@ -105,6 +105,21 @@ async fn tari_shares_are_accepted_with_and_without_xn() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_xn_that_is_given_once_holds_for_later_jobs() {
+    let pool = tari_pool(true);
+    let rig = Rig::start(&[&pool]);
+    rig.mine(3).await;
+    let xn = pool.state().job.as_ref().unwrap()[0]["xn"].as_str().unwrap().to_owned();
+    pool.state().gives_xn = false;
+    let later = pool.new_job(false);
+    rig.mine(10).await;
+    let last = pool.requests("submit").pop().unwrap()["params"].take();
+    assert_eq!(last["job_id"], later[0]["job_id"]);
+    assert!(last["nonce"].as_str().unwrap().starts_with(&xn), "{last}");
+    rig.finish().await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn two_rigs_on_one_tari_job_search_different_nonces() {
     let pool = tari_pool(false);
     let rigs = [Rig::start(&[&pool]), Rig::start(&[&pool])];

@@ -211,8 +211,7 @@ async fn each_pools_word_for_a_stale_share_is_known() {
     assert_eq!((totals.stale, totals.rejected), (7, 1));
 }
 
-/// dcrpool gives a connection five requests, and one more each fifth of a second. One of this
-/// pool's shares in twenty is a block.
+/// One of this pool's shares in twenty is a block.
 fn dcrpool() -> MockPool {
     let pool = MockPool::new("pool", "decred");
     let mut job = pool.state().random_job(true);
@@ -220,21 +219,7 @@ fn dcrpool() -> MockPool {
     rest.replace_range(160..168, "0000201f");
     job[2] = rest.into();
     pool.state().job = Some(job);
-    let (mut allowance, mut last_request) = (5f64, Instant::now());
-    pool.state().quirk = Box::new(move |request, messages| {
-        allowance = (allowance + 5.0 * last_request.elapsed().as_secs_f64()).min(5.0);
-        last_request = Instant::now();
-        if allowance < 1.0 {
-            let why = "unable to process submit work request, client request limit reached";
-            return *messages = vec![json!({"id": request["id"], "error": [20, why, null]})];
-        }
-        allowance -= 1.0;
-        if request["method"] == "mining.subscribe" {
-            let name = format!("mn{}", messages[0]["result"][1].as_str().unwrap());
-            messages[0]["result"][0] =
-                json!([["mining.set_difficulty", name], ["mining.notify", name]]);
-        }
-    });
+    pool.act_as_dcrpool();
     pool
 }
 

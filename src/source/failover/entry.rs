@@ -1,7 +1,6 @@
 //! What the list knows of one pool or node, and which of them should be mined.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
@@ -9,9 +8,10 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::Protocol;
-use super::hunger::Hunger;
+use super::starvation::Starvation;
 use crate::runtime::unix_time;
 use crate::source::disconnect::Disconnect;
+use crate::source::earnings;
 use crate::source::settings::UpstreamSettings;
 use crate::source::status::{Outcome, Scoreboard, UpstreamState};
 use crate::work::{Job, JobQueue, Report, Switch, UpstreamId};
@@ -20,7 +20,7 @@ use crate::work::{Job, JobQueue, Report, Switch, UpstreamId};
 const HEAD_START: Duration = Duration::from_secs(1);
 /// With no backup alive, a lost pool's job is mined this long, in case the session comes back.
 const OUTAGE_GRACE: Duration = Duration::from_secs(10);
-/// How long an entry that rejects nearly everything is avoided. It doubles each time.
+/// How long an entry that accepts under half of its work is avoided. It doubles each time.
 const FIRST_AVOIDANCE: Duration = Duration::from_secs(60);
 const LONGEST_AVOIDANCE: Duration = Duration::from_secs(3600);
 /// Places in an upstream's channel that hits may not take, so that other reports always fit.
@@ -43,30 +43,27 @@ enum Phase {
 pub(super) struct Entry {
     pub id: UpstreamId,
     pub upstream: UpstreamSettings<Protocol>,
-    /// It has to wait its turn to connect.
-    pub is_reserve: bool,
-    pub has_own_room: Arc<AtomicBool>,
     pub scoreboard: Scoreboard,
     reports: mpsc::Sender<Report>,
     phase: Phase,
     /// What the engine should be searching while this entry is mined.
     pub jobs: JobQueue,
     pub has_had_job: bool,
-    is_on_call: bool,
     /// Attempts that have failed since it was last alive.
     pub failures: u32,
     /// Why it has no work.
     fault: Option<String>,
-    hunger: Hunger,
-    avoided_until: Instant,
-    avoidance: Duration,
+    starvation: Starvation,
+    /// Until when any other entry goes before it, for accepting too little.
+    avoided_until: Option<Instant>,
+    /// How long that lasted the last time, and when it began.
+    last_avoidance: Option<(Duration, Instant)>,
 }
 
 impl Entry {
     pub(super) fn new(
         id: UpstreamId,
         upstream: UpstreamSettings<Protocol>,
-        is_reserve: bool,
         scoreboard: Scoreboard,
         reports: mpsc::Sender<Report>,
         now: Instant,
@@ -74,19 +71,16 @@ impl Entry {
         Self {
             id,
             upstream,
-            is_reserve,
-            has_own_room: Arc::default(),
             scoreboard,
             reports,
             phase: Phase::New { awaited_until: now + HEAD_START },
             jobs: JobQueue::default(),
             has_had_job: false,
-            is_on_call: false,
             failures: 0,
             fault: None,
-            hunger: Hunger::new(now),
-            avoided_until: now,
-            avoidance: Duration::ZERO,
+            starvation: Starvation::new(now),
+            avoided_until: None,
+            last_avoidance: None,
         }
     }
 
@@ -106,25 +100,20 @@ impl Entry {
             self.scoreboard.status.lock().down_since = None;
         }
         let status = &mut *self.scoreboard.status.lock();
-        status.algorithm = job.algorithm().short_name();
+        status.algorithm = job.algorithm().name.clone();
         let hashes = job.target.expected_hashes(job.algorithm().rule());
         (status.difficulty, status.share_hashes) =
             (Some(self.scoreboard.difficulty(hashes)), Some(hashes));
         status.shares_are_blocks = job.origin.as_ref().is_some_and(|it| it.shares_are_blocks);
         self.jobs.push(job, switch);
-        (self.has_had_job, self.is_on_call) = (true, false);
-    }
-
-    pub(super) fn put_on_call(&mut self) {
-        (self.jobs, self.is_on_call) = (JobQueue::default(), true);
+        self.has_had_job = true;
     }
 
     /// Notices that the nonces have run out, or that there are some again.
     pub(super) fn review_supply(&mut self, hold: Duration, now: Instant) {
         self.jobs.retire_spent();
-        let has_nonces =
-            !self.is_logged_in() || self.is_on_call || self.jobs.iter().next().is_some();
-        let is_exhausted = self.hunger.update(has_nonces, now);
+        let has_nonces = !self.is_logged_in() || self.jobs.iter().next().is_some();
+        let is_exhausted = self.starvation.update(has_nonces, now);
         let (phase, fault) = match self.phase {
             Phase::Alive { .. } if is_exhausted => {
                 (Phase::Exhausted, Some("its nonce space is exhausted, and no new job has come"))
@@ -156,35 +145,49 @@ impl Entry {
         }
     }
 
-    pub(super) fn avoid(&mut self, now: Instant) {
-        self.scoreboard.earnings.lock().note_rejecting();
-        if now < self.avoided_until {
-            return;
+    /// Begins or ends its time of being avoided.
+    pub(super) fn review_earnings(&mut self, is_mined: bool, now: Instant) {
+        let earnings = &mut *self.scoreboard.earnings.lock();
+        if self.avoided_until.take_if(|until| *until <= now).is_some() && !is_mined {
+            earnings.start_afresh();
         }
-        let forgiven = now > self.avoided_until + LONGEST_AVOIDANCE;
-        let doubled = (self.avoidance * 2).clamp(FIRST_AVOIDANCE, LONGEST_AVOIDANCE);
-        self.avoidance = if forgiven { FIRST_AVOIDANCE } else { doubled };
-        self.avoided_until = now + self.avoidance;
-        let reason = "it rejects nearly every share; check the algorithm, the user and the \
-                      difficulty settings";
-        warn!("{} gives way to any backup for {:?}: {reason}", self.upstream, self.avoidance);
+        let is_failing = earnings.judge(Instant::now());
+        if !earnings.is_unpaid() {
+            self.avoided_until = None;
+        } else if is_failing && self.avoided_until.is_none() {
+            let recent =
+                self.last_avoidance.filter(|&(time, began)| now - began < time + LONGEST_AVOIDANCE);
+            let time = recent.map_or(FIRST_AVOIDANCE, |(time, _)| LONGEST_AVOIDANCE.min(2 * time));
+            (self.avoided_until, self.last_avoidance) = (Some(now + time), Some((time, now)));
+            warn!(
+                "{} gives way to any backup for {time:?}: it accepts under half of the work",
+                self.upstream
+            );
+        }
     }
 
     /// Never waits, so that one stuck entry cannot hold up the others.
     pub(super) fn forward(&self, report: Report) {
         let is_hit = matches!(report, Report::Hit(_));
+        if let Report::Hit(hit) = &report {
+            let hashes = hit.job.target.expected_hashes(hit.job.algorithm().rule());
+            self.scoreboard.earnings.lock().note_hit(hashes, Instant::now());
+        }
         let crowded = is_hit && self.reports.capacity() <= SUPPLY_ROOM;
         if (crowded || self.reports.try_send(report).is_err()) && is_hit {
-            self.scoreboard.count(&Outcome::Dropped, None, None);
+            self.scoreboard.count(&Outcome::OverLimit, None, None);
         }
     }
 
     /// Brings its status up to date, and logs when it stops or starts to pay.
     pub(super) fn show(&self, is_mined: bool) {
         let status = &mut *self.scoreboard.status.lock();
-        let unpaid = self.scoreboard.earnings.lock().problem(&status.algorithm);
+        let earnings = self.scoreboard.earnings.lock();
+        let unpaid = earnings.problem(&status.algorithm);
+        status.accepted_ratio = earnings.accepted_ratio();
+        let pay = earnings::in_words(status.accepted_ratio);
         match (std::mem::replace(&mut status.unpaid, unpaid.is_some()), &unpaid) {
-            (false, Some(problem)) => warn!("{} earns nothing: {problem}", self.upstream),
+            (false, Some(problem)) => warn!("{} earns {pay}: {problem}", self.upstream),
             (true, None) => info!("{} accepts shares again", self.upstream),
             _ => {}
         }
@@ -209,14 +212,14 @@ impl Entry {
             | Phase::Lost { minable_until: moment } => moment,
             Phase::Exhausted => now,
         };
-        [moment, self.avoided_until].into_iter().filter(|&moment| moment > now).min()
+        self.avoided_until.into_iter().chain([moment]).filter(|&moment| moment > now).min()
     }
 }
 
 /// The entry to mine, given the one that is mined now.
 pub(super) fn choose(entries: &[Entry], mined: Option<UpstreamId>, now: Instant) -> Option<&Entry> {
     let current = entries.iter().find(|entry| Some(entry.id) == mined);
-    let trusted = |entry: &Entry| entry.is_alive() && now >= entry.avoided_until;
+    let trusted = |entry: &Entry| entry.is_alive() && entry.avoided_until.is_none();
     // The hold time only protects work that is going well.
     let must_be_steady = current.is_some_and(trusted);
     for entry in entries {

@@ -1,8 +1,8 @@
 //! An ordered list of pools and nodes. They stay connected, and the best live one gets the engine.
 
 mod entry;
-mod hunger;
 mod settings;
+mod starvation;
 mod supervisor;
 
 use std::sync::Arc;

@@ -2,21 +2,21 @@
 
 use std::iter;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tracing::{debug, info, warn};
 
 use super::entry::{Entry, choose};
 use super::{FailoverSettings, Protocol, Shared};
+use crate::clock::RunningClock;
 use crate::engine::Engine;
 use crate::net::Dialler;
 use crate::runtime::join_within;
-use crate::source::clock::RunningClock;
+use crate::source::earnings::Earnings;
 use crate::source::link::{Link, Update};
 use crate::source::settings::UpstreamSettings;
 use crate::source::status::{Scoreboard, UpstreamStatus};
@@ -28,24 +28,17 @@ const UPDATE_BACKLOG: usize = 8;
 const REPORT_BACKLOG: usize = 8192;
 /// An entry that a reload removed stays this long, for the hits of its last launches.
 const LINGER: Duration = Duration::from_millis(500);
-/// Each connection takes memory, so the entries past this many are reserves, which take turns.
-const ALWAYS_CONNECTED: usize = 32;
-const RESERVES_CONNECTED: usize = 16;
-/// However many long lines the later pools send, they cannot shut these out.
-const POOLS_WITH_OWN_ROOM: usize = 2;
 const FINISH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Supervisor {
     shared: Arc<Shared>,
     settings: watch::Receiver<FailoverSettings>,
     engine: Engine,
-    network: stratum::Network,
+    dialler: Dialler,
     /// The entries'.
     clock: RunningClock,
     log_wire: watch::Sender<bool>,
     memory: stratum::WorkMemory,
-    share_places: stratum::SharePlaces,
-    reserve_places: Arc<Semaphore>,
     entries: Vec<Entry>,
     /// Removed entries, each with the moment that it is closed.
     lingering: Vec<(Entry, Instant)>,
@@ -65,12 +58,10 @@ impl Supervisor {
             settings: shared.settings.subscribe(),
             shared,
             engine,
-            network: stratum::Network::new(dialler),
+            dialler,
             clock: RunningClock::new(),
             log_wire: watch::Sender::default(),
             memory: stratum::WorkMemory::default(),
-            share_places: stratum::SharePlaces::default(),
-            reserve_places: Arc::new(Semaphore::new(RESERVES_CONNECTED)),
             entries: Vec::new(),
             lingering: Vec::new(),
             mined: None,
@@ -103,8 +94,6 @@ impl Supervisor {
                 () = sleep_until(next_review) => {}
                 Some(_) = self.tasks.join_next() => {}
             }
-            // A reload can end a thousand at once, and each keeps its memory until it is joined.
-            while self.tasks.try_join_next().is_some() {}
             // Jobs go first, but a flood of them must not starve the hits.
             let waiting = reports.len();
             for report in iter::from_fn(|| reports.try_recv().ok()).take(waiting) {
@@ -126,18 +115,12 @@ impl Supervisor {
             self.engine.warm_up(first.algorithm.clone());
         }
         let mut earlier = std::mem::take(&mut self.entries);
-        for (number, upstream) in upstreams.into_iter().enumerate() {
-            let is_reserve = number >= ALWAYS_CONNECTED;
-            let is_same = |it: &Entry| it.upstream == upstream && it.is_reserve == is_reserve;
-            let entry = match earlier.iter().position(is_same) {
+        for upstream in upstreams {
+            let entry = match earlier.iter().position(|entry| entry.upstream == upstream) {
                 Some(unchanged) => earlier.remove(unchanged),
-                None => self.open(upstream, is_reserve),
+                None => self.open(upstream),
             };
             self.entries.push(entry);
-        }
-        let is_pool = |entry: &&Entry| matches!(entry.upstream.protocol, Protocol::Stratum(_));
-        for (number, pool) in self.entries.iter().filter(is_pool).enumerate() {
-            pool.has_own_room.store(number < POOLS_WITH_OWN_ROOM, Ordering::Relaxed);
         }
         let closing = self.clock.now() + LINGER;
         earlier.retain(|entry| entry.has_had_job);
@@ -146,17 +129,17 @@ impl Supervisor {
             self.entries.iter().map(|entry| entry.scoreboard.status.clone()).collect();
     }
 
-    fn open(&mut self, upstream: UpstreamSettings<Protocol>, is_reserve: bool) -> Entry {
+    fn open(&mut self, upstream: UpstreamSettings<Protocol>) -> Entry {
         let status = UpstreamStatus {
             url: upstream.to_string(),
             user: upstream.login.user.clone(),
-            algorithm: upstream.algorithm.short_name(),
+            algorithm: upstream.algorithm.name.clone(),
             ..UpstreamStatus::default()
         };
         let scoreboard = Scoreboard {
             status: Arc::new(Mutex::new(status)),
             totals: self.shared.totals.clone(),
-            earnings: Arc::default(),
+            earnings: Arc::new(Mutex::new(Earnings::new(upstream.endpoint.url.scheme.is_node()))),
             difficulty_multiplier: match &upstream.protocol {
                 Protocol::Stratum(pool) => pool.difficulty_multiplier,
                 Protocol::Solo(_) => upstream.algorithm.conventions.difficulty_multiplier,
@@ -165,28 +148,29 @@ impl Supervisor {
         let (sender, reports) = mpsc::channel(REPORT_BACKLOG);
         self.opened += 1;
         let id = UpstreamId(self.opened);
-        let entry =
-            Entry::new(id, upstream.clone(), is_reserve, scoreboard, sender, self.clock.now());
+        let entry = Entry::new(id, upstream.clone(), scoreboard, sender, self.clock.now());
         let link = Link {
             id,
             updates: self.update_sender.clone(),
             scoreboard: entry.scoreboard.clone(),
             catalog: self.shared.catalog.subscribe(),
             log_wire: self.log_wire.subscribe(),
-            reserve_places: is_reserve.then(|| self.reserve_places.clone()),
-            has_own_room: entry.has_own_room.clone(),
         };
         match upstream.protocol.clone() {
             Protocol::Solo(node) => {
-                let (dialler, custody) =
-                    (self.network.dialler.clone(), self.shared.custody.clone());
+                let (dialler, custody) = (self.dialler.clone(), self.shared.custody.clone());
                 let task = solo::run(upstream.speaking(node), link, reports, dialler, custody);
                 self.tasks.spawn(task)
             }
             Protocol::Stratum(pool) => {
-                let (network, memory) = (self.network.clone(), self.memory.clone());
-                let (pool, places) = (upstream.speaking(pool), self.share_places.clone());
-                self.tasks.spawn(stratum::run(pool, link, reports, network, memory, places))
+                let (dialler, memory) = (self.dialler.clone(), self.memory.clone());
+                self.tasks.spawn(stratum::run(
+                    upstream.speaking(pool),
+                    link,
+                    reports,
+                    dialler,
+                    memory,
+                ))
             }
         };
         entry
@@ -208,9 +192,7 @@ impl Supervisor {
                 }
             }
             Update::Down(reason) => entry.lose(Some(reason), now),
-            Update::OnCall => entry.put_on_call(),
             Update::Moving => entry.lose(None, now),
-            Update::Rejecting => entry.avoid(now),
         }
     }
 
@@ -233,7 +215,10 @@ impl Supervisor {
     /// Moves the engine to the entry that should have it. Returns when to look again.
     fn review(&mut self) -> Instant {
         let (now, hold) = (self.clock.now(), self.settings.borrow().hold_time);
-        self.entries.iter_mut().for_each(|entry| entry.review_supply(hold, now));
+        for entry in &mut self.entries {
+            entry.review_supply(hold, now);
+            entry.review_earnings(Some(entry.id) == self.mined, now);
+        }
         let choice = choose(&self.entries, self.mined, now);
         if choice.map(|entry| entry.id) != self.mined {
             self.mined = choice.map(|entry| entry.id);
@@ -247,7 +232,7 @@ impl Supervisor {
                         self.engine.publish(job.clone(), Switch::Append);
                     }
                 }
-                None => warn!("no pool has work; idle until one does"),
+                None => warn!("mining stops: no pool has work; idle until one does"),
             }
         }
         for entry in &self.entries {

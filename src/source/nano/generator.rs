@@ -16,11 +16,22 @@ use super::times::RequestTimes;
 use super::{NanoCounts, NanoEvents, NanoSettings};
 use crate::engine::Engine;
 use crate::runtime::until;
+use crate::source::acceptance::{Acceptance, Shortfall};
 use crate::source::throttle::Throttle;
 use crate::work::{Algorithm, Catalog, Report, Switch};
 
 /// How often to look whether any device is left to serve the requests that wait.
 const OUTAGE_CHECK: Duration = Duration::from_secs(1);
+/// A shortfall ends this long after its last loss, since a balancer sends a server that is
+/// unhealthy no requests with which to recover.
+const FORGIVEN_AFTER: Duration = Duration::from_secs(600);
+
+/// How a client that asked for work in earnest went without.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Loss {
+    TimedOut,
+    QueueFull,
+}
 
 /// One for each kind of warning, so that a flood of one does not hide the others.
 #[derive(Default)]
@@ -36,6 +47,7 @@ pub(super) struct Generator {
     pub events: Mutex<NanoEvents>,
     pub times: Mutex<RequestTimes>,
     pub throttles: Mutex<Throttles>,
+    acceptance: Mutex<Acceptance<Loss>>,
     cache: Mutex<ProofCache>,
     nano: Arc<Algorithm>,
     engine: Engine,
@@ -53,6 +65,7 @@ impl Generator {
             events: Mutex::default(),
             times: Mutex::default(),
             throttles: Mutex::default(),
+            acceptance: Mutex::default(),
             cache: Mutex::default(),
             queue: Mutex::new(WaitingList::new(nano.clone())),
             next_turn: watch::Sender::new(None),
@@ -142,6 +155,37 @@ impl Generator {
         self.queue.lock().precache.len()
     }
 
+    /// While under half of the recent requests get their work: why, and the likely cause.
+    pub(super) fn problem(&self) -> Option<String> {
+        let acceptance = &mut *self.acceptance.lock();
+        acceptance.forgive_after(FORGIVEN_AFTER, Instant::now());
+        let Shortfall { loss, .. } = acceptance.shortfall()?;
+        let sign = match loss {
+            Loss::TimedOut => "time out (nano.request_timeout)",
+            Loss::QueueFull => "find the queue full",
+        };
+        Some(format!(
+            "most requests {sign}; the likely cause is more or harder requests than the devices can serve"
+        ))
+    }
+
+    /// Notes how long a client waited, and whether it got its work. An outage is the devices' to
+    /// report, and the other refusals are the client's doing.
+    fn note_answer(&self, answer: &Answer, time: Duration) {
+        let outcome = match answer {
+            Ok(_) => Ok(()),
+            Err(Unserved::TimedOut(_)) => Err(Loss::TimedOut),
+            Err(Unserved::QueueFull) => Err(Loss::QueueFull),
+            Err(_) => return,
+        };
+        if outcome != Err(Loss::QueueFull) {
+            self.times.lock().record(time);
+        }
+        let (acceptance, now) = (&mut *self.acceptance.lock(), Instant::now());
+        acceptance.note(outcome, 1.0, now);
+        acceptance.judge(now);
+    }
+
     pub(super) fn base(&self) -> Difficulty {
         self.settings.lock().base_difficulty
     }
@@ -176,17 +220,18 @@ impl Generator {
     pub(super) async fn generate(&self, root: Root, least: Difficulty) -> Answer {
         let asked = Instant::now();
         let cached = self.cache.lock().get(&root, least);
-        let (proof, how) = match cached {
+        let (answer, how) = match cached {
             Some(proof) => {
                 self.counts.lock().generated += 1;
                 self.events.lock().cache_hits += 1;
-                (proof, "served from the cache")
+                (Ok(proof), "served from the cache")
             }
-            None => (self.search(root, least, asked).await?, "found"),
+            None => (self.search(root, least, asked).await, "found"),
         };
         let time = asked.elapsed();
+        self.note_answer(&answer, time);
+        let proof = answer?;
         self.cache.lock().keep(proof);
-        self.times.lock().record(time);
         self.log_proof(proof, how, time, Some(least));
         Ok(proof)
     }

@@ -115,6 +115,9 @@ pub(crate) struct NanoStatus {
     pub request_time: Option<RequestTime>,
     #[serde(skip)]
     pub histogram: Histogram,
+    /// Present while under half of the recent requests get their work.
+    #[serde(skip)]
+    pub problem: Option<String>,
 }
 
 /// A handle to the server. It serves until it is finished, or the last clone is dropped.
@@ -172,7 +175,16 @@ impl NanoServer {
         let times = generator.times.lock();
         let (listen, request_time, histogram) =
             (self.listen.clone(), times.recent(), times.histogram);
-        NanoStatus { listen, waiting, waiting_precache, requests, events, request_time, histogram }
+        NanoStatus {
+            listen,
+            waiting,
+            waiting_precache,
+            requests,
+            events,
+            request_time,
+            histogram,
+            problem: generator.problem(),
+        }
     }
 
     /// New settings apply to requests that arrive from now on.

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use hyper::{Method, StatusCode};
 use serde_json::{Value, json};
 use tokio::time::Instant;
-use tracing::warn;
 
 use super::generator::Generator;
 use super::origin::Caller;
@@ -16,6 +15,7 @@ use super::proof::{Difficulty, Proof};
 use super::queue::{MAX_REQUESTS, Unserved};
 use super::request::Request;
 use crate::net::http;
+use crate::source::throttle::throttled;
 
 type Reply = (StatusCode, Value);
 
@@ -57,11 +57,12 @@ fn admit(
         (Caller::OtherPage(origin), _) => {
             let hint = "A web page's origin has to be in nano.allowed_origins";
             generator.events.lock().forbidden += 1;
-            if generator.throttles.lock().forbidden.allows(Instant::now()) {
-                warn!(
-                    "refused a request from the origin {origin:?}, which is not in nano.allowed_origins"
-                );
-            }
+            let allowed = generator.throttles.lock().forbidden.allows(Instant::now());
+            throttled!(
+                allowed,
+                warn,
+                "refused a request from the origin {origin:?}, which is not in nano.allowed_origins"
+            );
             Err((StatusCode::FORBIDDEN, json!({ "error": "Origin not allowed", "hint": hint })))
         }
         (Caller::AllowedPage(_), &Method::OPTIONS) => Err((StatusCode::OK, json!({}))),
@@ -79,11 +80,10 @@ fn admit(
 
 fn note_malformed(generator: &Generator, request: &http::Request, cause: impl Display) {
     generator.events.lock().malformed += 1;
-    if generator.throttles.lock().malformed.allows(Instant::now()) {
-        let client = request.extensions().get::<SocketAddr>();
-        let from = client.map(|address| format!(" from {}", address.ip())).unwrap_or_default();
-        warn!("malformed request{from}: {cause}");
-    }
+    let client = request.extensions().get::<SocketAddr>();
+    let from = client.map(|address| format!(" from {}", address.ip())).unwrap_or_default();
+    let allowed = generator.throttles.lock().malformed.allows(Instant::now());
+    throttled!(allowed, warn, "malformed request{from}: {cause}");
 }
 
 /// A refusal has status 200 too: given any other, a node waits for this server for ever.
@@ -121,9 +121,8 @@ pub(super) async fn answer(generator: &Generator, request: Request) -> Reply {
     let status = if is_cut_short { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK };
     let (error, hint) = explain(&reason);
     let Some(hint) = hint else { return (status, json!({ "error": error })) };
-    if generator.throttles.lock().unserved.allows(Instant::now()) {
-        warn!("a request got no work: {error}. {hint}");
-    }
+    let allowed = generator.throttles.lock().unserved.allows(Instant::now());
+    throttled!(allowed, warn, "a request got no work: {error}. {hint}");
     (status, json!({ "error": error, "hint": hint }))
 }
 

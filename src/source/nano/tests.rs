@@ -431,3 +431,25 @@ async fn a_slow_device_beside_a_busy_card_holds_no_request_back() {
     }
     assert!(worst_waits[1] < worst_waits[0].mul_f64(1.5), "{worst_waits:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_server_whose_requests_time_out_says_so_until_it_serves_again_or_ten_minutes_pass() {
+    let rig = Rig::with_speeds(&[1000.0]);
+    rig.generator.settings.lock().request_timeout = Duration::from_secs(1);
+    let ask = async |count: usize, difficulty| {
+        for _ in 0..count {
+            drop(
+                rig.generator.generate(std::array::from_fn(|_| fastrand::u8(..)), difficulty).await,
+            );
+        }
+        rig.generator.problem()
+    };
+    assert_eq!(ask(100, EASY).await, None);
+    assert!(ask(30, HARD).await.unwrap().starts_with("most requests time out"));
+    assert!(rig.generator.times.lock().recent().unwrap().p99_seconds >= 1.0);
+    assert!(ask(5, EASY).await.is_some());
+    assert_eq!(ask(15, EASY).await, None);
+    assert!(ask(10, HARD).await.is_some());
+    sleep(Duration::from_secs(600)).await;
+    assert_eq!(rig.generator.problem(), None);
+}

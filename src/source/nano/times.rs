@@ -1,4 +1,4 @@
-//! How long clients have waited for their work.
+//! How long clients have waited for their work, or in vain until their time ran out.
 
 use std::collections::VecDeque;
 use std::time::Duration;

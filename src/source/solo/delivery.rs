@@ -120,7 +120,7 @@ impl<'a> Courier<'a> {
     }
 
     fn is_reserve(&self) -> bool {
-        self.node.link.reserve_places.is_some()
+        false
     }
 
     fn is_resting(&self) -> bool {

@@ -14,7 +14,6 @@ use super::custody::Custody;
 use super::rpc::Node;
 use crate::source::backoff::Backoff;
 use crate::source::disconnect::Disconnect;
-use crate::source::link::Place;
 use crate::source::status::{NextBlock, UpstreamState};
 
 /// On average half of it is wasted at each new block.
@@ -67,7 +66,6 @@ pub(super) struct Feed<'a> {
     node: &'a Node,
     custody: &'a Custody,
     /// Held for as long as the node gives templates.
-    place: Place,
     latest: Latest,
     /// What its reply took of the budget, until the list has said what becomes of it.
     reply_room: Option<Room>,
@@ -92,7 +90,6 @@ impl<'a> Feed<'a> {
         Self {
             node,
             custody,
-            place: None,
             latest,
             reply_room: None,
             fetched,
@@ -119,7 +116,6 @@ impl<'a> Feed<'a> {
                 }
             } else {
                 drop(timeout(self.pause, node.tip_moved.notified()).await);
-                self.place = node.link.wait_for_place().await;
             }
             self.give_back_reply_room();
             tokio::select! {
@@ -138,10 +134,6 @@ impl<'a> Feed<'a> {
             }
             Err(reason) => {
                 self.latest = Latest::Gone;
-                // A reserve that gives up its place may keep no connection.
-                if self.place.take().is_some() {
-                    self.long_poll = None;
-                }
                 (self.pause, self.tip_failures) = (self.backoff.next_delay(), 0);
                 News::Down(reason)
             }

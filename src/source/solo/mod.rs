@@ -45,8 +45,6 @@ use crate::work::Report;
 const FINISH_GRACE: Duration = Duration::from_millis(600);
 /// Saved blocks go before new ones, unless the disk takes longer than this to list them.
 const LISTING_PATIENCE: Duration = Duration::from_millis(750);
-/// So many rejected blocks in a row are no accident, so a backup should have the work.
-const MAX_REJECTIONS: u32 = 3;
 
 /// Serves `link` until the reports end.
 pub(super) async fn run(
@@ -64,7 +62,7 @@ pub(super) async fn run(
     let (feed, courier) = (Feed::new(node, &custody), Courier::new(node, &custody));
     let (mut news, mut delivering) = (pin!(feed.news()), pin!(courier.run()));
     let (mut contenders, mut submitted) = (Contenders::default(), FuturesUnordered::new());
-    let (mut mining, mut grace, mut rejections) = (true, pin!(sleep(Duration::ZERO)), 0);
+    let (mut mining, mut grace) = (true, pin!(sleep(Duration::ZERO)));
     while mining || !submitted.is_empty() {
         let mut steps = Vec::new();
         tokio::select! {
@@ -89,26 +87,18 @@ pub(super) async fn run(
                     steps = contenders.hand_over_large_spares();
                     link.update(Update::Down(reason)).await;
                 }
-                News::StandingBy { has_room } => {
+                News::StandingBy { .. } => {
                     steps = contenders.hand_over_large_spares();
-                    if !has_room {
-                        link.update(Update::OnCall).await;
-                    }
                 }
             },
             Some((parent, outcome)) = submitted.next() => {
                 match outcome {
                     Outcome::Accepted | Outcome::Stale => {
-                        (steps, rejections) = (contenders.close(parent), 0);
+                        steps = contenders.close(parent);
                     }
                     Outcome::Rejected(_) => steps.extend(contenders.next_spare(parent)),
                     // It has made room for later blocks, and a spare would push out one of those.
                     _ => steps = contenders.give_up(parent),
-                }
-                rejections += u32::from(matches!(outcome, Outcome::Rejected(_)));
-                if rejections == MAX_REJECTIONS {
-                    rejections = 0;
-                    link.update(Update::Rejecting).await;
                 }
             }
             () = &mut listing, if !listing.is_terminated() => {}

@@ -27,8 +27,7 @@ pub(crate) fn session(dialect: DialectRef, bytes: &[u8]) -> Vec<String> {
         pool.speaking(StratumSettings { dialect, ..StratumSettings::fitting(&pool.algorithm) });
     let (mut now, mut sent) = (Instant::now(), Vec::new());
     let (memory, catalog) = (WorkMemory::default(), watch::channel(CATALOG.clone()).1);
-    let mut session =
-        Session::new(Arc::new(pool), UpstreamId(1), memory, Default::default(), catalog, now);
+    let mut session = Session::new(Arc::new(pool), UpstreamId(1), memory, catalog, now);
     session.connected(now);
     for line in String::from_utf8_lossy(bytes).lines() {
         now += Duration::from_millis(100);
@@ -37,7 +36,7 @@ pub(crate) fn session(dialect: DialectRef, bytes: &[u8]) -> Vec<String> {
             match action {
                 Action::Offer(job, _) => session.report(first_hit(job), now),
                 Action::Send(line) | Action::SendSecret { shown: line, .. } => sent.push(line),
-                Action::Count { .. } | Action::Rejecting => {}
+                Action::Count { .. } => {}
             }
         }
         if !understood || session.tick(now).is_err() {

@@ -1,4 +1,4 @@
-//! The jobs that a pool has sent, the terms that they run under, and the shares that they yield.
+//! The jobs that a pool has sent, their targets, and the shares that they yield.
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -32,7 +32,7 @@ struct ValidJob {
 }
 
 /// What it takes to turn a job's hits into shares. The job carries it.
-struct Terms {
+struct SubmitInfo {
     identity: Identity,
     connection: u64,
     numbering: Numbering,
@@ -44,10 +44,10 @@ struct Terms {
 pub(super) struct Share {
     /// Equal for the same solution.
     pub key: u64,
-    terms: Arc<Terms>,
+    info: Arc<SubmitInfo>,
     rule: Rule,
     pub credit: Credit,
-    hashed: Arc<Hashed>,
+    pub hashed: Arc<Hashed>,
     fields: Vec<String>,
     version_bits: u32,
 }
@@ -160,47 +160,46 @@ impl Jobs {
         let seconds = if rolls_time { self.pool.protocol.time_rolling.as_secs() as u32 } else { 0 };
         let rolling = Rolling::new(extranonce2_bytes, self.mask().unwrap_or(0), time, seconds);
         let (ledger, numbering) = self.memory.ledger(self.upstream, identity.0, &headers, rolling);
-        let terms = Terms {
+        let rule = headers.algorithm.rule();
+        let shares_per_block = |network: Target| {
+            network.top_bytes(rule).expected_hashes(rule) / target.expected_hashes(rule)
+        };
+        // Bits that no header holds need not be the network's: Knots' gateways send the share's.
+        let is_credible = |&network: &Target| {
+            self.pool.protocol.dialect.features().header_has_bits
+                || shares_per_block(network) >= 2.0
+        };
+        let network_target = network_target.filter(is_credible);
+        // A difficulty is a rounded number, so the two targets are never quite equal.
+        let shares_are_blocks =
+            network_target.is_some_and(|network| (0.5..2.0).contains(&shares_per_block(network)));
+        let info = SubmitInfo {
             identity,
             connection: self.connection,
             numbering,
             extranonce2_bytes,
             network_target,
         };
-        let rule = headers.algorithm.rule();
-        // A difficulty is a rounded number, so the two targets are never quite equal.
-        let shares_are_blocks = network_target.is_some_and(|network| {
-            let ratio =
-                target.expected_hashes(rule) / network.top_bytes(rule).expected_hashes(rule);
-            (0.5..2.0).contains(&ratio)
-        });
         let origin =
-            Some(Origin { upstream: self.upstream, shares_are_blocks, terms: Arc::new(terms) });
-        // A job that comes again goes on in mid-course. Its first launch should find that root ready.
-        if let (Some(roots), Some(last)) = (&headers.roots, ledger.templates_begun().checked_sub(1))
-        {
-            roots.get(numbering.variant(last).extranonce2.into());
-        }
+            Some(Origin { upstream: self.upstream, shares_are_blocks, terms: Arc::new(info) });
         let space = Space::new(headers.algorithm.clone(), ledger, move |number| {
-            let variant = numbering.variant(number);
-            headers.roots.iter().for_each(|roots| roots.prepare_after(variant.extranonce2.into()));
-            (headers.build)(variant)
+            (headers.build)(numbering.variant(number))
         });
         Some(Arc::new(Job { origin, ..Job::new(space, target) }))
     }
 
     /// `None` if the hit's job is not a pool's.
     pub(super) fn share(&self, hit: Hit) -> Option<Share> {
-        let terms: Arc<Terms> = hit.job.terms()?;
-        let variant = terms.numbering.variant(hit.template);
-        let extranonce2 = hex::encode(variant.extranonce2_bytes(terms.extranonce2_bytes));
+        let info: Arc<SubmitInfo> = hit.job.terms()?;
+        let variant = info.numbering.variant(hit.template);
+        let extranonce2 = hex::encode(variant.extranonce2_bytes(info.extranonce2_bytes));
         let rule = *hit.job.algorithm().rule();
         let is_met = |target: Target| target.top_bytes(&rule).is_met_by(&rule, &hit.digest);
-        let is_block = terms.network_target.is_some_and(is_met);
+        let is_block = info.network_target.is_some_and(is_met);
         Some(Share {
             key: BuildHasherDefault::<DefaultHasher>::new().hash_one((&hit.header, &hit.digest)),
             fields: self.pool.protocol.dialect.share_fields(&hit, extranonce2),
-            terms,
+            info,
             credit: Credit { is_block, ..Credit::of(&hit) },
             rule,
             hashed: Arc::new(Hashed { header: hit.header, digest: hit.digest }),
@@ -211,7 +210,7 @@ impl Jobs {
     /// The share as the pool would take it now, or how it ends if the pool would not. `token` is
     /// the login's.
     pub(super) fn submission(&self, share: &Share, token: &Value) -> Result<Submission, Outcome> {
-        let Terms { identity, connection, .. } = *share.terms;
+        let SubmitInfo { identity, connection, .. } = *share.info;
         let void = if connection == self.connection { Outcome::Stale } else { Outcome::Dropped };
         let takes_it = |job: &&ValidJob| {
             job.identity == identity && job.target.is_met_by(&share.rule, &share.hashed.digest)

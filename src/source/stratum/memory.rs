@@ -181,7 +181,6 @@ mod tests {
             time: 0,
             network_target: None,
             build: Box::new(|_| vec![0; 80]),
-            roots: None,
         };
         for _ in 0..100 {
             let memory = WorkMemory::default();

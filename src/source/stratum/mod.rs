@@ -26,40 +26,38 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::info;
 
 pub(super) use self::memory::WorkMemory;
-pub(super) use self::outbox::SharePlaces;
 use self::route::Route;
 use self::session::{Action, Session};
 pub(crate) use self::settings::{PoolSettings, StratumSettings};
-pub(super) use self::wire::Network;
-use self::wire::{Incoming, Line, Outgoing};
-use super::clock::RunningClock;
+use self::wire::{Incoming, Outgoing};
 use super::disconnect::Disconnect;
 use super::link::{Link, Update};
-use crate::net::NetError;
+use crate::clock::RunningClock;
 use crate::net::lines::LineSink;
-use crate::runtime::OwnThread;
+use crate::net::{Dialler, NetError};
 use crate::work::Report;
 
 /// For the shares in hand once the reports have ended; the link allows a second in all.
 const FINISH_TIME: Duration = Duration::from_millis(800);
 /// The last part of that is left for replies.
 const LAST_REPLIES: Duration = Duration::from_millis(200);
+/// A pool that has refused shares for this long gets a new login, in case it has forgotten the old.
+const NEW_LOGIN_AFTER: Duration = Duration::from_secs(120);
 
 /// Serves `link` until the reports end.
 pub(super) async fn run(
     pool: PoolSettings,
     link: Link,
     reports: mpsc::Receiver<Report>,
-    network: Network,
+    dialler: Dialler,
     memory: WorkMemory,
-    places: SharePlaces,
 ) {
     let (pool, catalog) = (Arc::new(pool), link.catalog.clone());
-    let session = Session::new(pool.clone(), link.id, memory, places, catalog, Instant::now());
+    let session = Session::new(pool.clone(), link.id, memory, catalog, Instant::now());
     let mut client = Client { pool, link, reports, session, clock: RunningClock::new() };
-    client.stay_connected(&network).await;
+    client.stay_connected(&dialler).await;
     client.session.disconnected(client.clock.now());
-    client.session.abandon_shares();
+    client.session.abandon_shares(client.clock.now());
     client.act(None).await;
 }
 
@@ -74,17 +72,12 @@ struct Client {
 
 impl Client {
     /// Returns once the reports have ended, which is what `None` means in all of these methods.
-    async fn stay_connected(&mut self, network: &Network) -> Option<()> {
+    async fn stay_connected(&mut self, dialler: &Dialler) -> Option<()> {
         let mut route = Route::new(&self.pool.endpoint);
         loop {
-            let place = self.while_offline(self.link.wait_for_place()).await?;
             let (frames, frozen) = (self.pool.protocol.websocket_frames, self.clock.frozen());
-            // Both are boxed, or each of a thousand reserves would hold their memory unused.
-            let opening = Box::pin(network.open(&route.next, frames));
-            let reason = match self.while_offline(opening).await? {
-                Ok((sink, source)) => {
-                    Box::pin(self.converse(sink, Incoming::new(source, network))).await?
-                }
+            let reason = match self.while_offline(wire::open(dialler, &route.next, frames)).await? {
+                Ok((sink, source)) => self.converse(sink, Incoming::new(source)).await?,
                 Err(NetError::TooSlow(_)) if self.clock.frozen() > frozen => continue,
                 Err(error) => error.into(),
             };
@@ -104,7 +97,6 @@ impl Client {
                 }
             };
             self.link.update(update).await;
-            drop(place);
             self.while_offline(sleep(wait)).await?;
         }
     }
@@ -128,6 +120,7 @@ impl Client {
     async fn converse(&mut self, sink: LineSink, mut incoming: Incoming) -> Option<Disconnect> {
         let (outgoing, mut writing) = Outgoing::new(sink);
         let (mut is_writing, mut finish_by) = (true, None);
+        let connected = Instant::now();
         self.session.connected(self.clock.now());
         let reason = loop {
             if let Err(reason) = self.session.tick(self.clock.now()) {
@@ -136,9 +129,12 @@ impl Client {
             if !self.act(Some(&outgoing)).await {
                 break Disconnect::StoppedReading;
             }
+            if self.needs_new_login(connected) {
+                break Disconnect::SharesRejected(NEW_LOGIN_AFTER);
+            }
             let now = self.clock.now();
             if finish_by.is_some_and(|latest| now + LAST_REPLIES >= latest) {
-                self.session.abandon_shares();
+                self.session.abandon_shares(now);
             }
             if finish_by.is_some_and(|latest| now >= latest || !self.session.has_shares_to_finish())
             {
@@ -153,8 +149,8 @@ impl Client {
                     Some(report) => self.session.report(report, self.clock.now()),
                     None => finish_by = Some(self.clock.now() + FINISH_TIME),
                 },
-                line = incoming.next(self.session.holds_costly_job()) => {
-                    if let Err(reason) = self.receive(line).await {
+                line = incoming.next() => {
+                    if let Err(reason) = self.receive(line) {
                         break reason;
                     }
                 }
@@ -164,23 +160,15 @@ impl Client {
         finish_by.is_none().then_some(reason)
     }
 
-    async fn receive(&mut self, line: Result<Line, NetError>) -> Result<(), Disconnect> {
-        let Line { text, turn } = line.map_err(|error| self.session.explain(error))?;
-        self.link.log_wire(&self.pool, '<', &text);
-        let now = self.clock.now();
-        if turn.is_none() {
-            return self.session.receive(&text, now);
-        }
-        static READER: OwnThread = OwnThread::new();
-        let mut session = self.session.take(now);
-        let received;
-        (self.session, received) = READER
-            .run(move || {
-                let received = session.receive(&text, now);
-                (session, received)
-            })
-            .await;
-        received
+    fn needs_new_login(&self, connected: Instant) -> bool {
+        let refusals = self.link.scoreboard.earnings.lock().refusing();
+        refusals.is_some_and(|(first, last)| last - first.max(connected) >= NEW_LOGIN_AFTER)
+    }
+
+    fn receive(&mut self, line: Result<String, NetError>) -> Result<(), Disconnect> {
+        let line = line.map_err(|error| self.session.explain(error))?;
+        self.link.log_wire(&self.pool, '<', &line);
+        self.session.receive(&line, self.clock.now())
     }
 
     /// Carries out the session's actions. Returns whether `outgoing` took every line.
@@ -197,7 +185,6 @@ impl Client {
                 Action::Send(line) => send(line, None),
                 Action::SendSecret { line, shown } => send(line, Some(&shown)),
                 Action::Offer(job, switch) => self.link.update(Update::Job(job, switch)).await,
-                Action::Rejecting => self.link.update(Update::Rejecting).await,
                 Action::Count { outcome, credit, round_trip } => {
                     self.link.scoreboard.count(&outcome, credit, round_trip);
                 }

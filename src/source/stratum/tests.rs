@@ -39,8 +39,7 @@ impl Replay {
             Instant::now(),
         );
         let (memory, catalog) = (WorkMemory::default(), watch::channel(Catalog::built_in()).1);
-        let mut session =
-            Session::new(Arc::new(pool), UpstreamId(1), memory, Default::default(), catalog, now);
+        let mut session = Session::new(Arc::new(pool), UpstreamId(1), memory, catalog, now);
         session.connected(now);
         let mut replay = Self {
             session,
@@ -63,7 +62,6 @@ impl Replay {
                 }
                 Action::Offer(job, _) => self.offered.push(job),
                 Action::Count { outcome, .. } => self.outcomes.push(outcome),
-                Action::Rejecting => panic!("no pool here rejects that much"),
             }
         }
     }

@@ -22,7 +22,7 @@ use crate::source::solo::block::{Block, Blocks, Hash256, Template};
 use crate::source::solo::json::{self, Fields, Hex};
 use crate::source::solo::rpc::failed;
 use crate::source::status::Outcome;
-use crate::work::{Roots, Target, merkle_join};
+use crate::work::{Target, merkle_join};
 
 /// The rules that are built here. A node ignores those that its chain lacks.
 const KNOWN_RULES: [&str; 2] = ["segwit", "mweb"];
@@ -113,11 +113,7 @@ impl Interface for GetBlockTemplate {
         extras.extend(&coinbase.extras);
         let (leaf, branch, hash) =
             (coinbase.clone(), txids.finish(), settings.coinbase_hash.clone());
-        let roots = Roots::new(size_of::<u64>(), coinbase.as_hashed(0).len(), move |number| {
-            hash.merkle_root(&leaf.as_hashed(number), &branch)
-        });
-        // Here, so that the first launch finds it ready.
-        roots.get(0);
+        let roots = Box::new(move |number| hash.merkle_root(&leaf.as_hashed(number), &branch));
         let (height, long_poll_id) = (offer.get("height")?, offer.optional("longpollid")?);
         let data = after_coinbase(result, data, mweb);
         Ok(Template {
@@ -213,15 +209,14 @@ struct Parts {
     header: Header,
     count: VarInt,
     coinbase: Arc<Coinbase>,
-    roots: Arc<Roots>,
+    roots: Box<dyn Fn(u64) -> [u8; 32] + Send + Sync>,
     /// All that follows the coinbase.
     rest: Bytes,
 }
 
 impl Blocks for Parts {
     fn header(&self, number: u64) -> Vec<u8> {
-        let root = self.roots.get(number);
-        self.roots.prepare_after(number);
+        let root = (self.roots)(number);
         serialize(&Header { merkle_root: TxMerkleNode::from_byte_array(root), ..self.header })
     }
 

@@ -1,6 +1,4 @@
-mod budget;
 mod forks;
-mod many_blocks;
 mod mock;
 mod scenarios;
 mod store;

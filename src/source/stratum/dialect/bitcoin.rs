@@ -25,7 +25,7 @@ impl Dialect for Bitcoin {
     }
 
     fn features(&self) -> Features {
-        Features { rolls_header: true, ..notify::FEATURES }
+        Features { rolls_header: true, header_has_bits: true, ..notify::FEATURES }
     }
 
     fn read_job(&self, params: Json, context: &JobContext) -> Result<PoolJob, Disconnect> {
@@ -47,17 +47,15 @@ impl Dialect for Bitcoin {
         let (bits, mut previous) = (word(notify.bits, "nbits")?, notify.previous);
         // It comes as eight words, each with its bytes reversed.
         previous.chunks_mut(4).for_each(<[u8]>::reverse);
-        let hash = context.coinbase_hash.clone();
-        let roots = notify.coinbase.roots(move |bytes, branch| hash.merkle_root(bytes, branch));
-        let shared = Some(roots.clone());
+        let (hash, coinbase) = (context.coinbase_hash.clone(), notify.coinbase.clone());
         let headers = context.headers(move |variant| {
-            let root = roots.get(variant.extranonce2.into());
+            let root = hash.merkle_root(&coinbase.bytes(variant), &coinbase.branch);
             let [version, time, bits] =
                 [version | variant.version_bits, variant.time, bits].map(u32::to_le_bytes);
             [&version[..], &previous, &root, &time, &bits, &[0; 4]].concat()
         });
         let network_target = Target::from_compact(bits);
-        Ok(notify.job(Headers { version, time, network_target, roots: shared, ..headers }))
+        Ok(notify.job(Headers { version, time, network_target, ..headers }))
     }
 
     fn share_fields(&self, hit: &Hit, extranonce2: String) -> Vec<String> {

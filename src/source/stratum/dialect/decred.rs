@@ -47,7 +47,7 @@ impl Dialect for Decred {
     }
 
     fn features(&self) -> Features {
-        Features { follows_from_layout: false, ..notify::FEATURES }
+        Features { follows_from_layout: false, header_has_bits: true, ..notify::FEATURES }
     }
 
     /// dcrpool names a session `mn` and its first extranonce.

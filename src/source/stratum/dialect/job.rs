@@ -8,7 +8,7 @@ use crate::net::json::Json;
 use crate::source::disconnect::Disconnect;
 use crate::source::stratum::message::{MAX_NAME_BYTES, hex_bytes, whole_number};
 use crate::source::stratum::rolling::Variant;
-use crate::work::{Algorithm, Catalog, CoinbaseHash, IndexRange, Roots, Target};
+use crate::work::{Algorithm, Catalog, CoinbaseHash, IndexRange, Target};
 
 /// Miners take up to 100 bytes of extranonce2.
 const MAX_EXTRANONCE_BYTES: usize = 128;
@@ -66,8 +66,6 @@ pub(crate) struct Headers {
     pub network_target: Option<Target>,
     /// Leaves the nonce zero.
     pub build: Box<dyn Fn(Variant) -> Vec<u8> + Send + Sync>,
-    /// Those that `build` uses, by extranonce2, if the header has a merkle root.
-    pub roots: Option<Arc<Roots>>,
 }
 
 impl JobContext<'_> {
@@ -84,7 +82,6 @@ impl JobContext<'_> {
             time: 0,
             network_target: None,
             build: Box::new(build),
-            roots: None,
         }
     }
 }

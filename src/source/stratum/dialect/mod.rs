@@ -40,9 +40,11 @@ pub(crate) struct Features {
     /// `mining.subscribe` goes before the login.
     pub subscribes: bool,
     /// The pool sets the difficulty and the extranonce for the session, rather than in each job.
-    pub session_terms: bool,
+    pub session_difficulty: bool,
     /// The header has a version and a time that the miner may vary.
     pub rolls_header: bool,
+    /// The header holds the network's target, so a pool cannot send another in its place.
+    pub header_has_bits: bool,
     /// Where jobs queue rather than replace each other, the request for another.
     pub more_work_method: Option<&'static str>,
     /// Requests carry `"jsonrpc": "2.0"`.
@@ -97,6 +99,11 @@ pub(crate) trait Dialect: Sync {
     /// Takes any result but `false`, since p2pool and others say yes with `null`.
     fn read_login<'a>(&self, _result: Json<'a>) -> Result<Welcome<'a>, Refusal> {
         Ok(Welcome::default())
+    }
+
+    /// One that a job brings with it. It holds for the connection's later jobs too.
+    fn extranonce_in_job(&self, _params: Json) -> Result<Option<Extranonce>, Disconnect> {
+        Ok(None)
     }
 
     fn read_job(&self, params: Json, context: &JobContext) -> Result<PoolJob, Disconnect>;

@@ -1,7 +1,5 @@
 //! What the dialects that use `mining.notify` have in common.
 
-use std::sync::Arc;
-
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -10,19 +8,17 @@ use super::{Extranonce, Features, Headers, PoolJob};
 use crate::net::json::Json;
 use crate::source::disconnect::Disconnect;
 use crate::source::stratum::message::{hex_array, hex_bytes};
-use crate::source::stratum::rolling::{AMPLE_EXTRANONCE_BYTES, Variant};
-use crate::work::Roots;
+use crate::source::stratum::rolling::Variant;
 
 /// Nine, and room for those that some pools add.
 const MAX_PARAMETERS: usize = 16;
-/// A step along the branch costs as much as hashing this many bytes.
-const JOIN_BYTES: usize = 192;
 
 pub(super) const FEATURES: Features = Features {
     follows_from_layout: true,
     job_method: "mining.notify",
     subscribes: true,
-    session_terms: true,
+    session_difficulty: true,
+    header_has_bits: false,
     rolls_header: false,
     more_work_method: None,
     names_json_rpc: false,
@@ -111,18 +107,9 @@ fn is_clean(rest: &[Json]) -> bool {
 }
 
 impl Coinbase {
-    /// `root_of` takes the coinbase's bytes and the branch.
-    pub(super) fn roots(
-        &self,
-        root_of: impl Fn(&[u8], &[[u8; 32]]) -> [u8; 32] + Send + Sync + 'static,
-    ) -> Arc<Roots> {
-        let Self { start, extranonce: Extranonce { first, second_bytes }, end, branch } =
-            self.clone();
-        let hashed_bytes = start.len() + end.len() + JOIN_BYTES * branch.len();
-        Roots::new(second_bytes.min(AMPLE_EXTRANONCE_BYTES), hashed_bytes, move |extranonce2| {
-            let variant = Variant { time: 0, version_bits: 0, extranonce2: extranonce2 as u32 };
-            let second = variant.extranonce2_bytes(second_bytes);
-            root_of(&[&start[..], &first, &second, &end].concat(), &branch)
-        })
+    /// With both extranonces in place.
+    pub(super) fn bytes(&self, variant: Variant) -> Vec<u8> {
+        let second = variant.extranonce2_bytes(self.extranonce.second_bytes);
+        [&self.start[..], &self.extranonce.first, &second, &self.end].concat()
     }
 }

@@ -35,16 +35,16 @@ impl Dialect for Sia {
                     .into(),
             ));
         };
-        // In Sia's tree a leaf begins with 0 and a node with 1, and the coinbase comes last.
-        let roots = notify.coinbase.roots(|bytes, branch| {
-            branch.iter().fold(blake2b(&[&[0], bytes]), |root, left| blake2b(&[&[1], left, &root]))
-        });
-        let (previous, shared) = (notify.previous, Some(roots.clone()));
+        let (previous, coinbase) = (notify.previous, notify.coinbase.clone());
         let headers = context.headers(move |variant| {
-            [&previous[..], &[0; 8], &time, &roots.get(variant.extranonce2.into())].concat()
+            // In Sia's tree a leaf begins with 0 and a node with 1, and the coinbase comes last.
+            let leaf = blake2b(&[&[0], &coinbase.bytes(variant)]);
+            let root =
+                coinbase.branch.iter().fold(leaf, |root, left| blake2b(&[&[1], left, &root]));
+            [&previous[..], &[0; 8], &time, &root].concat()
         });
         let network_target = hex_number(notify.bits).and_then(Target::from_compact);
-        Ok(notify.job(Headers { network_target, roots: shared, ..headers }))
+        Ok(notify.job(Headers { network_target, ..headers }))
     }
 
     fn share_fields(&self, hit: &Hit, extranonce2: String) -> Vec<String> {

@@ -7,13 +7,14 @@ use hashloom_kernels::{Accept, ByteOrder};
 use serde_json::{Value, json};
 
 use super::job::{job_name, unusable};
-use super::{Call, Dialect, Features, Headers, JobContext, PoolJob, Welcome};
+use super::{Call, Dialect, Extranonce, Features, Headers, JobContext, PoolJob, Welcome};
 use crate::net::json::Json;
 use crate::source::disconnect::Disconnect;
 use crate::source::stratum::message::{MAX_NAME_BYTES, Refusal, hex_array, hex_bytes};
 use crate::work::{Algorithm, Hit, IndexRange, Target};
 
 const NONCE_BYTES: usize = 8;
+const BAD_XN: &str = "its xn is not hex of up to 4 bytes";
 /// The header's last byte, which says that the proof of work is SHA3x.
 const SHA3X: u8 = 1;
 
@@ -38,7 +39,8 @@ impl Dialect for Tari {
             follows_from_layout: false,
             job_method: "job",
             subscribes: false,
-            session_terms: false,
+            session_difficulty: false,
+            header_has_bits: false,
             rolls_header: false,
             more_work_method: None,
             names_json_rpc: true,
@@ -58,9 +60,17 @@ impl Dialect for Tari {
         Ok(Welcome { token, first_job: job.is_object().then_some(job), keepalive })
     }
 
+    /// Some pools give `xn` only with the login's job.
+    fn extranonce_in_job(&self, params: Json) -> Result<Option<Extranonce>, Disconnect> {
+        let [xn] = params.items::<1>()[0].members(["xn"]);
+        if xn.is_null() {
+            return Ok(None);
+        }
+        Ok(Some(Extranonce { first: hex_bytes(xn).ok_or(unusable(BAD_XN))?, second_bytes: 0 }))
+    }
+
     fn read_job(&self, params: Json, context: &JobContext) -> Result<PoolJob, Disconnect> {
-        let [name, blob, target, xn] =
-            params.items::<1>()[0].members(["job_id", "blob", "target", "xn"]);
+        let [name, blob, target] = params.items::<1>()[0].members(["job_id", "blob", "target"]);
         let hash: [u8; 32] = hex_array(blob).ok_or(unusable(
             "its blob is not the 64 hex digits of a SHA3x job; this may be a port for RandomX",
         ))?;
@@ -69,10 +79,9 @@ impl Dialect for Tari {
             Target::from_top_word(u64::from_le_bytes(top)).top_bytes(context.algorithm.rule());
 
         // `xn` is the nonce's low bytes. The kernel takes them for header, and counts in the rest.
-        let xn = if xn.is_null() { Some(Vec::new()) } else { hex_bytes(xn) };
-        let rest = xn.as_ref().and_then(|xn| context.algorithm.without_low_nonce_bytes(xn.len()));
-        let (mut header, pow) =
-            xn.zip(rest).ok_or(unusable("its xn is not hex of up to 4 bytes"))?;
+        let mut header = context.extranonce.first.clone();
+        let pow =
+            context.algorithm.without_low_nonce_bytes(header.len()).ok_or(unusable(BAD_XN))?;
         header.resize(NONCE_BYTES, 0);
         header.extend(hash.into_iter().chain([SHA3X]));
 

@@ -22,7 +22,8 @@ impl Dialect for Template {
     fn features(&self) -> Features {
         Features {
             job_method: "mining.template",
-            session_terms: false,
+            session_difficulty: false,
+            header_has_bits: false,
             more_work_method: Some("mining.get_template"),
             ..notify::FEATURES
         }

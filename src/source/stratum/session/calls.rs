@@ -14,13 +14,13 @@ use crate::source::disconnect::Disconnect;
 use crate::source::stratum::dialect::{self, Extranonce, JobContext};
 use crate::source::stratum::message::{self, hex_number};
 use crate::source::stratum::route::Redirect;
+use crate::source::throttle::throttled;
 use crate::work::{Job, Switch, Target};
 
-/// Of the jobs that come before the extranonce, the latest are kept, within both of these.
+/// Of the jobs that come before the extranonce, the latest are kept. Each is a line at most.
 const MAX_EARLY_JOBS: usize = 4;
-const MAX_EARLY_BYTES: usize = 64 << 10;
 /// How long a redirect waits for the replies to shares.
-const LEAVING_PATIENCE: Duration = Duration::from_secs(1);
+const LEAVING_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Session {
     pub(super) fn take_call(
@@ -36,7 +36,7 @@ impl Session {
         let [first, second] = params.items();
         match method {
             "mining.set_difficulty" | "mining.set_target" | "mining.set_extranonce"
-                if !self.features.session_terms => {}
+                if !self.features.session_difficulty => {}
             "mining.set_difficulty" => {
                 let difficulty = first.read::<f64>().or_else(|| first.text()?.parse().ok());
                 let scaled = difficulty
@@ -68,10 +68,8 @@ impl Session {
                 }
             },
             "client.show_message" => {
-                if self.throttles.remarks.allows(now) {
-                    let text = self.pool.quote(&first.text().unwrap_or_default());
-                    info!("{} says: {text}", self.pool);
-                }
+                let text = self.pool.quote(&first.text().unwrap_or_default());
+                throttled!(self.throttles.remarks.allows(now), info, "{} says: {text}", self.pool);
                 self.answer(id, true.into());
             }
             "client.get_version" => self.answer(id, self.pool.protocol.user_agent.as_str().into()),
@@ -96,16 +94,17 @@ impl Session {
     ) -> Result<(), Disconnect> {
         let connection = &mut self.connection;
         connection.last_job = now;
-        let Some(extranonce) = &connection.extranonce else {
+        let Some(extranonce) = &mut connection.extranonce else {
             let early = &mut connection.unparsed;
-            while early.len() >= MAX_EARLY_JOBS
-                || early.iter().map(|(text, _)| text.len()).sum::<usize>() > MAX_EARLY_BYTES
-            {
+            if early.len() == MAX_EARLY_JOBS {
                 early.pop_front();
             }
             early.push_back((params.raw().to_owned(), target));
             return Ok(());
         };
+        if let Some(new) = self.pool.protocol.dialect.extranonce_in_job(params)? {
+            *extranonce = new;
+        }
         let (algorithm, coinbase_hash) =
             (&self.pool.algorithm, self.pool.protocol.coinbase_hash.clone());
         let catalog = self.catalog.borrow();
@@ -147,7 +146,7 @@ impl Session {
     fn leave(&mut self, redirect: Redirect, why: &str, now: Instant) {
         if self.connection.leaving.is_none() {
             info!("{} {why}", self.pool);
-            self.connection.leaving = Some((redirect, now + LEAVING_PATIENCE));
+            self.connection.leaving = Some((redirect, now + LEAVING_TIMEOUT));
         }
     }
 

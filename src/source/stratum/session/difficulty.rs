@@ -54,7 +54,7 @@ impl Session {
 
     /// Whether the share misses the latest difficulty, so that only a lenient pool takes it.
     pub(super) fn needs_leniency(&self, share: &Share) -> bool {
-        self.features.session_terms && !share.meets(self.connection.target)
+        self.features.session_difficulty && !share.meets(self.connection.target)
     }
 
     /// While one share finds out whether the pool is lenient, no others risk a refusal.

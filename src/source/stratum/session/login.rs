@@ -13,7 +13,7 @@ use crate::source::disconnect::Disconnect;
 use crate::source::stratum::dialect::{Extranonce, Welcome};
 use crate::source::stratum::jobs::VERSION_MASK;
 use crate::source::stratum::message::{self, MAX_NAME_BYTES, Refusal, hex_number};
-use crate::source::stratum::outbox::OUTAGE_PATIENCE;
+use crate::source::stratum::outbox::OUTAGE_TIMEOUT;
 use crate::work::Switch;
 
 /// A pool that hangs up this soon after the login may have choked on an extension.
@@ -68,7 +68,7 @@ impl Session {
             });
             self.request(("mining.configure", json!([["version-rolling"], options])))
         });
-        if self.history.lost_at.is_none_or(|lost| now - lost > OUTAGE_PATIENCE) {
+        if self.history.lost_at.is_none_or(|lost| now - lost > OUTAGE_TIMEOUT) {
             self.history.session_id = None;
         }
         if self.features.subscribes { self.subscribe(2, now) } else { self.authorize(now) }
@@ -171,7 +171,7 @@ impl Session {
         for job in std::mem::take(&mut self.connection.unoffered).iter() {
             self.offer(job.clone(), Switch::Append, now);
         }
-        let wanted = self.pool.protocol.extranonce_subscribe && self.features.session_terms;
+        let wanted = self.pool.protocol.extranonce_subscribe && self.features.session_difficulty;
         self.history.extranonce_subscribe_id = (wanted && !self.history.skip_extensions)
             .then(|| self.request(("mining.extranonce.subscribe", json!([]))));
         let went_unheard =

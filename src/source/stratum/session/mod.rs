@@ -13,23 +13,20 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::Instant;
-use tracing::warn;
 
 use self::difficulty::Leniency;
 use self::login::{LoginHistory, LoginStep};
-use self::shares::Verdicts;
 use super::dialect::{Call, Extranonce, Features, ShareRate};
 use super::jobs::Jobs;
 use super::memory::WorkMemory;
 use super::message::{self, Message};
-use super::outbox::{Outbox, SharePlaces};
+use super::outbox::Outbox;
 use super::route::Redirect;
 use super::settings::{PoolSettings, StratumSettings};
 use super::supply::Supply;
-use super::wire::COSTLY_LINE_BYTES;
 use crate::source::disconnect::Disconnect;
 use crate::source::status::{Credit, Outcome};
-use crate::source::throttle::Throttle;
+use crate::source::throttle::{Throttle, throttled};
 use crate::work::{Catalog, Job, JobQueue, Report, Switch, Target, UpstreamId};
 
 /// A connection that holds a job for this long has worked, even if no share was found.
@@ -46,8 +43,6 @@ pub(super) enum Action {
     Offer(Arc<Job>, Switch),
     /// How a share ended, for the scoreboard.
     Count { outcome: Outcome, credit: Option<Credit>, round_trip: Option<Duration> },
-    /// The pool turns down nearly every share.
-    Rejecting,
 }
 
 /// One for each kind of line, so that a flood of one does not hide the others.
@@ -56,6 +51,7 @@ struct Throttles {
     remarks: Throttle<10>,
     rejections: Throttle<10>,
     blocks: Throttle<10>,
+    lost_blocks: Throttle<10>,
     losses: Throttle<1>,
     exhaustion: Throttle<1>,
 }
@@ -86,7 +82,9 @@ struct Connection {
     unoffered: JobQueue,
     supply: Supply,
     share_rate: ShareRate,
-    verdicts: Verdicts,
+    any_accepted: bool,
+    /// When a share was last answered.
+    last_verdict: Option<Instant>,
     /// A redirect that waits, until this time at most, for the replies to shares.
     leaving: Option<(Redirect, Instant)>,
 }
@@ -110,7 +108,8 @@ impl Connection {
             unoffered: JobQueue::default(),
             supply: Supply::default(),
             share_rate: ShareRate::USUAL,
-            verdicts: Verdicts::default(),
+            any_accepted: false,
+            last_verdict: None,
             leaving: None,
         }
     }
@@ -135,7 +134,6 @@ impl Session {
         pool: Arc<PoolSettings>,
         upstream: UpstreamId,
         memory: WorkMemory,
-        places: SharePlaces,
         catalog: watch::Receiver<Catalog>,
         now: Instant,
     ) -> Self {
@@ -146,25 +144,12 @@ impl Session {
             leniency: Leniency::default(),
             jobs: Jobs::new(pool.clone(), upstream, memory.clone()),
             memory,
-            outbox: Outbox::new(places),
+            outbox: Outbox::default(),
             throttles: Throttles::default(),
             actions: Vec::new(),
             catalog,
             pool,
         }
-    }
-
-    /// Leaves a blank one in its place, so that it can go to another thread for a while.
-    pub(super) fn take(&mut self, now: Instant) -> Self {
-        let (pool, memory, catalog) =
-            (self.pool.clone(), self.memory.clone(), self.catalog.clone());
-        let (upstream, places) = Default::default();
-        std::mem::replace(self, Self::new(pool, upstream, memory, places, catalog, now))
-    }
-
-    /// Whether even a short line may be costly, by releasing a long job that came early.
-    pub(super) fn holds_costly_job(&self) -> bool {
-        self.connection.unparsed.iter().any(|(params, _)| params.len() > COSTLY_LINE_BYTES)
     }
 
     pub(super) fn take_actions(&mut self) -> Vec<Action> {
@@ -179,11 +164,10 @@ impl Session {
     /// Returns whether the connection had worked, which takes more than a login and a job.
     pub(super) fn disconnected(&mut self, now: Instant) -> bool {
         self.note_ending(now);
-        self.give_up_on_replies();
+        self.give_up_on_replies(now);
         self.jobs.forget_connection();
         let ended = std::mem::replace(&mut self.connection, Connection::new(&self.pool, now));
-        ended.verdicts.any_accepted
-            || ended.alive_since.is_some_and(|since| now - since >= PROVEN_AFTER)
+        ended.any_accepted || ended.alive_since.is_some_and(|since| now - since >= PROVEN_AFTER)
     }
 
     pub(super) fn receive(&mut self, line: &str, now: Instant) -> Result<(), Disconnect> {
@@ -217,10 +201,13 @@ impl Session {
             Report::Hit(hit) => self.take_hit(hit, now),
             Report::RunningLow(job) => self.connection.supply.running_low(&job),
             Report::Spent(_) => {
-                if self.connection.supply.retire_spent() && self.throttles.exhaustion.allows(now) {
-                    let what = format!("the nonce space of the job from {}", self.pool);
-                    warn!(
-                        "{what} is exhausted; idle until a new job comes, or a backup takes over"
+                if self.connection.supply.retire_spent() {
+                    throttled!(
+                        self.throttles.exhaustion.allows(now),
+                        warn,
+                        "the nonce space of the job from {} is exhausted; idle until a new job \
+                         comes, or a backup takes over",
+                        self.pool
                     );
                 }
             }
@@ -234,7 +221,6 @@ impl Session {
             return Err(Disconnect::Timeout { missing, limit });
         }
         self.expire_replies(now)?;
-        self.judge_verdicts(now)?;
         self.send_shares(now);
         if let Some(method) = self.features.more_work_method
             && self.connection.supply.next_request(now).is_some_and(|due| due <= now)
@@ -309,8 +295,7 @@ impl Session {
 
     /// Logs something that the pool did and that needs no more than that.
     fn remark(&mut self, what: &str, pool_words: &str, now: Instant) {
-        if self.throttles.remarks.allows(now) {
-            warn!("{} {what}: {}", self.pool, self.pool.quote(pool_words));
-        }
+        let words = self.pool.quote(pool_words);
+        throttled!(self.throttles.remarks.allows(now), warn, "{} {what}: {words}", self.pool);
     }
 }

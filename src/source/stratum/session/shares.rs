@@ -3,52 +3,33 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tracing::{debug, info, warn};
+use tracing::debug;
 
 use super::login::LoginStep;
 use super::{Action, Session};
 use crate::source::disconnect::Disconnect;
 use crate::source::status::{Credit, Outcome};
-use crate::source::stratum::jobs::Submission;
+use crate::source::stratum::jobs::{Share, Submission};
 use crate::source::stratum::message::{self, Refusal};
 use crate::source::stratum::outbox::{MAX_AWAITED, Sent};
-use crate::work::Hit;
+use crate::source::throttle::throttled;
+use crate::work::{Hashed, Hit};
 
 /// How often shares that a limit holds back are tried again.
 const PACING_STEP: Duration = Duration::from_millis(5);
-/// A pool is judged on at least this many shares,
-const JUDGED_SHARES: u32 = 10;
-/// over at least this long, so that the stale burst after a new block proves nothing.
-const JUDGED_TIME: Duration = Duration::from_secs(5);
-/// After this long a new login is tried, in case the pool has merely forgotten the old one.
-const REJECTED_TOO_LONG: Duration = Duration::from_secs(120);
-
-/// How the pool has been treating this connection's shares.
-#[derive(Default)]
-pub(super) struct Verdicts {
-    pub any_accepted: bool,
-    last_reply: Option<Instant>,
-    /// When the first of `judged` came.
-    window_began: Option<Instant>,
-    judged: u32,
-    accepted: u32,
-    rejecting_since: Option<Instant>,
-}
-
-impl Verdicts {
-    fn note(&mut self, accepted: bool, now: Instant) {
-        self.window_began.get_or_insert(now);
-        self.any_accepted |= accepted;
-        self.judged += 1;
-        self.accepted += u32::from(accepted);
-    }
-}
+/// No word is this long, so hex digits of this length are a hash or an id.
+const SHORTEST_HASH: usize = 16;
 
 impl Session {
     pub(super) fn take_hit(&mut self, hit: Hit, now: Instant) {
-        if !self.jobs.share(hit).is_some_and(|share| self.outbox.push(share, now)) {
-            self.count(Outcome::Dropped, None, None);
-            self.warn_of_losses(now);
+        match self.jobs.share(hit).map(|share| self.outbox.push(share, now)) {
+            Some(None) => {}
+            Some(Some(crowded_out)) => self.give_up_waiting(&crowded_out, now),
+            None => self.actions.push(Action::Count {
+                outcome: Outcome::Dropped,
+                credit: None,
+                round_trip: None,
+            }),
         }
     }
 
@@ -62,18 +43,20 @@ impl Session {
         while let Some(share) = self.outbox.first() {
             let (key, needs_leniency) = (share.key, self.needs_leniency(share));
             match open_since.map(|_| self.jobs.submission(share, &self.connection.token)) {
-                Some(Err(outcome)) => self.discard_first(outcome),
-                Some(Ok(_)) if self.memory.was_sent(key) => self.discard_first(Outcome::Dropped),
+                Some(Err(outcome)) => self.discard_first(outcome, now),
+                Some(Ok(_)) if self.memory.was_sent(key) => {
+                    self.discard_first(Outcome::Dropped, now)
+                }
                 Some(Ok(_)) if needs_leniency && self.is_trying_leniency() => {
-                    self.discard_first(Outcome::Stale)
+                    self.discard_first(Outcome::Stale, now)
                 }
                 Some(Ok(submission)) if self.try_to_send(&submission, needs_leniency, now) => {
                     self.memory.note_sent(key)
                 }
                 _ if self.outbox.first_expires(open_since) > Some(now) => return,
                 _ => {
-                    self.discard_first(Outcome::Dropped);
-                    self.warn_of_losses(now);
+                    let expired = self.outbox.take_first().expect("there is a first");
+                    self.give_up_waiting(&expired, now);
                 }
             }
         }
@@ -101,30 +84,64 @@ impl Session {
         may_send
     }
 
-    fn discard_first(&mut self, outcome: Outcome) {
-        let credit = self.outbox.first().map(|share| share.credit);
-        self.outbox.discard_first();
-        self.count(outcome, credit, None);
-    }
-
-    fn warn_of_losses(&mut self, now: Instant) {
-        if self.open_since().is_some() && self.throttles.losses.allows(now) {
-            warn!(
-                "dropping shares for {}: they come faster than it answers or than the limits \
-                 allow ({} a second, {MAX_AWAITED} awaiting a reply); ask for a higher difficulty",
-                self.pool, self.connection.share_rate.per_second
-            );
+    fn discard_first(&mut self, outcome: Outcome, now: Instant) {
+        if let Some(share) = self.outbox.take_first() {
+            self.count(outcome, share.credit, &share.hashed, None, now);
         }
     }
 
-    fn count(&mut self, outcome: Outcome, credit: Option<Credit>, round_trip: Option<Duration>) {
-        self.actions.push(Action::Count { outcome, credit, round_trip });
+    /// Drops a share that has no more room or time to wait.
+    fn give_up_waiting(&mut self, share: &Share, now: Instant) {
+        if self.open_since().is_none() {
+            return self.count(Outcome::Dropped, share.credit, &share.hashed, None, now);
+        }
+        throttled!(
+            self.throttles.losses.allows(now),
+            warn,
+            "dropping shares for {}: they come faster than it answers or than the limits allow ({} \
+             a second, {MAX_AWAITED} awaiting a reply); ask for a higher difficulty",
+            self.pool,
+            self.connection.share_rate.per_second
+        );
+        self.count(Outcome::OverLimit, share.credit, &share.hashed, None, now);
+    }
+
+    /// Every share ends here. One that is a block is logged, however it ends.
+    fn count(
+        &mut self,
+        outcome: Outcome,
+        credit: Credit,
+        hashed: &Hashed,
+        round_trip: Option<Duration>,
+        now: Instant,
+    ) {
+        let url = &self.pool;
+        let loss = match (&outcome, round_trip) {
+            (Outcome::Accepted, _) => None,
+            (Outcome::Unanswered, _) => Some("never answered"),
+            (_, Some(_)) => Some("refused"),
+            (_, None) => Some("could not be sent"),
+        };
+        match loss {
+            _ if !credit.is_block => {}
+            None => throttled!(
+                self.throttles.blocks.allows(now),
+                info,
+                "found a block on {url}, with {hashed}"
+            ),
+            Some(loss) => throttled!(
+                self.throttles.lost_blocks.allows(now),
+                warn,
+                "a block may be lost: {url} {loss} a share that meets the network's target, with {hashed}"
+            ),
+        }
+        self.actions.push(Action::Count { outcome, credit: Some(credit), round_trip });
     }
 
     pub(super) fn take_verdict(&mut self, sent: &Sent, verdict: Result<(), Refusal>, now: Instant) {
         let (url, round_trip) = (&self.pool, now - sent.at);
-        self.connection.verdicts.last_reply = Some(now);
-        self.connection.verdicts.note(verdict.is_ok(), now);
+        self.connection.last_verdict = Some(now);
+        self.connection.any_accepted |= verdict.is_ok();
         let outcome = match verdict {
             Ok(()) => {
                 debug!("{url} accepted a share in {round_trip:.1?}");
@@ -132,25 +149,20 @@ impl Session {
             }
             Err(refusal) if refusal.means_stale() => Outcome::Stale,
             Err(refusal) => {
-                let reason = self.pool.quote(&refusal.reason());
-                if self.throttles.rejections.allows(now) {
-                    warn!("{url} rejected a share: {reason}{}", self.difficulty_hint(sent));
-                }
-                debug!("{url} rejected the share with {}: {reason}", sent.hashed);
-                Outcome::Rejected(without_figures(&reason))
+                let (quoted, hint) =
+                    (self.pool.quote(&refusal.reason()), self.difficulty_hint(sent));
+                debug!("{url} rejected the share with {}: {quoted}", sent.hashed);
+                let reason = without(&quoted, is_hash, "HASH");
+                throttled!(
+                    self.throttles.rejections.allows(now),
+                    warn,
+                    "{url} rejected a share: {reason}{hint}"
+                );
+                Outcome::Rejected(without(&reason, is_figure, "N"))
             }
         };
-        if sent.credit.is_block && self.throttles.blocks.allows(now) {
-            match outcome {
-                Outcome::Accepted => info!("found a block on {url}, with {}", sent.hashed),
-                _ => warn!(
-                    "{url} refused a share that meets the network's target, with {}",
-                    sent.hashed
-                ),
-            }
-        }
         self.learn_leniency(sent, &outcome, now);
-        self.count(outcome, Some(sent.credit), Some(round_trip));
+        self.count(outcome, sent.credit, &sent.hashed, Some(round_trip), now);
     }
 
     /// Some pools pass over a share now and then. One that has answered none since is gone.
@@ -159,55 +171,35 @@ impl Session {
         while let Some((id, sent_at)) = self.outbox.oldest_awaited()
             && now >= sent_at + limit
         {
-            if self.connection.verdicts.last_reply <= Some(sent_at) {
+            if self.connection.last_verdict <= Some(sent_at) {
                 return Err(Disconnect::SharesUnanswered(limit));
             }
-            self.count_unanswered(id);
-            self.connection.verdicts.note(false, now);
+            self.count_unanswered(id, now);
         }
         Ok(())
     }
 
-    fn count_unanswered(&mut self, id: u64) {
-        if let Some(Sent { credit, .. }) = self.outbox.stop_awaiting(id) {
-            self.count(Outcome::Unanswered, Some(credit), None);
+    fn count_unanswered(&mut self, id: u64, now: Instant) {
+        if let Some(sent) = self.outbox.stop_awaiting(id) {
+            self.count(Outcome::Unanswered, sent.credit, &sent.hashed, None, now);
         }
     }
 
     /// The pool may have taken these shares, so they are never sent again.
-    pub(super) fn give_up_on_replies(&mut self) {
+    pub(super) fn give_up_on_replies(&mut self, now: Instant) {
         while let Some((id, _)) = self.outbox.oldest_awaited() {
-            self.count_unanswered(id);
+            self.count_unanswered(id, now);
         }
-    }
-
-    pub(super) fn judge_verdicts(&mut self, now: Instant) -> Result<(), Disconnect> {
-        let verdicts = &mut self.connection.verdicts;
-        let is_long = verdicts.window_began.is_some_and(|began| now - began >= JUDGED_TIME);
-        if verdicts.judged < JUDGED_SHARES || !is_long {
-            return Ok(());
-        }
-        let is_rejecting = verdicts.accepted * 10 <= verdicts.judged;
-        (verdicts.window_began, verdicts.judged, verdicts.accepted) = (None, 0, 0);
-        verdicts.rejecting_since = is_rejecting.then(|| verdicts.rejecting_since.unwrap_or(now));
-        match verdicts.rejecting_since {
-            Some(since) if now - since >= REJECTED_TOO_LONG => {
-                return Err(Disconnect::SharesRejected(REJECTED_TOO_LONG));
-            }
-            Some(_) => self.actions.push(Action::Rejecting),
-            None => {}
-        }
-        Ok(())
     }
 
     pub(super) fn shares_deadline(&self, now: Instant) -> Option<Instant> {
         let limit = self.pool.endpoint.reply_timeout;
         let reply = self.outbox.oldest_awaited().map(|(_, sent_at)| sent_at + limit);
-        let turn = match self.open_since() {
+        let queue = match self.open_since() {
             Some(_) => self.outbox.first().map(|_| now + PACING_STEP),
             None => self.outbox.first_expires(None),
         };
-        reply.into_iter().chain(turn).min()
+        reply.into_iter().chain(queue).min()
     }
 
     /// Whether staying connected could still change how a share ends.
@@ -217,18 +209,31 @@ impl Session {
     }
 
     /// Counts the shares that were never sent.
-    pub(in crate::source::stratum) fn abandon_shares(&mut self) {
+    pub(in crate::source::stratum) fn abandon_shares(&mut self, now: Instant) {
         while self.outbox.first().is_some() {
-            self.discard_first(Outcome::Dropped);
+            self.discard_first(Outcome::Dropped, now);
         }
     }
 }
 
-/// Reasons such as `low difficulty share of 8.29e-10` belong in one count.
-fn without_figures(reason: &str) -> String {
-    let is_figure =
-        |word: &str| word.contains('.') && word.trim_matches(['(', ')']).parse::<f64>().is_ok();
-    let words: Vec<&str> =
-        reason.split(' ').map(|word| if is_figure(word) { "N" } else { word }).collect();
-    words.join(" ")
+/// Puts `mark` for the words that differ from share to share, so that one reason has one count.
+fn without(reason: &str, varies: fn(&str) -> bool, mark: &str) -> String {
+    let is_gap = |letter: char| !letter.is_alphanumeric() && !".-+".contains(letter);
+    let replace = |piece: &str| match piece.trim_end_matches(is_gap).trim_end_matches('.') {
+        word if varies(word) => piece.replacen(word, mark, 1),
+        _ => piece.to_owned(),
+    };
+    reason.split_inclusive(is_gap).map(replace).collect()
+}
+
+/// As in `low difficulty share of 8.29e-10`. A short whole number may be a code, and stays.
+fn is_figure(word: &str) -> bool {
+    let is_long_id = word.len() >= 6 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    word.contains(|letter: char| letter.is_ascii_digit())
+        && (is_long_id || (word.contains(['.', 'e']) && word.parse::<f64>().is_ok()))
+}
+
+fn is_hash(word: &str) -> bool {
+    let digits = word.trim_start_matches("0x");
+    digits.len() >= SHORTEST_HASH && digits.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

@@ -5,17 +5,17 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// Time enough to ask for more work over a slow link.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
-/// It grows while the upstream has no nonces, and shrinks as fast while it has some. So one that
+/// The time for which it has lately had none. That shrinks as fast while it has some, so one that
 /// hands out a trickle is found out too.
-pub(super) struct Hunger {
+pub(super) struct Starvation {
     level: Duration,
     as_of: Instant,
     is_growing: bool,
 }
 
-impl Hunger {
+impl Starvation {
     pub(super) fn new(now: Instant) -> Self {
         Self { level: Duration::ZERO, as_of: now, is_growing: false }
     }
@@ -24,9 +24,9 @@ impl Hunger {
     pub(super) fn update(&mut self, has_nonces: bool, now: Instant) -> bool {
         let passed = now - std::mem::replace(&mut self.as_of, now);
         self.level = match std::mem::replace(&mut self.is_growing, !has_nonces) {
-            true => PATIENCE.min(self.level + passed),
+            true => TIMEOUT.min(self.level + passed),
             false => self.level.saturating_sub(passed),
         };
-        !has_nonces && self.level == PATIENCE
+        !has_nonces && self.level == TIMEOUT
     }
 }
