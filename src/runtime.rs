@@ -1,11 +1,8 @@
 //! The async runtime, and the waits that several tasks need.
 
-use std::panic::{self, AssertUnwindSafe};
-use std::sync::{OnceLock, mpsc};
 use std::time::{Duration, SystemTime};
-use std::{io, thread};
+use std::{io, panic};
 
-use tokio::runtime::Handle;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -32,37 +29,6 @@ pub(crate) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Sen
         Err(Ok(cause)) => panic::resume_unwind(cause),
         // The runtime is ending.
         Err(Err(_)) => std::future::pending().await,
-    }
-}
-
-/// A thread for one kind of work that takes megabytes. Pieces of it that ran side by side would
-/// each take that much, and the log keeps a buffer for every thread that has written to it.
-pub(crate) struct OwnThread(OnceLock<mpsc::Sender<Box<dyn FnOnce() + Send>>>);
-
-impl OwnThread {
-    pub(crate) const fn new() -> Self {
-        Self(OnceLock::new())
-    }
-
-    /// Does `work` there, after all earlier work.
-    pub(crate) async fn run<T: Send + 'static>(
-        &self,
-        work: impl FnOnce() -> T + Send + 'static,
-    ) -> T {
-        let queue = self.0.get_or_init(|| {
-            let (queue, works) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
-            thread::spawn(move || works.into_iter().for_each(|work| work()));
-            queue
-        });
-        let (runtime, (done, outcome)) = (Handle::current(), mpsc::channel());
-        let work = move || {
-            let _clock = runtime.enter();
-            drop(done.send(panic::catch_unwind(AssertUnwindSafe(work))));
-        };
-        queue.send(Box::new(work)).expect("the thread never ends");
-        // A virtual clock stands still only for work that the runtime knows of.
-        let outcome = off_thread(move || outcome.recv().expect("all work is done")).await;
-        outcome.unwrap_or_else(|cause| panic::resume_unwind(cause))
     }
 }
 

@@ -52,12 +52,6 @@ pub(crate) enum Disconnect {
     RedirectLoop(u32),
     #[error("after a redirect to {0}, {1}")]
     AfterRedirect(Box<Url>, Box<Disconnect>),
-
-    #[error("the node refused the login; check user and password, or cookie_file")]
-    NodeLoginRefused,
-    /// The node understood the call, and said no. A cut within what is shown could split a secret.
-    #[error("the node says: {message:.2000} (error {code})")]
-    CallRefused { code: i64, message: String },
 }
 
 impl Disconnect {

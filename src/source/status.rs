@@ -156,6 +156,8 @@ pub(crate) struct NextBlock {
     pub height: u32,
     /// The mean number that it takes.
     pub hashes: f64,
+    /// The coins that it pays the miner, where the node tells.
+    pub reward: Option<f64>,
 }
 
 impl fmt::Display for NextBlock {

@@ -8,9 +8,10 @@ const bcoin = require('bcoin');
 
 const port = Number(process.argv[2]);
 const bits = parseInt(process.argv[3], 16);
-const height = Number(process.argv[4] ?? 440); // segwit activates at 432 on this network
+const height = Number(process.argv[4] ?? 440);
 const [addressPrefix = 'bcrt', powProgram] = process.argv.slice(5);
 
+const SEGWIT_ACTIVE = require('bcoin/lib/blockchain/common').thresholdStates.ACTIVE;
 const COINBASE_MATURITY = 100;
 const SPENDS_PER_BLOCK = 5;
 const FEE = 10000;
@@ -66,6 +67,10 @@ async function fillMempool() {
 }
 
 async function main() {
+  // Bitcoin Core's regtest has segwit from the start.
+  const stateOf = node.chain.getState.bind(node.chain);
+  node.chain.getState = async (prev, deployment) =>
+    deployment.name === 'segwit' ? SEGWIT_ACTIVE : stateOf(prev, deployment);
   await node.open();
   node.miner.addAddress(segwit.getAddress());
   while (node.chain.height < height) {

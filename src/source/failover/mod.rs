@@ -13,11 +13,36 @@ use tokio::task::JoinSet;
 
 pub(crate) use self::settings::{FailoverSettings, Protocol};
 use self::supervisor::Supervisor;
-use super::solo::Custody;
+use super::solo::Nodes;
 use super::status::{ShareCounts, UpstreamStatus};
 use crate::engine::Engine;
 use crate::net::Dialler;
-use crate::work::{Catalog, Report};
+use crate::work::{Algorithm, Catalog, Job, Report, Switch};
+
+/// Whoever searches the chosen entry's jobs: the engine, or the built-in pool's miners.
+pub(crate) trait JobSink: Send + Sync + 'static {
+    fn publish(&self, job: Arc<Job>, switch: Switch);
+
+    /// The jobs so far are no longer to be searched.
+    fn withdraw(&self);
+
+    /// Jobs of this algorithm are likely to come.
+    fn warm_up(&self, _: Arc<Algorithm>) {}
+}
+
+impl JobSink for Engine {
+    fn publish(&self, job: Arc<Job>, switch: Switch) {
+        Engine::publish(self, job, switch);
+    }
+
+    fn withdraw(&self) {
+        Engine::withdraw(self);
+    }
+
+    fn warm_up(&self, algorithm: Arc<Algorithm>) {
+        Engine::warm_up(self, algorithm);
+    }
+}
 
 /// What the handle and the supervising task both see.
 struct Shared {
@@ -27,7 +52,7 @@ struct Shared {
     totals: watch::Sender<ShareCounts>,
     gave_up: watch::Sender<Option<String>>,
     finishing: Notify,
-    custody: Custody,
+    nodes: Nodes,
 }
 
 /// A handle to the list. Its connections end when the last clone is dropped.
@@ -43,7 +68,7 @@ impl Failover {
         dialler: Dialler,
         settings: FailoverSettings,
         catalog: Catalog,
-        engine: Engine,
+        engine: impl JobSink,
         reports: mpsc::Receiver<Report>,
     ) -> Self {
         let shared = Arc::new(Shared {
@@ -53,10 +78,11 @@ impl Failover {
             totals: watch::Sender::default(),
             gave_up: watch::Sender::default(),
             finishing: Notify::new(),
-            custody: Custody::default(),
+            nodes: Nodes::default(),
         });
-        let task =
-            JoinSet::from_iter([Supervisor::new(shared.clone(), engine, dialler).run(reports)]);
+        let task = JoinSet::from_iter([
+            Supervisor::new(shared.clone(), Box::new(engine), dialler).run(reports)
+        ]);
         Self { shared, task: Arc::new(Mutex::new(task)) }
     }
 
@@ -94,16 +120,15 @@ impl Failover {
         self.shared.finishing.notify_one();
         let mut task = std::mem::take(&mut *self.task.lock());
         task.join_next().await;
-        self.shared.custody.close().await;
+        self.shared.nodes.pending.close().await;
     }
 
-    #[cfg(test)]
-    pub(super) fn custody(&self) -> &Custody {
-        &self.shared.custody
+    pub(super) fn nodes(&self) -> &Nodes {
+        &self.shared.nodes
     }
 
     /// How many found blocks are neither delivered nor saved.
     pub(crate) fn lost_blocks(&self) -> usize {
-        self.shared.custody.lost_blocks()
+        self.shared.nodes.pending.lost()
     }
 }

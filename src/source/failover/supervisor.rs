@@ -11,9 +11,8 @@ use tokio::time::{Instant, sleep_until};
 use tracing::{debug, info, warn};
 
 use super::entry::{Entry, choose};
-use super::{FailoverSettings, Protocol, Shared};
+use super::{FailoverSettings, JobSink, Protocol, Shared};
 use crate::clock::RunningClock;
-use crate::engine::Engine;
 use crate::net::Dialler;
 use crate::runtime::join_within;
 use crate::source::earnings::Earnings;
@@ -33,7 +32,7 @@ const FINISH_TIMEOUT: Duration = Duration::from_secs(1);
 pub(super) struct Supervisor {
     shared: Arc<Shared>,
     settings: watch::Receiver<FailoverSettings>,
-    engine: Engine,
+    engine: Box<dyn JobSink>,
     dialler: Dialler,
     /// The entries'.
     clock: RunningClock,
@@ -52,7 +51,7 @@ pub(super) struct Supervisor {
 }
 
 impl Supervisor {
-    pub(super) fn new(shared: Arc<Shared>, engine: Engine, dialler: Dialler) -> Self {
+    pub(super) fn new(shared: Arc<Shared>, engine: Box<dyn JobSink>, dialler: Dialler) -> Self {
         let (update_sender, updates) = mpsc::channel(UPDATE_BACKLOG);
         let mut supervisor = Self {
             settings: shared.settings.subscribe(),
@@ -158,8 +157,8 @@ impl Supervisor {
         };
         match upstream.protocol.clone() {
             Protocol::Solo(node) => {
-                let (dialler, custody) = (self.dialler.clone(), self.shared.custody.clone());
-                let task = solo::run(upstream.speaking(node), link, reports, dialler, custody);
+                let (dialler, nodes) = (self.dialler.clone(), self.shared.nodes.clone());
+                let task = solo::run(upstream.speaking(node), link, reports, dialler, nodes);
                 self.tasks.spawn(task)
             }
             Protocol::Stratum(pool) => {
@@ -204,7 +203,8 @@ impl Supervisor {
         let mut entries = self.entries.iter().chain(self.lingering.iter().map(|(entry, _)| entry));
         match entries.find(|entry| Some(entry.id) == owner) {
             Some(entry) => entry.forward(report),
-            None if matches!(&report, Report::Hit(hit) if !self.shared.custody.rescue(hit)) => {
+            None if matches!(&report, Report::Hit(hit) if !self.shared.nodes.pending.rescue(hit)) =>
+            {
                 self.shared.totals.send_modify(|totals| totals.dropped += 1);
             }
             None => {}

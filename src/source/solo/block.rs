@@ -5,14 +5,11 @@ use std::fmt;
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::interface::Parts;
 use crate::work::{Target, display_order};
 
-/// Of a node's reply, which spells the transactions in hex.
-pub(super) const MAX_TEMPLATE_BYTES: usize = 32 << 20;
-/// More than a template can hold.
-pub(super) const MAX_BLOCK_BYTES: usize = 17 << 20;
-/// Long enough to be worth a trip to another thread, and short enough to cost no memory.
-pub(super) const PIECE_BYTES: usize = 64 << 10;
+/// A block is turned into hex this much at a time, so that no copy of it is made whole.
+const PIECE_BYTES: usize = 16 << 10;
 
 /// A block's or transaction's hash, as it is hashed. In text and JSON it is in display order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,29 +41,36 @@ pub(super) struct Template {
     pub height: u32,
     /// All 256 bits.
     pub target: Target,
+    /// The coins that go to the miner, where the node tells.
+    pub reward: Option<f64>,
     pub long_poll_id: Option<String>,
+    /// The soft forks that are in force, such as `segwit`.
+    pub rules: Vec<String>,
     /// The node's names for what these blocks have beyond Bitcoin's.
     pub extras: Vec<&'static str>,
-    /// What its transactions take in memory.
-    pub bytes: usize,
     pub blocks: Box<dyn Blocks>,
 }
 
-/// A template's 2^64 blocks, which differ in their extranonce. That starts at random, so that rigs
-/// on one node never search the same headers.
+/// A template's blocks, which differ in the script that they pay and in their extranonce.
 pub(super) trait Blocks: Send + Sync {
     /// With any nonce.
-    fn header(&self, number: u64) -> Vec<u8>;
+    fn header(&self, payout: &[u8], extranonce: u64) -> Vec<u8>;
 
-    /// `header` is that of block `number`, with its nonce in place.
-    fn block(&self, number: u64, header: &[u8]) -> Block;
+    /// `header` has its nonce in place.
+    fn block(&self, payout: &[u8], extranonce: u64, header: &[u8]) -> Block;
+
+    /// `None` if the node keeps the transactions to itself.
+    fn parts(&self) -> Option<&Parts> {
+        None
+    }
 }
 
 /// The bytes that a node is sent. A clone copies none of them.
 #[derive(Clone)]
 pub(super) struct Block {
+    /// The start, which holds at least the header.
     pub own: Bytes,
-    /// The end, which is nearly all of a large block. It shares its memory with the template.
+    /// The rest, which is nearly all of a large block. It shares its memory with the template.
     pub shared: Bytes,
 }
 
@@ -75,24 +79,11 @@ impl Block {
         self.own.len() + self.shared.len()
     }
 
-    /// In order, and none longer than [`PIECE_BYTES`].
-    pub(super) fn pieces(&self) -> Vec<Bytes> {
-        let split = |part: &Bytes| -> Vec<Bytes> {
-            part.chunks(PIECE_BYTES).map(|piece| part.slice_ref(piece)).collect()
-        };
-        [split(&self.own), split(&self.shared)].concat()
+    /// Its hex, a piece at a time.
+    pub(super) fn hex(&self) -> impl Iterator<Item = String> + Send + use<> {
+        [self.own.clone(), self.shared.clone()].into_iter().flat_map(|part| {
+            let starts = (0..part.len()).step_by(PIECE_BYTES);
+            starts.map(move |start| hex::encode(&part[start..part.len().min(start + PIECE_BYTES)]))
+        })
     }
-}
-
-pub(super) fn to_hex(bytes: &[u8]) -> Vec<u8> {
-    let mut digits = vec![0; 2 * bytes.len()];
-    hex::encode_to_slice(bytes, &mut digits).expect("two digits for each byte");
-    digits
-}
-
-/// Appends what `digits` spell to `bytes`. `None` if they are not hex.
-pub(super) fn append_from_hex(bytes: &mut Vec<u8>, digits: &[u8]) -> Option<()> {
-    let start = bytes.len();
-    bytes.resize(start + digits.len() / 2, 0);
-    hex::decode_to_slice(digits, &mut bytes[start..]).ok()
 }

@@ -1,75 +1,54 @@
 //! Follows a node's templates, by asking for its tip: the cheapest call that there is.
 
-use std::future::pending;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, OptionFuture, join};
 use futures_util::{FutureExt, Stream, stream};
+use serde::de::IgnoredAny;
+use serde_json::json;
+use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{info, warn};
 
-use super::block::{Hash256, PIECE_BYTES, Template};
-use super::budget::{RECHECK_INTERVAL, Room};
-use super::custody::Custody;
-use super::rpc::Node;
+use super::algorithm;
+use super::block::{Hash256, Template};
+use super::error::{NO_PEERS, NodeError, SYNCING, unusable};
+use super::json::Fields;
+use super::lag::LagCheck;
+use super::node::{Node, Nodes, Tip};
+use super::payout::{Address, check_guarded};
 use crate::source::backoff::Backoff;
-use crate::source::disconnect::Disconnect;
-use crate::source::status::{NextBlock, UpstreamState};
+use crate::source::status::NextBlock;
 
 /// On average half of it is wasted at each new block.
 const TIP_INTERVAL: Duration = Duration::from_millis(200);
 const STANDBY_TIP_INTERVAL: Duration = Duration::from_secs(5);
 const STANDBY_REFRESH_INTERVAL: Duration = Duration::from_secs(300);
+/// A node that is this slow to name its tip is asked for a template, which settles if it is down.
+const TIP_TIMEOUT: Duration = Duration::from_secs(5);
 /// Between templates when the tip cannot tell whether there is a new one. It also paces a node
 /// that answers a long poll at once.
 const BLIND_INTERVAL: Duration = Duration::from_secs(1);
-/// For the list to choose a node that has just come up, which spares it a second template.
-const CHOICE_PATIENCE: Duration = Duration::from_millis(10);
-/// A card that has hung may never let go of a template.
-const LAST_LAUNCH_PATIENCE: Duration = Duration::from_secs(1);
 /// So many failed calls for the tip in a row, between good templates, mean that it is not offered.
 const TIP_FAILURES_TO_WARN: u32 = 3;
 
-pub(super) enum News {
-    Template(Template),
-    /// Why there is none.
-    Down(Disconnect),
-    /// The node is not being mined. If its template has found no room, it has to go on call.
-    StandingBy {
-        has_room: bool,
-    },
-}
+/// A template with the script that its reward goes to, or why there is none.
+pub(super) type Work = Result<(Template, Vec<u8>), NodeError>;
 
-/// What has become of the latest template.
-enum Latest {
-    /// There is none, or the node is on call.
-    Gone,
-    /// It needs no room for as long as the node is mined.
-    InUse {
-        bytes: usize,
-    },
-    Kept {
-        bytes: usize,
-        _room: Room,
-    },
-}
-
-#[derive(PartialEq)]
-enum Waited {
-    /// It is time to replace the template.
-    Outdated,
-    /// The list has begun to mine the node, or has stopped.
-    RoleChanged,
+/// What a node is asked each time that it comes up, since it may be on another chain by then.
+#[derive(Clone)]
+struct Agreed {
+    /// The node's name for our algorithm, if it has several.
+    algorithm: Option<&'static str>,
+    payout: Vec<u8>,
 }
 
 pub(super) struct Feed<'a> {
     node: &'a Node,
-    custody: &'a Custody,
-    /// Held for as long as the node gives templates.
-    latest: Latest,
-    /// What its reply took of the budget, until the list has said what becomes of it.
-    reply_room: Option<Room>,
-    /// When it came.
+    nodes: &'a Nodes,
+    agreed: Option<Agreed>,
+    lag: LagCheck,
+    /// When the latest template came.
     fetched: Instant,
     backoff: Backoff,
     /// Before the next try at a node that gave no template.
@@ -77,222 +56,206 @@ pub(super) struct Feed<'a> {
     /// The node's last answer when asked for its tip.
     best_block: Option<Hash256>,
     tip_failures: u32,
+    /// Those that the log has told of.
     extras: Vec<&'static str>,
     /// With the tip that it waits to see replaced. It is not dropped before then, because a node
     /// keeps one of its few threads for a poll even after a hang-up.
     long_poll: Option<(Hash256, BoxFuture<'a, ()>)>,
 }
 
-impl<'a> Feed<'a> {
-    pub(super) fn new(node: &'a Node, custody: &'a Custody) -> Self {
-        let (backoff, pause, best_block, tip_failures, extras, long_poll) = Default::default();
-        let (latest, fetched) = (Latest::Gone, Instant::now());
-        Self {
-            node,
-            custody,
-            latest,
-            reply_room: None,
-            fetched,
-            backoff,
-            pause,
-            best_block,
-            tip_failures,
-            extras,
-            long_poll,
+/// Yields each time that the node has new work, or has failed to give any.
+pub(super) fn follow<'a>(node: &'a Node, nodes: &'a Nodes) -> impl Stream<Item = Work> {
+    let (agreed, lag, backoff, pause, best_block, tip_failures, extras, long_poll) =
+        Default::default();
+    let fetched = Instant::now();
+    let feed = Feed {
+        node,
+        nodes,
+        agreed,
+        lag,
+        fetched,
+        backoff,
+        pause,
+        best_block,
+        tip_failures,
+        extras,
+        long_poll,
+    };
+    stream::unfold(feed, |mut feed| async { Some((feed.next().await, feed)) })
+}
+
+impl Feed<'_> {
+    async fn next(&mut self) -> Work {
+        let (node, tip) = (self.node, *self.node.tip.borrow());
+        match tip {
+            Some(tip) => self.until_outdated(tip).await,
+            None => drop(timeout(self.pause, node.tip_moved.notified()).await),
         }
-    }
-
-    pub(super) fn news(self) -> impl Stream<Item = News> {
-        stream::unfold(self, |mut feed| async { Some((feed.next().await, feed)) })
-    }
-
-    async fn next(&mut self) -> News {
-        let node = self.node;
-        let fetched = loop {
-            let parent = *node.tip.borrow();
-            if let Some(parent) = parent {
-                if let Some(news) = self.follow(parent).await {
-                    return news;
-                }
-            } else {
-                drop(timeout(self.pause, node.tip_moved.notified()).await);
+        let work = self.fetch().await;
+        let tip = work.as_ref().ok().map(|(it, _)| Tip { parent: it.parent, height: it.height });
+        node.tip.send_replace(tip);
+        match &work {
+            Ok((template, _)) => {
+                self.fetched = Instant::now();
+                self.backoff.reset();
+                self.show(template);
+                self.open_long_poll(template);
             }
-            self.give_back_reply_room();
-            tokio::select! {
-                biased;
-                fetched = self.custody.room().then(|()| node.template()) => break fetched,
-                // The template is still outdated, once it has been dealt with.
-                () = self.left_without_room() => node.tip_moved.notify_one(),
+            Err(_) => {
+                (self.agreed, self.pause, self.tip_failures) = (None, self.backoff.next_delay(), 0)
+            }
+        }
+        work
+    }
+
+    /// A template comes first, since a node that gives none has its own reason, which matters most.
+    async fn fetch(&mut self) -> Work {
+        let (node, settings) = (self.node, &self.node.rpc.settings.protocol);
+        let mut template = self.template().await?;
+        let payout = match &self.agreed {
+            Some(agreed) => agreed.payout.clone(),
+            None => {
+                let algorithm = algorithm::agree(node, template.parent).await?;
+                let payout = match &settings.coinbase_address {
+                    Some(address) => {
+                        Address::parse(address).map_err(unusable)?.script(node).await?
+                    }
+                    None => settings.coinbase_script.clone().unwrap_or_default(),
+                };
+                self.agreed = Some(Agreed { algorithm, payout: payout.clone() });
+                if let Some(name) = algorithm {
+                    let refused = |why| format!("it gives no work for {name}; set its algo: {why}");
+                    template = self.template().await.map_err(|why| unusable(refused(why)))?;
+                }
+                payout
             }
         };
-        node.tip.send_replace(fetched.as_ref().ok().map(|(template, _)| template.parent));
-        match fetched {
-            Ok((template, reply_room)) => {
-                self.reply_room = reply_room;
-                self.note(&template);
-                News::Template(template)
-            }
-            Err(reason) => {
-                self.latest = Latest::Gone;
-                (self.pause, self.tip_failures) = (self.backoff.next_delay(), 0);
-                News::Down(reason)
-            }
-        }
+        check_guarded(&payout, &template).map_err(unusable)?;
+        self.lag.run(node, template.height, self.nodes).await?;
+        Ok((template, payout))
     }
 
-    /// Returns `None` when it is time for a new template, and news if the list has some before.
-    async fn follow(&mut self, parent: Hash256) -> Option<News> {
-        let node = self.node;
-        loop {
-            match (&self.latest, node.is_mined()) {
-                (Latest::Gone, true) => return None,
-                (&Latest::Kept { bytes, .. }, true) => self.latest = Latest::InUse { bytes },
-                (&Latest::InUse { bytes }, false) => {
-                    let room = self.custody.budget.for_standby(bytes);
-                    let has_room = room.is_some();
-                    if !has_room {
-                        sleep(CHOICE_PATIENCE).await;
-                        if node.is_mined() {
-                            continue;
-                        }
-                    }
-                    self.latest = room.map_or(Latest::Gone, |_room| Latest::Kept { bytes, _room });
-                    return Some(News::StandingBy { has_room });
-                }
-                _ => {}
-            }
-            self.give_back_reply_room();
-            if self.wait(parent).await == Waited::Outdated {
-                return None;
-            }
-        }
+    fn algorithm(&self) -> Option<&'static str> {
+        self.agreed.as_ref()?.algorithm
     }
 
-    /// Resolves once a large template is no longer mined. It then has to find room or go, however
-    /// long the node takes over the call in hand.
-    fn left_without_room(&self) -> impl Future<Output = ()> + use<'a> {
-        let node = self.node;
-        let is_large = matches!(self.latest, Latest::InUse { bytes } if bytes > PIECE_BYTES);
-        async move {
-            if !is_large {
-                return pending().await;
-            }
-            while node.is_mined() {
-                sleep(RECHECK_INTERVAL).await;
-            }
-        }
+    fn template(&self) -> impl Future<Output = Result<Template, NodeError>> + use<'_> {
+        let (rpc, interface) = (&self.node.rpc, self.node.interface);
+        let (method, parameters) = interface.template_call(&rpc.settings, self.algorithm(), None);
+        let settings = rpc.settings.protocol.clone();
+        let read = move |result: &RawValue| {
+            Fields::read(result.get().as_bytes())
+                .and_then(|offer| interface.read_template(&settings, &offer))
+                .map_err(|why| unusable(format!("the node's template cannot be used: {why}")))
+        };
+        rpc.ask_and_read(method, parameters, read).map(|template| template.map_err(with_hint))
     }
 
-    /// The next node starts to fill it at once. So first the older templates have to be out of the
-    /// launches that still use them, and the blocks found on them have to fit.
-    fn give_back_reply_room(&mut self) {
-        let Some(room) = self.reply_room.take() else { return };
-        let custody = self.custody.clone();
-        tokio::spawn(async move {
-            drop(timeout(LAST_LAUNCH_PATIENCE, custody.budget.templates_fit()).await);
-            custody.room().await;
-            drop(room);
-        });
-    }
-
-    fn note(&mut self, template: &Template) {
-        let node = self.node;
-        (self.latest, self.fetched) = (Latest::InUse { bytes: template.bytes }, Instant::now());
-        self.backoff.reset();
-        self.show_height(template);
-        self.long_poll.take_if(|(tip, _)| *tip != template.parent);
-        let is_wanted = node.settings.protocol.long_poll && self.long_poll.is_none();
-        if let Some(id) = template.long_poll_id.clone().filter(|_| is_wanted) {
-            let poll = async move {
-                // The list has yet to say whether this template is to be mined.
-                sleep(TIP_INTERVAL).await;
-                while is_standby(node) {
-                    sleep(TIP_INTERVAL).await;
-                }
-                node.long_poll(id).await;
-            };
-            let paced = join(poll, sleep(BLIND_INTERVAL)).map(drop);
-            self.long_poll = Some((template.parent, paced.boxed()));
+    fn show(&mut self, template: &Template) {
+        let (node, rule) = (self.node, self.node.rpc.settings.algorithm.rule());
+        let hashes = template.target.top_bytes(rule).expected_hashes(rule);
+        let next = NextBlock { height: template.height, hashes, reward: template.reward };
+        let before = node.rpc.link.scoreboard.status.lock().next_block.replace(next);
+        if before.is_none_or(|before| before.height != next.height && !node.is_standby()) {
+            info!("{}: {next}", node.name);
         }
         for &extra in &template.extras {
             if !self.extras.contains(&extra) {
-                info!("{}: its blocks will have the `{extra}` that it asks for", node.settings);
+                info!("{}: its blocks will have the `{extra}` that it asks for", node.name);
                 self.extras.push(extra);
             }
         }
     }
 
-    fn show_height(&self, template: &Template) {
-        let (node, rule) = (self.node, self.node.settings.algorithm.rule());
-        let hashes = template.target.top_bytes(rule).expected_hashes(rule);
-        let next = NextBlock { height: template.height, hashes };
-        let before = node.link.scoreboard.status.lock().next_block.replace(next);
-        if before.is_none_or(|before| before.height != next.height && !is_standby(node)) {
-            info!("{}: {next}", node.settings);
-        }
-    }
-
-    /// The latest template builds on `parent`.
-    async fn wait(&mut self, parent: Hash256) -> Waited {
-        let (node, mut long_poll) = (self.node, self.long_poll.take());
-        let (has_long_poll, left_without_room) = (long_poll.is_some(), self.left_without_room());
-        let waited = tokio::select! {
-            waited = self.watch_tip(parent, has_long_poll) => waited,
-            () = left_without_room => Waited::RoleChanged,
-            () = node.tip_moved.notified() => Waited::Outdated,
-            Some(()) = OptionFuture::from(long_poll.as_mut().map(|(_, poll)| poll)) => {
-                long_poll = None;
-                Waited::Outdated
+    /// The poll only says when to fetch a template. The one that it answers with is left unread.
+    fn open_long_poll(&mut self, template: &Template) {
+        let (node, settings) = (self.node, &self.node.rpc.settings);
+        self.long_poll.take_if(|(tip, _)| *tip != template.parent);
+        let is_wanted = settings.protocol.long_poll && self.long_poll.is_none();
+        let Some(id) = template.long_poll_id.as_deref().filter(|_| is_wanted) else { return };
+        let (method, parameters) =
+            node.interface.template_call(settings, self.algorithm(), Some(id));
+        let poll = async move {
+            // The list has yet to say whether this template is to be mined.
+            sleep(TIP_INTERVAL).await;
+            while node.is_standby() {
+                sleep(TIP_INTERVAL).await;
             }
+            node.rpc.ask_within::<IgnoredAny>(Duration::MAX, method, parameters).await
         };
-        self.long_poll = long_poll;
-        waited
+        self.long_poll =
+            Some((template.parent, join(poll, sleep(BLIND_INTERVAL)).map(drop).boxed()));
     }
 
-    async fn watch_tip(&mut self, parent: Hash256, has_long_poll: bool) -> Waited {
+    /// Returns when it is time to replace the template that builds on `tip`.
+    async fn until_outdated(&mut self, tip: Tip) {
+        let (node, mut long_poll) = (self.node, self.long_poll.take());
+        let has_long_poll = long_poll.is_some();
+        tokio::select! {
+            () = self.watch_tip(tip, has_long_poll) => {}
+            () = node.tip_moved.notified() => {}
+            Some(()) = OptionFuture::from(long_poll.as_mut().map(|(_, poll)| poll)) => long_poll = None,
+        }
+        self.long_poll = long_poll;
+    }
+
+    async fn watch_tip(&mut self, Tip { parent, height }: Tip, has_long_poll: bool) {
         let (node, fetched) = (self.node, self.fetched);
+        let tip_timeout = TIP_TIMEOUT.min(node.rpc.settings.endpoint.reply_timeout);
         let mut asked = fetched;
         loop {
             sleep(TIP_INTERVAL).await;
-            let (tip_interval, refresh_interval) = match is_standby(node) {
-                true => (STANDBY_TIP_INTERVAL, STANDBY_REFRESH_INTERVAL),
-                false if self.tip_failures > 0 => {
-                    (BLIND_INTERVAL, node.interface.refresh_interval())
-                }
-                false => (TIP_INTERVAL, node.interface.refresh_interval()),
+            let (tip_interval, refresh_interval) = match (node.is_standby(), self.tip_failures) {
+                (true, _) => (STANDBY_TIP_INTERVAL, STANDBY_REFRESH_INTERVAL),
+                (false, 0) => (TIP_INTERVAL, node.interface.refresh_interval()),
+                (false, _) => (BLIND_INTERVAL, node.interface.refresh_interval()),
             };
             if fetched.elapsed() >= refresh_interval {
-                return Waited::Outdated;
-            }
-            if node.is_mined() != matches!(self.latest, Latest::InUse { .. }) {
-                return Waited::RoleChanged;
+                return;
             }
             if asked.elapsed() < tip_interval {
                 continue;
             }
             asked = Instant::now();
-            let answer = node.best_block().await;
+            let answer = node.rpc.ask_within(tip_timeout, "getbestblockhash", json!([])).await;
             self.tip_failures =
                 if answer.is_ok() { 0 } else { self.tip_failures.saturating_add(1) };
             match answer {
-                Ok(tip) if tip == parent => continue,
-                Ok(tip) if self.best_block.replace(tip) != Some(tip) => return Waited::Outdated,
+                Ok(tip) if tip == parent => match self.lag.run(node, height, self.nodes).await {
+                    Ok(()) => continue,
+                    Err(_) => return,
+                },
+                Ok(tip) if self.best_block.replace(tip) != Some(tip) => return,
                 // The template lags the tip, as Decred's does until the votes are in.
                 Ok(_) => {}
                 Err(_) if has_long_poll => continue,
                 Err(reason) if self.tip_failures == TIP_FAILURES_TO_WARN => warn!(
                     "{} is asked for whole templates, which costs it more, until it answers \
                      getbestblockhash: {reason}",
-                    node.settings
+                    node.name
                 ),
                 Err(_) => {}
             }
-            sleep_until(fetched + BLIND_INTERVAL).await;
-            return Waited::Outdated;
+            return sleep_until(fetched + BLIND_INTERVAL).await;
         }
     }
 }
 
-fn is_standby(node: &Node) -> bool {
-    node.state() == UpstreamState::Standby
+/// Adds the way out to Bitcoin Core's usual reasons for giving no template.
+fn with_hint(error: NodeError) -> NodeError {
+    let hint = match &error {
+        NodeError::Refused { code: NO_PEERS, .. } => {
+            "it gives no work until it has a peer: on a new chain, start a second node and join \
+             them with addnode"
+        }
+        NodeError::Refused { code: SYNCING, .. } => {
+            "it gives no work until it has caught up: on a new chain whose last block is over a \
+             day old, start it with a larger -maxtipage"
+        }
+        NodeError::Refused { message, .. } if message.contains(" rule") => {
+            "add the rule's name to template_rules in the node's [[pool]] table"
+        }
+        _ => return error,
+    };
+    unusable(format!("{error}; {hint}"))
 }

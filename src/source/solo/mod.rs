@@ -1,22 +1,31 @@
 //! Solo mining on a node.
 //!
-//! `feed` fetches templates, and `contenders` picks the hits that are worth a block. Each such
-//! block goes into `custody`, which has `store` save it, and `delivery` offers it to the nodes.
+//! `feed` fetches templates, once `algorithm`, `payout` and `lag` have found that the node's chain
+//! would honour their blocks. `job` makes each a job, and `contenders` picks the hits that are worth
+//! a block. That goes into `pending`, which has `store` save it. Each node's `submitter` offers it
+//! until one has a `verdict`. `pool` serves the same work to the built-in pool.
 
+mod algorithm;
 mod block;
-mod budget;
 mod contenders;
-mod custody;
-mod delivery;
+mod error;
 mod feed;
 mod interface;
+mod job;
 mod json;
+mod lag;
+mod node;
 mod payout;
+mod pending;
+#[allow(dead_code)]
+mod pool;
 mod rpc;
 mod settings;
 mod store;
+mod submitter;
 #[cfg(test)]
 mod tests;
+mod verdict;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -29,13 +38,16 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::contenders::{Contenders, Step};
-pub(super) use self::custody::Custody;
-use self::custody::{Finder, Waiting};
-use self::delivery::Courier;
-use self::feed::{Feed, News};
-use self::rpc::Node;
+use self::job::{Destination, NodeJob};
+pub(super) use self::node::Nodes;
+use self::pending::PendingBlock;
+#[allow(unused_imports)]
+pub(crate) use self::pool::{Payout, PoolJob, PoolSource, PoolTemplate};
+use self::rpc::Client;
 use self::settings::NodeSettings;
 pub(crate) use self::settings::SoloSettings;
+use self::submitter::Submitter;
+use super::disconnect::Disconnect;
 use super::link::{Link, Update};
 use super::status::Outcome;
 use crate::net::Dialler;
@@ -44,7 +56,7 @@ use crate::work::Report;
 /// For the blocks in hand once the reports have ended; the link allows a second in all.
 const FINISH_GRACE: Duration = Duration::from_millis(600);
 /// Saved blocks go before new ones, unless the disk takes longer than this to list them.
-const LISTING_PATIENCE: Duration = Duration::from_millis(750);
+const LISTING_TIMEOUT: Duration = Duration::from_millis(750);
 
 /// Serves `link` until the reports end.
 pub(super) async fn run(
@@ -52,22 +64,22 @@ pub(super) async fn run(
     link: Link,
     mut reports: mpsc::Receiver<Report>,
     dialler: Dialler,
-    custody: Custody,
+    nodes: Nodes,
 ) {
-    let node = &Node::new(settings, link, dialler, custody.budget.clone());
-    let (link, finder) = (&node.link, Arc::new(Finder::new(node)));
-    let mut listing = pin!(custody.adopt_saved(&finder).fuse());
-    let _ = timeout(LISTING_PATIENCE, &mut listing).await;
+    let node = &*nodes.add(Client::new(settings, link, dialler));
+    let (link, destination) = (&node.rpc.link, Arc::new(Destination::new(node)));
+    let mut listing = pin!(nodes.pending.adopt_saved(&destination).fuse());
+    let _ = timeout(LISTING_TIMEOUT, &mut listing).await;
 
-    let (feed, courier) = (Feed::new(node, &custody), Courier::new(node, &custody));
-    let (mut news, mut delivering) = (pin!(feed.news()), pin!(courier.run()));
+    let submitter = Submitter::new(node, &nodes.pending);
+    let (mut feed, mut submitting) = (pin!(feed::follow(node, &nodes)), pin!(submitter.run()));
     let (mut contenders, mut submitted) = (Contenders::default(), FuturesUnordered::new());
     let (mut mining, mut grace) = (true, pin!(sleep(Duration::ZERO)));
     while mining || !submitted.is_empty() {
         let mut steps = Vec::new();
         tokio::select! {
             report = reports.recv(), if mining => match report {
-                Some(Report::Hit(hit)) => steps = contenders.found(hit),
+                Some(Report::Hit(hit)) => steps.extend(contenders.found(hit)),
                 // A template has 2^96 nonces.
                 Some(Report::RunningLow(_) | Report::Spent(_)) => {}
                 None => {
@@ -75,39 +87,26 @@ pub(super) async fn run(
                     grace.as_mut().reset(Instant::now() + FINISH_GRACE);
                 }
             },
-            Some(news) = news.next(), if mining => match news {
-                News::Template(template) => {
-                    steps = contenders.drop_huge_spares();
-                    let counted = custody.budget.count_template(template.bytes);
-                    let algorithm = &node.settings.algorithm;
-                    let (job, switch) = contenders.issue(template, counted, algorithm, &finder);
-                    link.update(Update::Job(job, switch)).await;
+            Some(work) = feed.next(), if mining => link.update(match work {
+                Ok((template, payout)) => {
+                    let (parent, template) = (template.parent, Arc::new(template));
+                    let (first_extranonce, destination) = (fastrand::u64(..), destination.clone());
+                    let job = NodeJob { template, payout, first_extranonce, destination };
+                    let job = Arc::new(job.into_job(&node.rpc.settings.algorithm));
+                    Update::Job(job.clone(), contenders.note_job(job.id, parent))
                 }
-                News::Down(reason) => {
-                    steps = contenders.hand_over_large_spares();
-                    link.update(Update::Down(reason)).await;
-                }
-                News::StandingBy { .. } => {
-                    steps = contenders.hand_over_large_spares();
-                }
-            },
-            Some((parent, outcome)) = submitted.next() => {
-                match outcome {
-                    Outcome::Accepted | Outcome::Stale => {
-                        steps = contenders.close(parent);
-                    }
-                    Outcome::Rejected(_) => steps.extend(contenders.next_spare(parent)),
-                    // It has made room for later blocks, and a spare would push out one of those.
-                    _ => steps = contenders.give_up(parent),
-                }
-            }
+                Err(reason) => Update::Down(Disconnect::Unusable(reason.to_string())),
+            }).await,
+            Some((parent, outcome)) = submitted.next() => steps = contenders.ended(parent, &outcome),
             () = &mut listing, if !listing.is_terminated() => {}
-            never = &mut delivering => match never {},
+            never = &mut submitting => match never {},
             () = &mut grace, if !mining => break,
         }
         for step in steps {
             match step {
-                Step::Submit(hit) => submitted.extend(custody.take(&hit).map(Waiting::ending)),
+                Step::Submit(hit) => {
+                    submitted.extend(nodes.pending.add(&hit).map(PendingBlock::ended))
+                }
                 Step::CountSurplus => link.scoreboard.count(&Outcome::Surplus, None, None),
             }
         }
@@ -120,15 +119,15 @@ pub(super) async fn run(
 /// Reads `bytes` as each kind of reply from a node, and builds a block if they hold a template.
 #[cfg(any(fuzzing, test))]
 pub(crate) fn fuzz(bytes: &[u8]) {
-    let settings = SoloSettings { coinbase_script: Some(vec![0x51]), ..SoloSettings::default() };
     let Ok(result) = rpc::read_reply(hyper::StatusCode::OK, bytes) else { return };
     for interface in interface::ALL {
-        drop(interface.read_verdict(Ok(result.to_owned())));
-        if let Ok(template) = interface.read_template(&settings, result.get().into()) {
-            let header = template.blocks.header(0);
+        drop(interface.read_answer(serde_json::from_str(result.get()).map_err(error::unusable)));
+        let Ok(offer) = json::Fields::read(result.get().as_bytes()) else { continue };
+        if let Ok(template) = interface.read_template(&SoloSettings::default(), &offer) {
+            let header = template.blocks.header(&[0x51], 0);
             assert_eq!(header.len(), interface.layout().header_bytes);
-            assert_ne!(header, template.blocks.header(1));
-            assert!(template.blocks.block(0, &header).own.starts_with(&header));
+            assert_ne!(header, template.blocks.header(&[0x51], 1));
+            assert!(template.blocks.block(&[0x51], 0, &header).own.starts_with(&header));
         }
     }
 }

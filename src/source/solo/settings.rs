@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::interface;
-use super::payout::{MAX_SCRIPT_BYTES, Payee};
+use super::payout::{Address, MAX_SCRIPT_BYTES};
 use crate::input::keys::{self, hex_digits};
 use crate::source::settings::UpstreamSettings;
 use crate::work::{Algorithm, CoinbaseHash};
@@ -35,9 +35,14 @@ pub(crate) struct SoloSettings {
     pub template_rules: Arc<[String]>,
     /// Each long poll takes one of the node's few threads, so it is off unless it is asked for.
     pub long_poll: bool,
+    /// Refuse a node whose chain seems to use another hash.
+    pub check_algorithm: bool,
     /// In place of the usual state folder.
     #[serde(deserialize_with = "keys::path")]
     pub state_dir: Option<PathBuf>,
+    /// For the built-in pool: with no address here, each miner's blocks pay its own.
+    #[serde(skip)]
+    pub pays_miners: bool,
 }
 
 impl Default for SoloSettings {
@@ -50,7 +55,9 @@ impl Default for SoloSettings {
             cookie_file: None,
             template_rules: ["segwit".into()].into(),
             long_poll: false,
+            check_algorithm: true,
             state_dir: None,
+            pays_miners: false,
         }
     }
 }
@@ -84,12 +91,13 @@ impl SoloSettings {
     /// Whether the reward is named in exactly one way, and a sound one.
     pub(super) fn check_payout(&self) -> Result<(), String> {
         match (&self.coinbase_address, &self.coinbase_script) {
-            (Some(address), None) => Payee::parse(address).map(drop),
+            (Some(address), None) => Address::parse(address).map(drop),
             (None, Some(script)) if (1..=MAX_SCRIPT_BYTES).contains(&script.len()) => Ok(()),
             (None, Some(_)) => {
                 Err(format!("coinbase_script must have 1 to {MAX_SCRIPT_BYTES} bytes"))
             }
             (Some(_), Some(_)) => Err("give coinbase_address or coinbase_script, not both".into()),
+            (None, None) if self.pays_miners => Ok(()),
             (None, None) => Err(NO_PAYOUT.into()),
         }
     }

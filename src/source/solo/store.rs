@@ -10,7 +10,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::block::{Block, Hash256, MAX_BLOCK_BYTES, PIECE_BYTES, append_from_hex, to_hex};
+use super::block::{Block, Hash256};
+use super::rpc::MAX_REPLY_BYTES;
 use crate::state::{PARTIAL, write_durably};
 
 const FORMAT: u64 = 1;
@@ -58,7 +59,7 @@ impl FirstLine {
             ))),
             _ => serde_json::from_slice(&line)
                 .ok()
-                .filter(|line: &Self| line.bytes <= MAX_BLOCK_BYTES)
+                .filter(|line: &Self| line.bytes <= MAX_REPLY_BYTES)
                 .ok_or_else(damaged),
         }
     }
@@ -85,36 +86,15 @@ fn read<T>(
     }
 }
 
-/// Passes on the block's bytes, and fails if they were not the ones that were saved.
-fn read_pieces(line: &FirstLine, file: impl Read, mut take: impl FnMut(&[u8])) -> io::Result<()> {
-    let (mut digits, mut piece, mut hash) = (Vec::new(), Vec::new(), Sha256::new());
-    let mut hex = file.take(2 * line.bytes as u64);
-    while hex.by_ref().take(2 * PIECE_BYTES as u64).read_to_end(&mut digits)? > 0 {
-        append_from_hex(&mut piece, &digits).ok_or_else(damaged)?;
-        hash.update(&piece);
-        take(&piece);
-        digits.clear();
-        piece.clear();
-    }
-    if hash.finalize()[..] == line.sha256 { Ok(()) } else { Err(damaged()) }
-}
-
+/// Fails if the bytes are not the ones that were saved.
 pub(super) fn load(path: &Path) -> Result<Option<Block>, String> {
     read(path, |line, file| {
-        let mut bytes = Vec::with_capacity(line.bytes);
-        read_pieces(&line, file, |piece| bytes.extend_from_slice(piece))?;
-        bytes.shrink_to_fit();
-        Ok(Block { own: bytes.into(), shared: Bytes::new() })
+        let mut digits = Vec::new();
+        file.take(2 * line.bytes as u64).read_to_end(&mut digits)?;
+        let bytes =
+            hex::decode(digits).ok().filter(|bytes| Sha256::digest(bytes)[..] == line.sha256);
+        Ok(Block { own: bytes.ok_or_else(damaged)?.into(), shared: Bytes::new() })
     })
-}
-
-fn is_sound(path: &Path) -> bool {
-    read(path, |line, file| read_pieces(&line, file, |_| {})).is_ok()
-}
-
-/// What [`load`] would take in memory.
-pub(super) fn block_bytes(path: &Path) -> usize {
-    read(path, |line, _| Ok(line.bytes)).ok().flatten().unwrap_or(0)
 }
 
 /// Our files in `folder` with their details, oldest first.
@@ -174,7 +154,7 @@ pub(super) fn save(
     make_room(path.parent().unwrap_or(path), size, label, displaced)?;
     let write = |file: &mut File| {
         file.write_all(line.as_bytes())?;
-        block.pieces().iter().try_for_each(|piece| file.write_all(&to_hex(piece)))?;
+        block.hex().try_for_each(|piece| file.write_all(piece.as_bytes()))?;
         file.write_all(b"\n")
     };
     write_durably(path, write).map_err(|error| format!("cannot write {}: {error}", path.display()))
@@ -202,7 +182,7 @@ fn make_room(
         let may_go = match label(&path) {
             _ if is(&path, PARTIAL) => age > Some(ABANDONED_AFTER),
             Ok(Some(_)) if is(&path, REJECTED) => true,
-            Ok(Some(label)) => label.node == newcomer.node && is_sound(&path),
+            Ok(Some(label)) => label.node == newcomer.node && load(&path).is_ok(),
             Ok(None) | Err(_) => false,
         };
         if may_go && fs::remove_file(&path).is_ok() {

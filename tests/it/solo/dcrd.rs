@@ -74,8 +74,9 @@ impl State {
             }
             ("getbestblockhash", []) => Ok(printed(block_hash(self.chain.last())).into()),
             ("getblockhash", [height]) => {
-                let header = self.chain.get(height.as_u64()? as usize - 1).ok_or(-1);
-                header.map(|header| printed(block_hash(Some(header))).into())
+                let mut chain = [None].into_iter().chain(self.chain.iter().map(Some));
+                let header = chain.nth(height.as_u64()? as usize).ok_or(-1);
+                header.map(|header| printed(block_hash(header)).into())
             }
             ("getblockheader", [hash, verbose @ ..]) => {
                 match self.chain.iter().find(|header| *hash == printed(block_hash(Some(header)))) {

@@ -55,7 +55,7 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    /// Enough blocks for segwit to be active and the mempool to hold transactions.
+    /// Enough blocks for the mempool to hold segwit transactions.
     pub(crate) const SEGWIT_HEIGHT: u32 = 440;
 
     /// `bits` is the compact target in hex. The chain starts at `height`, which may be 0.

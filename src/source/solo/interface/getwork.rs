@@ -4,21 +4,17 @@ use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use hashloom_kernels::Layout;
 use ruint::aliases::U256;
-use serde_json::json;
-use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::Interface;
-use crate::source::disconnect::Disconnect;
 use crate::source::solo::SoloSettings;
 use crate::source::solo::block::{Block, Blocks, Hash256, Template};
-use crate::source::solo::json::{self, Fields, Hex};
-use crate::source::solo::rpc::{Node, failed};
-use crate::source::solo::store::Label;
-use crate::source::status::Outcome;
+use crate::source::solo::error::{NodeError, unusable};
+use crate::source::solo::json::{Fields, Hex};
+use crate::source::solo::settings::NodeSettings;
+use crate::source::solo::verdict::Answer;
 use crate::work::Target;
 
 const HEADER_BYTES: usize = 180;
@@ -55,12 +51,16 @@ impl Interface for GetWork {
         Duration::from_secs(2)
     }
 
-    fn template_call(&self, _: &SoloSettings, _: Option<&str>) -> (&'static str, String) {
-        ("getwork", "[]".into())
+    fn template_call(
+        &self,
+        _: &NodeSettings,
+        _: Option<&str>,
+        _: Option<&str>,
+    ) -> (&'static str, Value) {
+        ("getwork", json!([]))
     }
 
-    fn read_template(&self, _: &SoloSettings, result: String) -> Result<Template, String> {
-        let work = Fields::read(&result)?;
+    fn read_template(&self, _: &SoloSettings, work: &Fields) -> Result<Template, String> {
         let (Hex::<Vec<u8>>(data), Hex::<[u8; 32]>(target)) =
             (work.get("data")?, work.get("target")?);
         let header = match data.split_first_chunk::<HEADER_BYTES>() {
@@ -72,16 +72,12 @@ impl Interface for GetWork {
             parent: Hash256(std::array::from_fn(|at| header[PARENT_AT + at])),
             height: u32::from_le_bytes(std::array::from_fn(|at| header[HEIGHT_AT + at])),
             target: Target(U256::from_le_bytes(target)),
+            reward: None,
             long_poll_id: None,
+            rules: Vec::new(),
             extras: Vec::new(),
-            bytes: 0,
-            blocks: Box::new(Headers { header, first_extranonce: fastrand::u64(..) }),
+            blocks: Box::new(Headers(header)),
         })
-    }
-
-    /// Decred's is BLAKE-256, which is no stage.
-    fn block_id(&self, _: &[u8]) -> Option<Hash256> {
-        None
     }
 
     fn submit_method(&self) -> &'static str {
@@ -92,61 +88,26 @@ impl Interface for GetWork {
         false
     }
 
-    fn read_verdict(
-        &self,
-        reply: Result<Box<RawValue>, Disconnect>,
-    ) -> Result<Outcome, Disconnect> {
-        match json::parse(&reply?).ok_or_else(|| failed("the answer is neither true nor false"))? {
-            true => Ok(Outcome::Accepted),
-            false => Ok(Outcome::Rejected("the node's log has the reason".into())),
+    /// dcrd says `true` to a block that came too late, and `false` to one that it already has.
+    fn read_answer(&self, reply: Result<Value, NodeError>) -> Result<Answer, NodeError> {
+        match reply?.as_bool().ok_or_else(|| unusable("the answer is neither true nor false"))? {
+            true => Ok(Answer::Stored),
+            false => Ok(Answer::Unclear("the node's log has the reason".into())),
         }
     }
-
-    /// dcrd says `false` to a block that it already has, and `true` to one that came too late. The
-    /// block at that height in its chain tells them apart.
-    fn submit<'a>(
-        &'a self,
-        node: &'a Node,
-        label: &'a Label,
-        block: &'a Block,
-    ) -> BoxFuture<'a, Result<Outcome, Disconnect>> {
-        async move {
-            let said = self.read_verdict(node.send(block).await)?;
-            match header_at(node, label.height).await {
-                Ok(header) if block.own.starts_with(&header) => Ok(Outcome::Accepted),
-                Ok(_) => Ok(Outcome::Stale),
-                // The chain is not that high.
-                Err(Disconnect::CallRefused { .. }) => Ok(said),
-                Err(_) if said == Outcome::Accepted => Ok(said),
-                Err(reason) => Err(reason),
-            }
-        }
-        .boxed()
-    }
 }
 
-async fn header_at(node: &Node, height: u32) -> Result<Vec<u8>, Disconnect> {
-    let hash: Hash256 = node.ask("getblockhash", json!([height])).await?;
-    let Hex::<Vec<u8>>(header) = node.ask("getblockheader", json!([hash, false])).await?;
-    Some(header)
-        .filter(|header| header.len() == HEADER_BYTES)
-        .ok_or_else(|| failed("it gave no Decred header"))
-}
-
-struct Headers {
-    header: [u8; HEADER_BYTES],
-    first_extranonce: u64,
-}
+/// The node has put in its own payout.
+struct Headers([u8; HEADER_BYTES]);
 
 impl Blocks for Headers {
-    fn header(&self, number: u64) -> Vec<u8> {
-        let mut header = self.header.to_vec();
-        header[EXTRANONCE]
-            .copy_from_slice(&self.first_extranonce.wrapping_add(number).to_le_bytes());
+    fn header(&self, _: &[u8], extranonce: u64) -> Vec<u8> {
+        let mut header = self.0.to_vec();
+        header[EXTRANONCE].copy_from_slice(&extranonce.to_le_bytes());
         header
     }
 
-    fn block(&self, _: u64, header: &[u8]) -> Block {
+    fn block(&self, _: &[u8], _: u64, header: &[u8]) -> Block {
         Block { own: [header, &PADDING].concat().into(), shared: Bytes::new() }
     }
 }

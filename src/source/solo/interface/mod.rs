@@ -3,21 +3,19 @@
 mod coinbase;
 mod getblocktemplate;
 mod getwork;
-mod merkle;
 
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use hashloom_kernels::{Accept, Layout};
-use serde_json::value::RawValue;
+use serde_json::Value;
 
+pub(super) use self::getblocktemplate::Parts;
 use super::SoloSettings;
-use super::block::{Block, Hash256, Template};
-use super::rpc::Node;
-use super::store::Label;
-use crate::source::disconnect::Disconnect;
-use crate::source::status::Outcome;
+use super::block::Template;
+use super::error::NodeError;
+use super::json::Fields;
+use super::settings::NodeSettings;
+use super::verdict::Answer;
 use crate::work::Algorithm;
 
 pub(super) const ALL: [&dyn Interface; 2] =
@@ -37,19 +35,15 @@ pub(super) trait Interface: Sync {
     /// How long a template is mined if the tip stays.
     fn refresh_interval(&self) -> Duration;
 
-    /// The method, and its parameters as JSON.
+    /// The method and its parameters. `algorithm` is for a node that has to be told which it is.
     fn template_call(
         &self,
-        settings: &SoloSettings,
+        settings: &NodeSettings,
+        algorithm: Option<&str>,
         long_poll_id: Option<&str>,
-    ) -> (&'static str, String);
+    ) -> (&'static str, Value);
 
-    /// By now the settings name the reward by its script. `result` is JSON, and is handed over so
-    /// that the transactions can be decoded where they lie.
-    fn read_template(&self, settings: &SoloSettings, result: String) -> Result<Template, String>;
-
-    /// The hash by which nodes name the block, if it can be worked out here.
-    fn block_id(&self, header: &[u8]) -> Option<Hash256>;
+    fn read_template(&self, settings: &SoloSettings, offer: &Fields) -> Result<Template, String>;
 
     /// It takes a block's hex as its one parameter.
     fn submit_method(&self) -> &'static str;
@@ -57,16 +51,6 @@ pub(super) trait Interface: Sync {
     /// If so, any node of the chain can take a block, not only the one that gave its template.
     fn sends_whole_blocks(&self) -> bool;
 
-    /// What the reply to that method means, or why another try may help.
-    fn read_verdict(&self, reply: Result<Box<RawValue>, Disconnect>)
-    -> Result<Outcome, Disconnect>;
-
-    fn submit<'a>(
-        &'a self,
-        node: &'a Node,
-        _label: &'a Label,
-        block: &'a Block,
-    ) -> BoxFuture<'a, Result<Outcome, Disconnect>> {
-        node.send(block).map(|reply| self.read_verdict(reply)).boxed()
-    }
+    /// What the reply to that method means. An error is the node's own trouble.
+    fn read_answer(&self, reply: Result<Value, NodeError>) -> Result<Answer, NodeError>;
 }

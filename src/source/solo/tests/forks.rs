@@ -1,12 +1,13 @@
 //! What a new chain's node brings: its own addresses and rules, and an easy target.
 
-use bitcoin::consensus::encode::deserialize_hex;
+use bitcoin::consensus::encode::{deserialize, deserialize_hex};
 use bitcoin::{Block, base58};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use tempfile::tempdir;
 
-use super::mock::{EASY, MockNode, Rig};
-use crate::simulation::rig::pass;
+use super::mock::{EASY, MockNode, Rig, node};
+use crate::simulation::rig::{pass, until};
 use crate::source::solo::SoloSettings;
 use crate::work::algorithm;
 
@@ -48,6 +49,8 @@ async fn the_node_is_asked_once_what_an_address_of_its_own_stands_for() {
         (base58_address(&[0x1c, 0xbd]), &to_script),
         // To Bitcoin, this prefix would mean a key.
         (base58_address(&[0]), &to_script),
+        // BSHA3 and Groestlcoin make the checksum with other hashes.
+        (base58::encode(&hex::decode(format!("53{HASH}01020304")).unwrap()), &to_script),
         ("bchreg:pp63uahgrxged4z5jswyt5dn5v3lzsem6cy4spdc2h".into(), &to_script),
     ] {
         let (block, calls) =
@@ -57,13 +60,68 @@ async fn the_node_is_asked_once_what_an_address_of_its_own_stands_for() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_bitcoin_address_works_whatever_the_node_knows_of_it() {
-    for answer in [Value::Null, json!({ "isvalid": false }), json!({ "isvalid": true })] {
-        let (block, _) = mine(&base58_address(&[0]), answer.clone(), "").await;
-        assert_eq!(script_of(block), format!("76a914{HASH}88ac"));
-        let (block, calls) = mine(BITCOIN_ADDRESS, answer, "").await;
-        assert_eq!((script_of(block), calls), (format!("0014{HASH}"), 0));
+async fn an_address_is_read_as_bitcoins_only_if_the_node_cannot_say() {
+    for (address, script) in [
+        (base58_address(&[0]), format!("76a914{HASH}88ac")),
+        (BITCOIN_ADDRESS.into(), format!("0014{HASH}")),
+    ] {
+        for answer in [Value::Null, json!({ "isvalid": true })] {
+            assert_eq!(script_of(mine(&address, answer, "").await.0), script);
+        }
+        let error = mine(&address, json!({ "isvalid": false }), "").await.0.unwrap_err();
+        assert!(error.contains(&format!("{address} is not one of its chain's")), "{error}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_segwit_script_is_mined_to_only_while_the_chain_guards_it() {
+    let key = "79".repeat(32);
+    for (script, rules, missing) in [
+        (format!("0014{HASH}"), vec![], Some("no segwit")),
+        (format!("0020{key}"), vec!["csv", "!segwit"], None),
+        (format!("5120{key}"), vec!["!segwit"], Some("no taproot")),
+        (format!("5120{key}"), vec!["!segwit", "taproot"], None),
+        (format!("5220{key}"), vec!["!segwit", "taproot"], Some("no rule for this kind")),
+        (format!("a914{HASH}87"), vec![], None),
+    ] {
+        let (node, home) = node(EASY);
+        node.state().rules = rules;
+        let table = node.table("").replace("'51'", &format!("'{script}'"));
+        let rig = Rig::with(&home, &[&node], &table, 1000.0);
+        pass(5.0).await;
+        assert_eq!(node.state().sent.is_empty(), missing.is_some(), "{script}");
+        if let Some(words) = missing {
+            let error = rig.error(0).await;
+            assert!(error.contains(words) && error.contains("anyone could spend"), "{error}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_gives_no_template_is_quoted_with_the_way_out() {
+    for (code, message, hint) in [
+        (-8, "Support for 'loom' rule requires explicit client support", "template_rules"),
+        (-8, "getblocktemplate must be called with the signet rule set", "template_rules"),
+        (-9, "Litecoin Core is not connected!", "until it has a peer"),
+        (-10, "Litecoin Core is in initial sync and waiting for blocks...", "-maxtipage"),
+    ] {
+        let (node, home) = node(EASY);
+        let reply = json!({ "error": { "code": code, "message": message } }).to_string();
+        node.state().overrides.push(("getblocktemplate", 500, reply));
+        let error = Rig::start(&home, &[&node]).error(0).await;
+        assert!(error.contains(message) && error.contains(hint), "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn galleoncoins_header_ends_in_the_zeros_that_it_hashes() {
+    let (node, home) = node(EASY);
+    let _rig = Rig::with(&home, &[&node], &node.table("algorithm = 'sha256csm'"), 1000.0);
+    until("a block", || !node.state().sent.is_empty()).await;
+    let block = hex::decode(&node.state().sent[0]).unwrap();
+    assert_eq!(Sha256::digest(Sha256::digest(&block[..112]))[31], 0);
+    let without_them = [&block[..80], &block[112..]].concat();
+    assert!(deserialize::<Block>(&without_them).unwrap().check_merkle_root());
 }
 
 #[tokio::test(start_paused = true)]
@@ -95,22 +153,6 @@ fn a_key_a_slip_or_a_long_tag_is_refused_before_any_node_is_asked() {
     let long = "é".repeat(32) + "x";
     assert!(refusal("sha256d", Some(FORK_ADDRESS), &long).contains("at most 64 bytes, not 65"));
     assert!(refusal("decred", None, "tag").contains("no tag"));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_demand_for_a_rule_points_to_the_key() {
-    for message in [
-        "Support for 'loom' rule requires explicit client support",
-        "getblocktemplate must be called with the signet rule set",
-    ] {
-        let (home, node) = (tempdir().unwrap(), MockNode::new("node", EASY));
-        let reply = json!({ "error": { "code": -8, "message": message } }).to_string();
-        node.state().overrides.push(("getblocktemplate", 500, reply));
-        let rig = Rig::start(&home, &[&node]);
-        pass(1.0).await;
-        let error = rig.failover.status()[0].last_error.clone().unwrap();
-        assert!(error.contains(message) && error.contains("template_rules"), "{error}");
-    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,10 +1,13 @@
 //! Mock nodes, and a rig with one simulated device that mines on them, all on the virtual clock.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
+use bitcoin::block::Header;
+use bitcoin::consensus::encode::deserialize_hex;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{pending, ready};
@@ -15,13 +18,14 @@ use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
+use tempfile::TempDir;
 use tokio::time::Instant;
 
 use crate::config::{Config, Flags, PoolFlags};
 use crate::device::simulated::Simulated;
 use crate::engine::Engine;
 use crate::net::{ByteStream, Dialler, Endpoint, NetError};
-use crate::simulation::rig::pass;
+use crate::simulation::rig::{pass, until};
 use crate::source::failover::Failover;
 use crate::source::status::ShareCounts;
 
@@ -36,12 +40,21 @@ pub(super) struct State {
     pub is_deaf_to_blocks: bool,
     /// Seconds before each reply.
     pub delay: f64,
+    /// Seconds that each kilobyte of a call takes to arrive.
+    pub slowness: f64,
     pub bits: &'static str,
+    pub rules: Vec<&'static str>,
     pub transactions: Value,
     /// `user:password`
     pub login: &'static str,
     /// Block hashes, which differ between hosts unless a test copies them.
     pub chain: Vec<String>,
+    /// Blocks on a side chain, and those of which it has only the header.
+    pub off_chain: Vec<String>,
+    /// In hex, by hash. Any other block has an easy one.
+    pub headers: BTreeMap<String, String>,
+    /// The parameters of the latest `getblocktemplate`.
+    pub template_request: Value,
     /// A method, and the status and body that it gets in place of its answer.
     pub overrides: Vec<(&'static str, u16, String)>,
     /// Every call, with a long poll as a method of its own.
@@ -69,30 +82,51 @@ impl State {
         self.overrides.push((method, 403, String::new()));
     }
 
-    fn answer(&mut self, method: &str, parameter: &str) -> Value {
-        let knows = |hash: &str| self.chain.iter().any(|known| known == hash);
+    /// As Bitcoin Core answers.
+    fn answer(&mut self, method: &str, parameter: &Value) -> Value {
+        let error = |code: i64| json!({ "error": { "code": code, "message": "not found" } });
+        let text = parameter.as_str().unwrap_or_default();
         json!({ "result": match method {
             "getbestblockhash" => json!(self.tip()),
-            "getblockheader" if knows(parameter) => json!({}),
+            "getblockhash" => match self.chain.get(parameter.as_u64().unwrap() as usize) {
+                Some(hash) => json!(hash),
+                None => return error(-8),
+            },
+            "getblockheader" if self.knows(text) => {
+                json!(self.headers.get(text).cloned().unwrap_or(format!("{:0144}ffff7f2000000000", 0)))
+            }
+            "getblockheader" => return error(-5),
             "getblocktemplate" => json!({
                 "version": 1, "previousblockhash": self.tip(), "height": self.chain.len(), "curtime": 1,
-                "bits": self.bits, "coinbasevalue": 50, "transactions": self.transactions, "longpollid": self.tip(),
+                "bits": self.bits, "coinbasevalue": 50, "transactions": self.transactions,
+                "longpollid": self.tip(), "rules": self.rules,
             }),
-            "submitblock" => {
-                let parent = hex::decode(&parameter[8..72]).unwrap();
-                match hex::encode(parent.into_iter().rev().collect::<Vec<u8>>()) {
-                    _ if self.accepted.iter().any(|block| block == parameter) => json!("duplicate"),
-                    parent if !knows(&parent) => json!("prev-blk-not-found"),
-                    parent if parent != self.tip() => json!("inconclusive"),
-                    _ => {
-                        self.accepted.push(parameter.into());
-                        self.add_block();
-                        Value::Null
-                    }
-                }
-            }
-            _ => return json!({ "error": { "code": -5, "message": "Block not found" } }),
+            "submitblock" => json!(self.take(text)),
+            _ => return error(-32601),
         }})
+    }
+
+    fn knows(&self, hash: &str) -> bool {
+        self.chain.iter().chain(&self.off_chain).any(|known| known == hash)
+    }
+
+    /// `None` if the block is the new tip.
+    pub(super) fn take(&mut self, block: &str) -> Option<&'static str> {
+        let header: Header = deserialize_hex(&block[..160]).unwrap();
+        let (hash, parent) = (header.block_hash().to_string(), header.prev_blockhash.to_string());
+        if !self.knows(&parent) {
+            return Some("prev-blk-not-found");
+        }
+        if self.headers.insert(hash.clone(), block[..160].into()).is_some() {
+            return Some("duplicate");
+        }
+        if parent != self.tip() {
+            self.off_chain.push(hash);
+            return Some("inconclusive");
+        }
+        self.accepted.push(block.into());
+        self.chain.push(hash);
+        None
     }
 }
 
@@ -104,7 +138,8 @@ pub(super) struct MockNode {
 
 impl MockNode {
     pub(super) fn new(host: &'static str, bits: &'static str) -> Self {
-        let mut state = State { bits, login: "rig:x", transactions: json!([]), ..State::default() };
+        let (login, rules, transactions) = ("rig:x", vec!["!segwit", "taproot"], json!([]));
+        let mut state = State { bits, login, rules, transactions, ..State::default() };
         state.add_block();
         Self { host, state: Arc::new(Mutex::new(state)) }
     }
@@ -132,12 +167,20 @@ impl MockNode {
         Ok(Box::new(theirs))
     }
 
-    async fn serve(self, request: Request<Incoming>) -> hyper::Result<Response<Full<Bytes>>> {
+    async fn serve(self, mut request: Request<Incoming>) -> hyper::Result<Response<Full<Bytes>>> {
         let login = request.headers()["authorization"].clone();
         if self.state().is_deaf_to_blocks && request.body().size_hint().lower() > 300 {
             pending::<()>().await;
         }
-        let call: Value = serde_json::from_slice(&request.collect().await?.to_bytes()).unwrap();
+        let (mut body, slowness) = (Vec::new(), self.state().slowness);
+        while let Some(frame) = request.frame().await {
+            let piece = frame?.into_data().unwrap();
+            if slowness > 0.0 {
+                pass(slowness * piece.len() as f64 / 1000.0).await;
+            }
+            body.extend(piece);
+        }
+        let call: Value = serde_json::from_slice(&body).unwrap();
         let (method, parameter) = (call["method"].as_str().unwrap(), &call["params"][0]);
         let polled = &parameter["longpollid"];
         let name = if polled.is_null() { method } else { "long poll" };
@@ -147,8 +190,12 @@ impl MockNode {
         while *polled == self.state().tip() {
             pass(0.05).await;
         }
-        let (state, parameter) = (&mut *self.state(), parameter.as_str().unwrap_or_default());
-        state.sent.extend((method == "submitblock").then(|| parameter.into()));
+        let state = &mut *self.state();
+        match method {
+            "submitblock" => state.sent.push(parameter.as_str().unwrap().into()),
+            "getblocktemplate" => state.template_request = call["params"].clone(),
+            _ => {}
+        }
         let (status, body) = match state.overrides.iter().find(|rule| rule.0 == method) {
             _ if login != format!("Basic {}", BASE64_STANDARD.encode(state.login)) => {
                 (401, String::new())
@@ -207,6 +254,13 @@ impl Rig {
         self.failover.reload(config.failover, config.catalog);
     }
 
+    /// Waits for a node to have something wrong with it, and says what.
+    pub(super) async fn error(&self, node: usize) -> String {
+        let error = || self.failover.status().remove(node).last_error;
+        until("an error", || error().is_some()).await;
+        error().unwrap()
+    }
+
     /// Shuts down, and checks that each hit was counted once. Also returns the blocks lost.
     pub(super) async fn finish(self) -> (ShareCounts, usize) {
         self.engine.stop().await;
@@ -221,6 +275,20 @@ impl Rig {
         );
         (totals, self.failover.lost_blocks())
     }
+}
+
+/// A node, and a state folder for its rig.
+pub(super) fn node(bits: &'static str) -> (MockNode, TempDir) {
+    (MockNode::new("node", bits), tempfile::tempdir().unwrap())
+}
+
+/// Starts a rig whose first block the node does not take, and returns that block's hex.
+pub(super) async fn stuck(node: &MockNode, home: &TempDir) -> (Rig, String) {
+    node.state().forbid("submitblock");
+    let rig = Rig::start(home, &[node]);
+    until("a block", || !node.state().sent.is_empty()).await;
+    let block = node.state().sent[0].clone();
+    (rig, block)
 }
 
 /// The files of saved blocks with this extension, oldest first.

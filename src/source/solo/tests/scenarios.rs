@@ -5,32 +5,19 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use tempfile::{TempDir, tempdir};
+use tempfile::TempDir;
 use tokio::time::{Instant, advance};
 
-use super::mock::{EASY, HARD, MockNode, Rig, saved};
+use super::mock::{EASY, HARD, MockNode, Rig, node, saved, stuck};
 use crate::simulation::rig::{Log, pass, until};
 use crate::source::status::UpstreamState;
 use crate::state::turn_at;
-
-fn node(bits: &'static str) -> (MockNode, TempDir) {
-    (MockNode::new("node", bits), tempdir().unwrap())
-}
 
 fn hex_in(path: &Path) -> String {
     fs::read_to_string(path).unwrap().lines().last().unwrap().to_owned()
 }
 
-/// Starts a rig whose first block the node does not take, and returns that block's hex.
-async fn stuck(node: &MockNode, home: &TempDir) -> (Rig, String) {
-    node.state().forbid("submitblock");
-    let rig = Rig::start(home, &[node]);
-    until("a block", || !node.state().sent.is_empty()).await;
-    let block = node.state().sent[0].clone();
-    (rig, block)
-}
-
-/// The same, after that rig has stopped and the node has recovered.
+/// The hex of a block that a rig could not deliver before it stopped. The node has recovered.
 async fn left_behind(node: &MockNode, home: &TempDir) -> String {
     let (rig, block) = stuck(node, home).await;
     let (totals, lost) = rig.finish().await;
@@ -315,7 +302,7 @@ async fn no_secret_comes_back_in_a_nodes_words() {
     let replies = [
         (404, echo.to_owned()),
         (500, error(-1)),
-        (500, error(-25)),
+        (500, error(-22)),
         (200, format!(r#"{{"result":"{echo}"}}"#)),
     ];
     for method in ["getblocktemplate", "getbestblockhash", "submitblock"] {

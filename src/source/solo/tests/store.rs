@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use crate::source::solo::block::{Block, Hash256, PIECE_BYTES};
+use crate::source::solo::block::{Block, Hash256};
 use crate::source::solo::store::{self, Label, MAX_FILES, MAX_FOLDER_BYTES};
 
 /// As hashloom first wrote it. Every later version has to read this.
@@ -40,7 +40,7 @@ fn format_1_is_written_and_read() {
 fn a_block_of_several_pieces_comes_back_whole() {
     let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
     let mut noise = |count| (0..count).map(|_| random.u8(..)).collect();
-    let block = Block { own: noise(181), shared: noise(2 * PIECE_BYTES + 1) };
+    let block = Block { own: noise(181), shared: noise((128 << 10) + 1) };
     let path = store::new_path(folder.path(), &label("node"));
     store::save(&path, &label("node"), &block, |_| {}).unwrap();
     assert!(store::load(&path).unwrap().unwrap().own == [block.own, block.shared].concat());

@@ -7,13 +7,13 @@ use hyper::StatusCode;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::source::disconnect::Disconnect;
 use crate::source::solo::block::Template;
 use crate::source::solo::interface::{ALL, Interface};
-use crate::source::solo::payout::Payee;
+use crate::source::solo::json::Fields;
+use crate::source::solo::payout::Address;
 use crate::source::solo::rpc::read_reply;
+use crate::source::solo::verdict::Answer;
 use crate::source::solo::{SoloSettings, fuzz};
-use crate::source::status::Outcome;
 use crate::work::{Target, algorithm};
 
 const BITCOIN: &dyn Interface = ALL[0];
@@ -46,9 +46,7 @@ fn offer(height: u32, transactions: u32) -> Value {
 }
 
 fn template(offer: Value, settings: &SoloSettings) -> Result<Template, String> {
-    let script = settings.coinbase_script.clone().or(Some(vec![0x51]));
-    let settings = SoloSettings { coinbase_script: script, ..settings.clone() };
-    BITCOIN.read_template(&settings, offer.to_string())
+    BITCOIN.read_template(settings, &Fields::read(offer.to_string().as_bytes())?)
 }
 
 /// An empty template with these fields added.
@@ -58,17 +56,23 @@ fn template_with(fields: Value, settings: &SoloSettings) -> Result<Template, Str
     template(offer, settings)
 }
 
-fn bytes(template: &Template, number: u64) -> Vec<u8> {
-    template.blocks.block(number, &template.blocks.header(number)).pieces().concat()
+fn bytes_paying(template: &Template, payout: &[u8], extranonce: u64) -> Vec<u8> {
+    let header = template.blocks.header(payout, extranonce);
+    let block = template.blocks.block(payout, extranonce, &header);
+    [block.own, block.shared].concat()
+}
+
+fn bytes(template: &Template, extranonce: u64) -> Vec<u8> {
+    bytes_paying(template, &[0x51], extranonce)
 }
 
 fn block(template: &Template, number: u64) -> Block {
     deserialize(&bytes(template, number)).unwrap()
 }
 
-fn verdict(status: u16, body: &str) -> Result<Outcome, Disconnect> {
+fn answer(status: u16, body: &str) -> Option<Answer> {
     let result = read_reply(StatusCode::from_u16(status).unwrap(), body.as_bytes());
-    BITCOIN.read_verdict(result.map(ToOwned::to_owned))
+    BITCOIN.read_answer(result.map(|result| serde_json::from_str(result.get()).unwrap())).ok()
 }
 
 fn coinbase_script(block: &Block) -> String {
@@ -110,15 +114,6 @@ fn a_long_coinbaseaux_keeps_the_script_within_100_bytes() {
 }
 
 #[test]
-fn headers_differ_between_numbers_and_between_rigs() {
-    let [one, other] = [(); 2].map(|()| template(offer(9, 2), &settings()).unwrap());
-    assert_eq!(one.blocks.header(0), one.blocks.header(0));
-    assert_ne!(one.blocks.header(0), one.blocks.header(1));
-    assert_ne!(one.blocks.header(0), other.blocks.header(0));
-    assert_eq!(Some(one.target), Target::from_compact(0x1e00_ffff));
-}
-
-#[test]
 fn the_coinbase_has_no_witness_before_segwit_is_active() {
     let mut offer = offer(1, 0);
     offer["rules"] = json!([]);
@@ -144,9 +139,9 @@ fn the_coinbase_suits_bip_54_and_the_100_byte_minimum() {
     for (height, script_bytes) in
         [1, 17, 900_000].into_iter().flat_map(|height| (1..45).map(move |bytes| (height, bytes)))
     {
-        let settings =
-            SoloSettings { coinbase_script: Some(vec![0x51; script_bytes]), ..settings() };
-        let block = block(&template(offer(height, 0), &settings).unwrap(), 0);
+        let template = template(offer(height, 0), &settings()).unwrap();
+        let block: Block =
+            deserialize(&bytes_paying(&template, &vec![0x51; script_bytes], 0)).unwrap();
         let coinbase = &block.txdata[0];
         assert!(coinbase.base_size() >= 100 && coinbase.input[0].script_sig.len() <= 100);
         assert_eq!(coinbase.lock_time.to_consensus_u32(), height - 1);
@@ -164,24 +159,7 @@ fn an_mweb_part_follows_the_transactions() {
 }
 
 #[test]
-fn long_hex_keeps_its_order_whichever_field_comes_first() {
-    let mut random = fastrand::Rng::with_seed(0);
-    let [first, last, mweb] = [5000, 2048, 9001]
-        .map(|length| std::iter::repeat_with(|| random.u8(..)).take(length).collect::<Vec<u8>>());
-    let listed = |data: &[u8]| json!({ "hash": "11".repeat(32), "data": hex::encode_upper(data) });
-    let mut offer = offer(1, 0);
-    offer["transactions"] = json!([listed(&first), listed(&[]), listed(&last)]);
-    let (offer, field) = (offer.to_string(), format!(r#""mweb":"{}""#, hex::encode(&mweb)));
-    let (fields, expected) = (&offer[1..offer.len() - 1], [first, last, vec![1], mweb].concat());
-    let settings = SoloSettings { coinbase_script: Some(vec![0x51]), ..settings() };
-    for text in [format!("{{{field},{fields}}}"), format!("{{{fields},{field}}}")] {
-        let template = BITCOIN.read_template(&settings, text).unwrap();
-        assert!(bytes(&template, 0).ends_with(&expected) && template.bytes == expected.len());
-    }
-}
-
-#[test]
-fn masternode_and_superblock_payments_come_out_of_the_reward() {
+fn masternode_superblock_and_founder_payments_come_out_of_the_reward() {
     let due = |amount: u64| json!({ "payee": "X", "script": "52", "amount": amount });
     let paid = |fields| {
         let outputs = block(&template_with(fields, &settings())?, 0).txdata.remove(0).output;
@@ -194,6 +172,8 @@ fn masternode_and_superblock_payments_come_out_of_the_reward() {
         "5000000000 to 51"
     );
     assert_eq!(paid(json!({ "masternode": due(7) })).unwrap(), "4999999993 to 51, 7 to 52");
+    let founder = json!({ "founder": due(9), "founder_payments_started": true });
+    assert_eq!(paid(founder).unwrap(), "4999999991 to 51, 9 to 52");
     let both = json!({ "masternode": [due(1), due(2)], "superblock": [due(3)] });
     assert_eq!(paid(both).unwrap(), "4999999994 to 51, 1 to 52, 2 to 52, 3 to 52");
     assert!(
@@ -246,7 +226,7 @@ fn getwork_needs_a_header_with_blake3s_padding_and_takes_no_address() {
         let work =
             json!({ "data": "01".repeat(180) + padding, "target": format!("{:0>64}", "ffff00") });
         fuzz(json!({ "result": work }).to_string().as_bytes());
-        DECRED.read_template(&settings(), work.to_string())
+        DECRED.read_template(&settings(), &Fields::read(work.to_string().as_bytes())?)
     };
     assert_eq!(Some(read(&"00".repeat(12)).unwrap().target), Target::from_compact(0x2000_ffff));
     assert!(read("8000000100000000000005a0").err().unwrap().contains("BLAKE-256"));
@@ -256,10 +236,8 @@ fn getwork_needs_a_header_with_blake3s_padding_and_takes_no_address() {
 }
 
 #[test]
-fn addresses_of_each_kind_give_their_script_and_a_slip_is_refused() {
-    let script = |address: &str| {
-        Payee::parse(address).map(|payee| hex::encode(payee.bitcoin_script.unwrap()))
-    };
+fn addresses_of_each_kind_give_their_script_and_one_with_a_slip_gives_none() {
+    let script = |address: &str| Address::parse(address).ok()?.bitcoin_script.map(hex::encode);
     let segwit = "0014751e76e8199196d454941c45d1b3a323f1433bd6";
     for (address, expected) in [
         (
@@ -274,10 +252,10 @@ fn addresses_of_each_kind_give_their_script_and_a_slip_is_refused() {
             "512079be667ef9dcbbac55a06295ce870b07029bfcdb2dce28d959f2815b16f81798",
         ),
     ] {
-        assert_eq!(script(address).as_deref(), Ok(expected));
+        assert_eq!(script(address).as_deref(), Some(expected));
         let mut slip = address.to_owned();
         slip.replace_range(20..21, "2");
-        assert!(script(&slip).unwrap_err().contains("typing mistake"), "{slip}");
+        assert_eq!(script(&slip), None);
     }
 }
 
@@ -296,20 +274,16 @@ fn a_payout_needs_one_destination_and_the_80_byte_layout() {
 }
 
 #[test]
-fn only_a_verdict_on_the_block_ends_its_delivery() {
-    let judge = |status, body: &str| verdict(status, body).ok();
-    let rejected = |reason: &str| Some(Outcome::Rejected(reason.into()));
-    assert_eq!(judge(200, r#"{"result":null,"error":null}"#), Some(Outcome::Accepted));
-    assert_eq!(judge(200, r#"{"result":"duplicate"}"#), Some(Outcome::Accepted));
-    assert_eq!(judge(200, r#"{"result":"inconclusive"}"#), Some(Outcome::Stale));
-    assert_eq!(judge(200, r#"{"result":"rejected: high-hash"}"#), rejected("high-hash"));
-    assert_eq!(
-        judge(500, r#"{"result":null,"error":{"code":-22,"message":"bad"}}"#),
-        rejected("bad")
-    );
+fn a_nodes_own_trouble_is_no_answer_to_a_block() {
+    let invalid = |reason: &str| Some(Answer::Invalid(reason.into()));
+    assert_eq!(answer(200, r#"{"result":null,"error":null}"#), Some(Answer::Stored));
+    assert_eq!(answer(200, r#"{"result":"rejected: high-hash"}"#), invalid("high-hash"));
+    assert_eq!(answer(500, r#"{"error":{"code":-22,"message":"bad"}}"#), invalid("bad"));
     for (status, body) in [
         (500, r#"{"result":null,"error":{"code":-28,"message":"Loading block index"}}"#),
+        (500, r#"{"result":null,"error":{"code":-25,"message":"Disk space is too low!"}}"#),
         (200, r#"{"result":"prev-blk-not-found"}"#),
+        (200, r#"{"result":"time-too-new"}"#),
         (200, r#"{"result":null,"error":"busy"}"#),
         (502, r#"{"result":null}"#),
         (503, "Work queue depth exceeded"),
@@ -318,7 +292,7 @@ fn only_a_verdict_on_the_block_ends_its_delivery() {
         (200, "[]"),
         (200, ""),
     ] {
-        assert_eq!(judge(status, body), None, "{status} {body}");
+        assert_eq!(answer(status, body), None, "{status} {body}");
     }
 }
 
@@ -353,9 +327,8 @@ fn captured_templates_give_the_blocks_that_the_node_took_from_cpuminer() {
             let payout = theirs.txdata[0].output[0].script_pubkey.as_bytes();
             let build = |body: &String| {
                 let offer = serde_json::from_str::<Value>(body).unwrap()["result"].take();
-                let settings = SoloSettings { coinbase_script: Some(payout.into()), ..settings() };
-                let template = template(offer, &settings).unwrap();
-                let ours = block(&template, 0);
+                let template = template(offer, &settings()).unwrap();
+                let ours: Block = deserialize(&bytes_paying(&template, payout, 0)).unwrap();
                 (ours.header.prev_blockhash == theirs.header.prev_blockhash).then_some(ours)
             };
             let mut ours = templates.iter().rev().find_map(build).unwrap();
@@ -371,7 +344,7 @@ fn captured_templates_give_the_blocks_that_the_node_took_from_cpuminer() {
         } else if message["result"].is_object() {
             templates.push(body.to_owned());
         } else if record["dir"] == "s2c" {
-            assert_eq!(verdict(200, body).unwrap(), Outcome::Accepted);
+            assert_eq!(answer(200, body), Some(Answer::Stored));
         }
     }
     assert_eq!(compared, 47);
