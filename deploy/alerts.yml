@@ -21,6 +21,7 @@ groups:
         expr: |
           hashloom_pool_unpaid == 1 unless on (job, instance)
             (hashloom_pool_unpaid == 0 and ignoring (state) hashloom_pool_state{state="mining"} == 1)
+            unless on (job, instance) hashloom_paused == 1
         for: 2m
         labels: { severity: critical }
         annotations:
@@ -34,7 +35,9 @@ groups:
           summary: "{{ $labels.device }} on {{ $labels.instance }}: {{ $labels.state }}"
 
       - alert: HashloomCardTooHot
-        expr: avg_over_time(hashloom_device_state{state="paused"}[15m]) > 0.2
+        expr: |
+          avg_over_time(hashloom_device_state{state="paused"}[15m]) > 0.2
+            unless on (job, instance) max_over_time(hashloom_paused[15m]) == 1
         for: 5m
         labels: { severity: warning }
         annotations:

@@ -183,6 +183,7 @@ fn execute(line: CommandLine, notes: &[String]) -> Result<ExitCode, Failure> {
         Command::Check(RunArgs { pools, daemon, .. }) => {
             let config = Config::load(&Flags { pools: Some(pools), daemon, ..flags });
             let config = config.map_err(Failure::Usage)?;
+            config.api_token().map_err(Failure::Usage)?;
             log::start_unbuffered(&config.log);
             log_notes(notes, &config);
             print(config.shown)

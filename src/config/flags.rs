@@ -52,11 +52,14 @@ pub(crate) struct GlobalFlags {
 }
 
 // With `overrides_with`, the last one counts: a wrapper script's gives way to the operator's.
-#[derive(Clone, Copy, Default, PartialEq, clap::Args)]
+#[derive(Clone, Default, PartialEq, clap::Args)]
 pub(crate) struct DaemonFlags {
     /// Serve the dashboard, /api/status, /metrics and /healthz there, such as 127.0.0.1:4067
     #[arg(long, value_name = "ADDR", overrides_with = "api")]
     pub api: Option<ListenAddress>,
+    /// Turn on POST /api/pause, /api/resume and /api/reload, for requests with this file's token
+    #[arg(long, value_name = "FILE", overrides_with = "api_token_file")]
+    pub api_token_file: Option<PathBuf>,
     /// What each GPU's kernel is tuned for as it works [default: rate; in a demo, off]
     #[arg(long, value_name = "GOAL", ignore_case = true)]
     pub tune: Option<Goal>,

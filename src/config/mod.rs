@@ -1,6 +1,7 @@
 //! The settings in force: the config file, which is only ever read, with the flags on top.
 
 mod algorithms;
+mod api;
 mod document;
 mod flags;
 mod nano;
@@ -12,13 +13,11 @@ mod temperature;
 #[cfg(test)]
 mod tests;
 
-use std::net::Ipv4Addr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
+use self::api::Api;
 use self::document::Problem;
 pub(crate) use self::flags::{DaemonFlags, Flags, GlobalFlags};
 pub(crate) use self::nano::NanoFlags;
@@ -35,8 +34,6 @@ use crate::source::failover::FailoverSettings;
 use crate::source::nano::NanoSettings;
 use crate::work::{Algorithm, Catalog};
 
-const DEFAULT_API_PORT: u16 = 4067;
-
 pub(crate) struct Config {
     pub catalog: Catalog,
     pub algorithm: Arc<Algorithm>,
@@ -52,6 +49,7 @@ pub(crate) struct Config {
     pub watchdog: WatchdogSettings,
     pub temperature: Option<TemperatureLimits>,
     pub api: Option<ListenAddress>,
+    api_token_file: Option<PathBuf>,
     pub log: LogSettings,
     /// All of the above as TOML, with secrets hidden.
     pub shown: String,
@@ -117,11 +115,8 @@ impl Config {
         let temperature = top.read_table("temperature", |limits: &mut Temperature, table| {
             limits.complete(table, &flags.daemon)
         })?;
-        let api = top.read_table("api", |api: &mut Api, table| {
-            let usual = ListenAddress((Ipv4Addr::LOCALHOST, DEFAULT_API_PORT).into());
-            api.listen = flags.daemon.api.or(api.listen).or(table.is_in_file().then_some(usual));
-            Ok(())
-        })?;
+        let api =
+            top.read_table("api", |api: &mut Api, table| api.complete(table, &flags.daemon))?;
         let log = top.read_table("log", |log: &mut LogSettings, table| {
             table.anchor(&mut log.file);
             log.wire |= pool_flags.log_wire;
@@ -145,13 +140,9 @@ impl Config {
             watchdog,
             temperature: temperature.limits(),
             api: api.listen,
+            api_token_file: api.token_file,
             log,
             shown: top.take_shown()?,
         })
     }
-}
-
-#[derive(Deserialize, Serialize)]
-struct Api {
-    listen: Option<ListenAddress>,
 }

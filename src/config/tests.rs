@@ -346,3 +346,19 @@ fn a_command_without_pools_does_not_need_their_secrets() {
     let text = format!("{POOL}password_file = 'only-root-reads-this'");
     assert!(Config::parse(&text, Path::new("rig.toml"), &Flags::default()).is_ok());
 }
+
+#[test]
+fn the_apis_token_is_one_word_that_is_never_shown() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let config = load(&format!("api.token_file = '{}'", file.path().display()), "").unwrap();
+    for (text, is_taken) in
+        [(" hunter2\n", true), ("\n", false), ("hunter2\nhunter2", false), ("hunter2é", false)]
+    {
+        std::fs::write(&file, text).unwrap();
+        match config.api_token() {
+            Ok(token) => assert!(is_taken && token.unwrap().expose() == "hunter2"),
+            Err(problem) => assert!(!is_taken && !problem.contains("hunter2"), "{problem}"),
+        }
+    }
+    assert!(load("", "--api-token-file token").err().unwrap().contains("give --api too"));
+}

@@ -25,9 +25,11 @@ use crate::device::sensors::Sensors;
 use crate::failure::Failure;
 use crate::input::ListenAddress;
 use crate::monitor::Status;
-use crate::monitor::api::Listener;
+use crate::monitor::api::{self, Listener};
+use crate::monitor::control::{Command, Commands, Control};
 use crate::monitor::log::{Format, Log};
 use crate::net::real_dialler;
+use crate::secret::Password;
 use crate::{runtime, state};
 
 /// The demo is over before the usual status line would come.
@@ -71,14 +73,16 @@ pub(crate) fn run(
     flags: Flags,
     log: &Log,
 ) -> Result<Option<Status>, Failure> {
+    let (control, commands) = Control::new(config.api_token().map_err(Failure::Usage)?);
     block_on(async {
         let (mut stop, hangups) = (pin!(stop_signal()?), Hangups::listen()?);
         let service = tokio::select! {
-            started = start(role, &config) => started?,
+            started = start(role, &config, control.clone()) => started?,
             () = &mut stop => return Ok(None),
             failure = panics::first() => return Err(failure),
         };
-        let fixed = FixedSettings::of(config);
+        let reloader =
+            Reloader { service: &service, fixed: FixedSettings::of(config), flags, log, control };
         systemd::ready();
         let (shares_limit, time_limit) = match role {
             Role::Mine { shares_limit, time_limit } => (shares_limit, time_limit),
@@ -94,7 +98,7 @@ pub(crate) fn run(
                 shares_limit.map_or(Ok(()), |shares| Err(Failure::Unmet(unmet(shares))))
             }
             outcome = service.ended() => outcome,
-            never = follow_reloads(hangups, &service, fixed, flags, log) => match never {},
+            never = follow_commands(hangups, commands, reloader) => match never {},
             never = systemd::keep_alive(&service.monitor) => match never {},
         };
         systemd::stopping();
@@ -127,7 +131,7 @@ fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Fail
     runtime::block_on(work).map_err(|error| Failure::Unmet(format!("cannot start: {error}")))?
 }
 
-async fn start(role: Role, config: &Config) -> Result<Service, Failure> {
+async fn start(role: Role, config: &Config, control: Control) -> Result<Service, Failure> {
     info!("hashloom {} is starting", env!("HASHLOOM_VERSION"));
     // A long list of pools needs more sockets than the usual soft limit of 1,024 allows.
     let _ = rlimit::increase_nofile_limit(FILES_WANTED);
@@ -145,37 +149,64 @@ async fn start(role: Role, config: &Config) -> Result<Service, Failure> {
     runtime::off_thread(state::home).await;
     let service = Service::start(role, config, devices, Sensors::open, real_dialler()).await?;
     if let Some(api) = api {
-        api.serve(service.monitor.clone());
+        api.serve(api::handler(service.monitor.clone(), control));
     }
     Ok(service)
 }
 
-async fn follow_reloads(
+/// Carries out SIGHUP and the API's commands, one at a time.
+async fn follow_commands(
     mut hangups: Hangups,
-    service: &Service,
-    fixed: FixedSettings,
-    flags: Flags,
-    log: &Log,
+    mut commands: Commands,
+    reloader: Reloader<'_>,
 ) -> std::convert::Infallible {
+    let pause = |paused, news| {
+        reloader.service.engine.set_all_paused(paused);
+        info!("mining is {news} by a request to the API");
+        Ok(())
+    };
     loop {
-        hangups.next().await;
-        let (role, flags, log) = (service.role, flags.clone(), log.clone());
-        let loaded = spawn_blocking(move || reload(role, &flags, &log)).await;
-        match loaded.unwrap_or_else(|error| Err(error.to_string())) {
-            Ok(config) => {
-                service.reload(&config);
-                fixed.warn_of_changes(&FixedSettings::of(config));
-                info!("reloaded the settings");
-            }
-            Err(problem) => error!("reload refused, so the running settings stay: {problem}"),
+        tokio::select! {
+            () = hangups.next() => drop(reloader.reload().await),
+            Some((command, done)) = commands.recv() => drop(done.send(match command {
+                Command::Pause => pause(true, "paused"),
+                Command::Resume => pause(false, "resumed"),
+                Command::Reload => reloader.reload().await,
+            })),
         }
     }
 }
 
-/// Loads the config and moves the log to it. The log file is opened again in any case. Blocks.
-fn reload(role: Role, flags: &Flags, log: &Log) -> Result<Config, String> {
-    let loaded = role.load(flags).map_err(|error| error.to_string());
-    loaded.inspect(|config| log.reconfigure(&config.log)).inspect_err(|_| log.reopen())
+/// All that a reload reads and changes.
+struct Reloader<'a> {
+    service: &'a Service,
+    fixed: FixedSettings,
+    flags: Flags,
+    log: &'a Log,
+    control: Control,
+}
+
+impl Reloader<'_> {
+    async fn reload(&self) -> Result<(), String> {
+        let (role, flags, log) = (self.service.role, self.flags.clone(), self.log.clone());
+        let loaded = runtime::off_thread(move || load_again(role, &flags, &log)).await;
+        let (config, token) = loaded.inspect_err(|problem| {
+            error!("reload refused, so the running settings stay: {problem}")
+        })?;
+        self.service.reload(&config);
+        self.control.set_token(token);
+        self.fixed.warn_of_changes(&FixedSettings::of(config));
+        info!("reloaded the settings");
+        Ok(())
+    }
+}
+
+/// Loads the config and the API's token, and moves the log to that config. The log file is opened
+/// again in any case. Blocks.
+fn load_again(role: Role, flags: &Flags, log: &Log) -> Result<(Config, Option<Password>), String> {
+    let config = role.load(flags).map_err(|error| error.to_string());
+    let loaded = config.and_then(|config| config.api_token().map(|token| (config, token)));
+    loaded.inspect(|(config, _)| log.reconfigure(&config.log)).inspect_err(|_| log.reopen())
 }
 
 /// What a reload cannot change.

@@ -35,7 +35,7 @@ pub(super) fn next_action(
 ) -> Action {
     // Running launches share one algorithm, and their hits would go unread during a self-test.
     let once_drained = |action| if running == 0 { action } else { Action::Wait };
-    if board.stopping || board.paused[number] || running >= device.queue_depth() {
+    if board.stopping || board.is_paused(number) || running >= device.queue_depth() {
         return once_drained(Action::Idle);
     }
 

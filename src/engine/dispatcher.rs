@@ -25,8 +25,16 @@ pub(super) struct Board {
     /// The algorithm to compile while there is no job.
     pub expected: Option<Arc<Algorithm>>,
     pub paused: Vec<bool>,
+    /// A pause of every device, which is apart from each one's own.
+    pub all_paused: bool,
     pub stopping: bool,
     pub watchdog: WatchdogSettings,
+}
+
+impl Board {
+    pub(super) fn is_paused(&self, device: usize) -> bool {
+        self.all_paused || self.paused[device]
+    }
 }
 
 /// Holds the board, and wakes the workers when it changes.
@@ -51,6 +59,7 @@ impl Dispatcher {
             warned_low: false,
             expected: None,
             paused: vec![false; devices.len()],
+            all_paused: false,
             stopping: false,
             watchdog,
         };

@@ -109,6 +109,11 @@ impl Engine {
         self.dispatcher.change(|board| board.paused[device] = paused);
     }
 
+    /// Pauses or resumes the whole rig. A device that has a pause of its own keeps it.
+    pub(crate) fn set_all_paused(&self, paused: bool) {
+        self.dispatcher.change(|board| board.all_paused = paused);
+    }
+
     pub(crate) fn reconfigure(&self, watchdog: WatchdogSettings) {
         self.dispatcher.change(|board| board.watchdog = watchdog);
     }
@@ -127,7 +132,8 @@ impl Engine {
     }
 
     pub(crate) fn status(&self) -> EngineStatus {
-        self.gauges.snapshot(self.dispatcher.current_algorithm())
+        let all_paused = self.dispatcher.read(|board| board.all_paused);
+        self.gauges.snapshot(self.dispatcher.current_algorithm(), all_paused)
     }
 
     /// Each device's count of hashes, for measuring a rate more finely than [`Self::status`] does.

@@ -64,6 +64,7 @@ pub(crate) struct SwitchDelay {
 pub(crate) struct EngineStatus {
     /// The current job's algorithm; none while there is nothing to search.
     pub algorithm: Option<String>,
+    pub all_paused: bool,
     pub devices: Vec<DeviceStatus>,
     pub job_switch: Option<SwitchDelay>,
 }
@@ -211,7 +212,11 @@ impl Gauges {
         self.devices.iter().map(|gauge| gauge.lock().speed).sum()
     }
 
-    pub(super) fn snapshot(&self, algorithm: Option<Arc<Algorithm>>) -> EngineStatus {
+    pub(super) fn snapshot(
+        &self,
+        algorithm: Option<Arc<Algorithm>>,
+        all_paused: bool,
+    ) -> EngineStatus {
         let mut delays: Vec<Duration> = self.switches.lock().iter().copied().collect();
         delays.sort_unstable();
         let percentile =
@@ -219,6 +224,7 @@ impl Gauges {
         let devices = self.devices.iter().map(|gauge| gauge.lock().snapshot(Instant::now()));
         EngineStatus {
             algorithm: algorithm.map(|algorithm| algorithm.name.to_string()),
+            all_paused,
             devices: devices.collect(),
             job_switch: (!delays.is_empty()).then(|| SwitchDelay {
                 samples: delays.len(),

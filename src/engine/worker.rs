@@ -139,7 +139,7 @@ impl Worker {
             self.fill().await?;
             let busy = !self.running.is_empty();
             let (stopping, paused) =
-                self.dispatcher.read(|board| (board.stopping, board.paused[self.number]));
+                self.dispatcher.read(|board| (board.stopping, board.is_paused(self.number)));
             let state = match (busy, paused, &self.wanted) {
                 (true, ..) if self.is_practising => DeviceState::Idle,
                 (true, ..) => DeviceState::Searching,

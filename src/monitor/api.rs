@@ -1,22 +1,28 @@
-//! The HTTP API and the dashboard. No request can change anything.
+//! The HTTP API and the dashboard. Only the routes of `control.rs` can change anything.
 
 use std::future::ready;
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use hyper::header::{self, HeaderValue};
 use hyper::{Method, StatusCode};
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info};
 
-use super::{Monitor, log, metrics};
-use crate::net::http::{self, Request, Response};
+use super::control::Control;
+use super::{Monitor, Status, foreign, log, metrics};
+use crate::net::http::{self, BareCommand, Request, Response};
 use crate::{net, runtime};
 
 /// Leaves most of the usual 1,024 file descriptors to the rest of the program.
-pub(crate) const LIMITS: http::Limits = http::Limits { connections: 256, head_bytes: 32 * 1024 };
+pub(crate) const LIMITS: http::Limits =
+    http::Limits { connections: 256, head_bytes: 32 * 1024, takes_bare_commands: true };
 const SCRIPT: &str = "text/javascript";
 const TEXT: &str = "text/plain; charset=utf-8";
+const READ_ONLY: &str =
+    "the API is read-only, but for /api/pause, /api/resume and /api/reload with --api-token-file\n";
 /// The browser itself refuses inline script, and anything from another host.
 const POLICY: &str =
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:";
@@ -34,19 +40,24 @@ impl Listener {
 
     /// Serves until the process ends, on a thread of its own, so that no flood of requests can
     /// delay a launch.
-    pub(crate) fn serve(self, monitor: Monitor) {
+    pub(crate) fn serve<F: Future<Output = Response> + Send + 'static>(
+        self,
+        handler: impl Fn(&Request) -> F + Send + Sync + 'static,
+    ) {
         std::thread::spawn(move || {
-            if let Err(error) = self.block_on_requests(monitor) {
+            if let Err(error) = self.block_on_requests(handler) {
                 error!("cannot serve the API: {error}");
             }
         });
     }
 
-    fn block_on_requests(self, monitor: Monitor) -> io::Result<()> {
+    fn block_on_requests<F: Future<Output = Response> + Send + 'static>(
+        self,
+        handler: impl Fn(&Request) -> F + Send + Sync + 'static,
+    ) -> io::Result<()> {
         runtime::block_on(async {
             let listener = tokio::net::TcpListener::from_std(self.0)?;
             info!("dashboard and API at http://{}/", listener.local_addr()?);
-            let handler = move |request: &Request| ready(answer(&monitor, request));
             http::serve(vec![listener], LIMITS, CancellationToken::new(), handler, http::refusal)
                 .await;
             Ok(())
@@ -54,10 +65,25 @@ impl Listener {
     }
 }
 
+/// Answers every request to a daemon.
+pub(crate) fn handler(
+    monitor: Monitor,
+    control: Control,
+) -> impl Fn(&Request) -> BoxFuture<'static, Response> {
+    move |request| match control.answer(request) {
+        Some(reply) => reply.boxed(),
+        None => ready(answer(&monitor, request)).boxed(),
+    }
+}
+
+/// Answers any request but a command.
 pub(crate) fn answer(monitor: &Monitor, request: &Request) -> Response {
+    if let Some(BareCommand(word)) = request.extensions().get() {
+        return http::reply(StatusCode::OK, TEXT, foreign::ccminer_reply(&monitor.status(), word));
+    }
     let mut response = match *request.method() {
         Method::GET | Method::HEAD => page(monitor, request.uri().path()),
-        _ => http::reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "the API is read-only\n"),
+        _ => http::reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, READ_ONLY),
     };
     for (name, value) in [
         (header::ALLOW, "GET, HEAD"),
@@ -72,7 +98,6 @@ pub(crate) fn answer(monitor: &Monitor, request: &Request) -> Response {
 
 fn page(monitor: &Monitor, path: &str) -> Response {
     let file = |kind, text: &'static str| http::reply(StatusCode::OK, kind, text);
-    let report = |kind, text: String| http::reply(StatusCode::OK, kind, text);
     match path {
         "/" => file("text/html; charset=utf-8", include_str!("dashboard/index.html")),
         "/dashboard.css" => file("text/css", include_str!("dashboard/dashboard.css")),
@@ -82,18 +107,21 @@ fn page(monitor: &Monitor, path: &str) -> Response {
         "/events.js" => file(SCRIPT, include_str!("dashboard/events.js")),
         "/format.js" => file(SCRIPT, include_str!("dashboard/format.js")),
         "/tables.js" => file(SCRIPT, include_str!("dashboard/tables.js")),
-        "/api/status" => {
-            http::reply(StatusCode::OK, "application/json", monitor.status_page().to_string())
+        "/api/status" => http::json_reply(StatusCode::OK, &monitor.status_page()),
+        "/summary" => http::json_reply(StatusCode::OK, &foreign::t_rex_summary(&monitor.status())),
+        "/metrics" => {
+            http::reply(StatusCode::OK, metrics::CONTENT_TYPE, metrics::render(&monitor.status()))
         }
-        "/metrics" => report(metrics::CONTENT_TYPE, metrics::render(&monitor.status())),
-        "/healthz" => match monitor.status().problem {
-            None => file(TEXT, "ok\n"),
-            Some(problem) => {
+        "/healthz" => match monitor.status() {
+            Status { problem: None, paused, .. } => {
+                file(TEXT, if paused { "paused\n" } else { "ok\n" })
+            }
+            Status { problem: Some(problem), .. } => {
                 http::reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, log::one_line(&problem) + "\n")
             }
         },
         _ => {
-            let routes = "not found; there are /, /api/status, /metrics and /healthz\n";
+            let routes = "not found; there are /, /api/status, /metrics, /healthz and /summary\n";
             http::reply(StatusCode::NOT_FOUND, TEXT, routes)
         }
     }

@@ -1,19 +1,22 @@
 //! Whether the daemon is doing its job, and why not.
 
 use super::history::Effort;
+use super::mined;
 use super::report::{name, rough_time};
 use crate::engine::{DeviceState, DeviceStatus, EngineStatus};
 use crate::source::earnings;
 use crate::source::nano::NanoStatus;
-use crate::source::status::{UpstreamState, UpstreamStatus};
+use crate::source::status::UpstreamStatus;
 
 /// A pool has had time to fit its difficulty to the rig after this much mining.
 const SETTLING_SECONDS: f64 = 600.0;
 /// With shares further apart than this, a pool has nothing to pay for.
 const LONGEST_SHARE_SECONDS: f64 = 86_400.0;
+/// The problem has to fit a phone's screen and a log line, however long the list.
+const NAMED_POOLS: usize = 3;
 
 /// There is live work that earns something, a device is searching it, and none is lost until a
-/// restart. What costs the most is named first.
+/// restart. What costs the most is named first. A paused rig needs no work.
 pub(super) fn of_miner(
     engine: &EngineStatus,
     pools: &[UpstreamStatus],
@@ -21,7 +24,8 @@ pub(super) fn of_miner(
 ) -> Result<(), String> {
     let is_settled = effort.time.as_secs_f64() >= SETTLING_SECONDS;
     let rate = engine.hashes_per_second().max(effort.mean(effort.hashes));
-    let of_pools = of_pools(pools, is_settled.then_some(rate));
+    let of_pools =
+        if engine.all_paused { Ok(()) } else { of_pools(pools, is_settled.then_some(rate)) };
     if !is_any(engine, &[DeviceState::Failed]) {
         return of_pools.and_then(|()| of_search(engine));
     }
@@ -34,21 +38,34 @@ pub(super) fn of_miner(
 }
 
 fn of_pools(pools: &[UpstreamStatus], settled_rate: Option<f64>) -> Result<(), String> {
-    let describe = |pool: &UpstreamStatus| {
-        format!("{}: {}", pool.url, pool.last_error.as_deref().unwrap_or("connecting"))
-    };
-    match pools.iter().find(|pool| pool.state == UpstreamState::Mining) {
+    match mined(pools) {
         Some(pool) if pool.unpaid => Err(format!(
             "the rig earns {} on {}",
             earnings::in_words(pool.accepted_ratio),
-            describe(pool)
+            errors_of(std::slice::from_ref(pool))
         )),
         Some(pool) => settled_rate.map_or(Ok(()), |rate| of_difficulty(pool, rate)),
         None => {
-            let pools: Vec<String> = pools.iter().map(describe).collect();
-            Err(format!("no pool has work: {}", pools.join("; ")))
+            let (named, others) = pools.split_at(pools.len().min(NAMED_POOLS));
+            let others = match others.len() {
+                0 => String::new(),
+                1 => ". 1 more pool has no work either".into(),
+                count => format!(". {count} more pools have no work either"),
+            };
+            Err(format!("no pool has work: {}{others}", errors_of(named)))
         }
     }
+}
+
+/// An error's advice follows a semicolon. Where pools have the same, only the last gives it.
+fn errors_of(pools: &[UpstreamStatus]) -> String {
+    let errors = pools.iter().map(|pool| {
+        format!("{}: {}", pool.url, pool.last_error.as_deref().unwrap_or("connecting"))
+    });
+    let all = Vec::from_iter(errors).join("; ");
+    let clauses = Vec::from_iter(all.split("; "));
+    let last_of_each = (0..clauses.len()).filter(|&at| !clauses[at + 1..].contains(&clauses[at]));
+    Vec::from_iter(last_of_each.map(|at| clauses[at])).join("; ")
 }
 
 /// Where every share is a block, a long wait for one is the operator's choice.
@@ -65,7 +82,7 @@ fn of_difficulty(pool: &UpstreamStatus, hashes_per_second: f64) -> Result<(), St
 }
 
 fn of_search(engine: &EngineStatus) -> Result<(), String> {
-    if is_any(engine, &[DeviceState::Searching]) {
+    if engine.all_paused || is_any(engine, &[DeviceState::Searching]) {
         Ok(())
     } else if is_any(engine, &[DeviceState::Idle]) {
         Err("the pool's job has no nonces left".into())
@@ -76,7 +93,9 @@ fn of_search(engine: &EngineStatus) -> Result<(), String> {
 
 /// A device could search, and most of the recent requests got their work.
 pub(super) fn of_server(engine: &EngineStatus, nano: &NanoStatus) -> Result<(), String> {
-    if is_any(engine, &[DeviceState::Searching, DeviceState::Idle]) {
+    if engine.all_paused {
+        Ok(())
+    } else if is_any(engine, &[DeviceState::Searching, DeviceState::Idle]) {
         nano.problem.clone().map_or(Ok(()), Err)
     } else {
         Err(format!("no device is working: {}", describe(&engine.devices)))

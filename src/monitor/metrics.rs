@@ -69,6 +69,9 @@ pub(super) fn render(status: &Status) -> String {
     let version = vec![("version", status.version.into())];
     page.family("build_info", "The version that is running.", [(version, 1.0)]);
     page.single("healthy", "1 while /healthz answers 200.", f64::from(status.healthy));
+    page.single("paused", "1 while the API has paused it.", f64::from(status.paused));
+    let algorithm = status.algorithm.clone().map(|name| (vec![("algorithm", name)], 1.0));
+    page.family("algorithm_info", "The algorithm that is being searched.", algorithm);
     page.single("uptime_seconds", "Time since the start.", status.uptime_seconds);
     page.single("hashes_per_second", "The rate over ten seconds.", status.hashes_per_second);
     page.single("power_watts", "The draw of the cards that report it.", status.power_watts);
@@ -88,6 +91,8 @@ pub(super) fn render(status: &Status) -> String {
         page.single("best_share_difficulty", help, status.shares.best_difficulty);
         let help = "Accepted shares that met the network's target.";
         page.single("blocks_total", help, status.shares.blocks as f64);
+        page.single("expected_blocks_per_day", "At the present rate.", status.blocks_per_day);
+        page.single("expected_coins_per_day", "What those blocks pay.", status.coins_per_day);
         let of_device = |it: &DeviceRow| outcomes(&device_label(it), device_outcomes(it.shares));
         let shares = status.devices.iter().flat_map(of_device);
         page.family("device_shares_total", "The device's hits, by how they were judged.", shares);

@@ -1,7 +1,10 @@
-//! What an operator sees: the log, the API, the metrics and the dashboard. It only observes.
+//! What an operator sees: the log, the API, the metrics and the dashboard. It changes nothing:
+//! the API's commands go to the daemon.
 
 pub(crate) mod api;
+pub(crate) mod control;
 pub(crate) mod events;
+mod foreign;
 mod health;
 mod history;
 pub(crate) mod log;
@@ -30,7 +33,7 @@ use crate::engine::{DeviceState, DeviceStatus, Engine, SwitchDelay};
 use crate::runtime::unix_time;
 use crate::source::Source;
 use crate::source::nano::NanoStatus;
-use crate::source::status::{DeviceShares, ShareCounts, UpstreamStatus};
+use crate::source::status::{DeviceShares, ShareCounts, UpstreamState, UpstreamStatus};
 
 /// The time spent mining is known to within this, each time that mining starts or stops.
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
@@ -38,6 +41,7 @@ const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 const STALLED_AFTER: Duration = Duration::from_secs(10);
 /// The least time between two reports with a line for each device.
 const DEVICE_LINES_INTERVAL: Duration = Duration::from_secs(60);
+const SECONDS_PER_DAY: f64 = 86_400.0;
 
 #[derive(Serialize)]
 pub(crate) struct DeviceRow {
@@ -63,6 +67,8 @@ pub(crate) struct Status {
     pub healthy: bool,
     /// Why it is not healthy.
     pub problem: Option<String>,
+    /// By a request to the API.
+    pub paused: bool,
     pub algorithm: Option<String>,
     /// Over the last ten seconds.
     pub hashes_per_second: f64,
@@ -74,6 +80,9 @@ pub(crate) struct Status {
     /// This and the next are over that time.
     pub mean_hashes_per_second: f64,
     pub implied_hashes_per_second: f64,
+    /// This and the next are to be expected at the present rate, where the upstream tells enough.
+    pub blocks_per_day: Option<f64>,
+    pub coins_per_day: Option<f64>,
     /// This and the next are of the devices that report their power.
     pub power_watts: Option<f64>,
     pub hashes_per_joule: Option<f64>,
@@ -82,6 +91,17 @@ pub(crate) struct Status {
     pub devices: Vec<DeviceRow>,
     pub pools: Vec<UpstreamStatus>,
     pub nano: Option<NanoStatus>,
+}
+
+impl Status {
+    /// The pool or node that has the devices.
+    fn mined(&self) -> Option<&UpstreamStatus> {
+        mined(&self.pools)
+    }
+}
+
+fn mined(pools: &[UpstreamStatus]) -> Option<&UpstreamStatus> {
+    pools.iter().find(|pool| pool.state == UpstreamState::Mining)
 }
 
 struct Notes {
@@ -197,7 +217,15 @@ impl Monitor {
         let mut devices: Vec<_> = engine.devices.into_iter().enumerate().map(device).collect();
         power::fill_in(&mut devices);
         let (power_watts, hashes_per_joule) = power::of(&devices);
+        let next_block = mined(&pools).and_then(|pool| pool.next_block);
+        let block_hashes =
+            next_block.map(|next| next.hashes).or(mined(&pools).and_then(|pool| pool.block_hashes));
+        let blocks_per_day =
+            block_hashes.map(|hashes| SECONDS_PER_DAY * hashes_per_second / hashes);
         Status {
+            paused: engine.all_paused,
+            blocks_per_day,
+            coins_per_day: next_block.and_then(|next| Some(next.reward? * blocks_per_day?)),
             version: env!("HASHLOOM_VERSION"),
             rig: rig_name(pools.iter().map(|pool| pool.user.as_str())),
             time: unix_time(),

@@ -1,9 +1,10 @@
-//! The status line, the lines for each device, and the closing summary.
+//! The status line, the lines for each device, and the closing summary. No rate but the total
+//! is written with `/s`, since tools that read the log add up all that are.
 
 use serde::Serialize;
 use tracing::info;
 
-use super::{DeviceRow, Status};
+use super::{DeviceRow, SECONDS_PER_DAY, Status};
 use crate::engine::DeviceState;
 use crate::source::nano::NanoCounts;
 use crate::source::status::{DeviceShares, ShareCounts, UpstreamState};
@@ -74,7 +75,7 @@ pub(crate) fn rough_time(seconds: f64) -> String {
 }
 
 /// To three significant digits, or to the unit.
-fn difficulty(number: f64) -> String {
+fn figure(number: f64) -> String {
     let rounded = format!("{number:.2e}");
     match number {
         1e-4..100.0 => rounded.parse().unwrap_or(number).to_string(),
@@ -105,7 +106,7 @@ fn in_words(counts: impl IntoIterator<Item = (&'static str, u64)>) -> String {
 
 fn describe(DeviceRow { status, sensors, .. }: &DeviceRow) -> String {
     let activity = match status.state {
-        DeviceState::Searching | DeviceState::Idle => rate(status.hashes_per_second),
+        DeviceState::Searching | DeviceState::Idle => with_prefix(status.hashes_per_second, "H"),
         state => name(state),
     };
     let temperature = sensors.temperature_celsius.map(|celsius| format!(" {celsius} °C"));
@@ -126,14 +127,15 @@ impl Status {
         in_words(shown.map(|(_, &count)| count))
     }
 
-    /// While a node is being mined.
-    fn outlook(&self, hashes_per_second: f64) -> Option<String> {
-        let mined = self.pools.iter().find(|pool| pool.state == UpstreamState::Mining)?;
-        let next = mined.next_block.filter(|_| hashes_per_second > 0.0)?;
-        Some(format!(
-            "{next}; a block takes {} on average",
-            rough_time(next.hashes / hashes_per_second)
-        ))
+    /// What to expect, where the network's target is known.
+    fn outlook(&self) -> Option<String> {
+        let blocks = self.blocks_per_day.filter(|&blocks| blocks > 0.0)?;
+        let wait = rough_time(SECONDS_PER_DAY / blocks);
+        listed([
+            self.mined()?.next_block.map(|next| format!("{next}; a block takes {wait} on average")),
+            Some(format!("{} blocks a day", figure(blocks))),
+            self.coins_per_day.map(|coins| format!("{} coins a day", figure(coins))),
+        ])
     }
 
     /// While a pool or node is being mined. A node's difficulty is in the outlook.
@@ -143,7 +145,7 @@ impl Status {
         let of_shares = pool.difficulty.filter(|_| pool.next_block.is_none());
         listed([
             (place > 0).then(|| format!("on the backup {}", pool.url)),
-            of_shares.map(|number| format!("difficulty {}", difficulty(number))),
+            of_shares.map(|number| format!("difficulty {}", figure(number))),
             pool.latency_seconds.map(|seconds| format!("latency {:.1} ms", seconds * 1e3)),
         ])
     }
@@ -151,26 +153,29 @@ impl Status {
     fn luck(&self) -> Option<String> {
         let ShareCounts { best_difficulty, blocks, .. } = self.shares;
         listed([
-            best_difficulty.map(|number| format!("best share {}", difficulty(number))),
+            best_difficulty.map(|number| format!("best share {}", figure(number))),
             (blocks > 0).then(|| format!("blocks found {blocks}")),
         ])
     }
 
     pub(crate) fn line(&self) -> String {
         let devices: Vec<String> = self.devices.iter().map(describe).collect();
-        let mut parts = vec![rate(self.hashes_per_second), devices.join(", "), self.outcomes()];
+        let algorithm = self.algorithm.as_ref().map(|name| format!(" {name}"));
+        let total = rate(self.hashes_per_second) + &algorithm.unwrap_or_default();
+        let mut parts = vec![total, devices.join(", "), self.outcomes()];
         parts.extend(self.nano.as_ref().map(|nano| format!("{} waiting", nano.waiting)));
         parts.extend(self.nano.as_ref().and_then(|nano| nano.request_time).map(|time| {
             let (median, p99) = (time.median_seconds * 1e3, time.p99_seconds * 1e3);
             format!("request time {median:.1} ms median, {p99:.1} ms p99")
         }));
-        parts.extend(self.outlook(self.hashes_per_second));
+        parts.extend(self.outlook());
         parts.extend(
             [self.pool_figures(), self.luck(), self.hashes_per_joule.map(efficiency)]
                 .into_iter()
                 .flatten(),
         );
         parts.push(format!("up {}", uptime(self.uptime_seconds)));
+        parts.extend(self.paused.then(|| "paused".into()));
         parts.extend(self.problem.clone());
         parts.join(" | ")
     }
@@ -206,8 +211,9 @@ impl Status {
         let (mean, seconds) = (rate(self.mean_hashes_per_second), self.algorithm_seconds);
         let outcomes = self.outcomes();
         let mut summary = format!("summary: {mean} over {seconds:.1} s of mining | {outcomes}");
-        if self.shares.accepted > 0 {
-            summary += &format!(" | shares imply {}", rate(self.implied_hashes_per_second));
+        if self.implied_hashes_per_second > 0.0 {
+            let percent = 100.0 * self.implied_hashes_per_second / self.mean_hashes_per_second;
+            summary += &format!(" | shares imply {percent:.0} % of that");
         }
         if let Some(delay) = self.job_switch {
             let (median, p99) = (delay.median_seconds * 1e3, delay.p99_seconds * 1e3);
@@ -253,7 +259,7 @@ fn rates_have_four_digits_and_a_prefix() {
 
 #[test]
 fn difficulties_and_uptimes_are_short() {
-    let numbers = [2.328e-8, 0.02, 12.345, 65536.0, 3.21e12].map(difficulty);
+    let numbers = [2.328e-8, 0.02, 12.345, 65536.0, 3.21e12].map(figure);
     assert_eq!(numbers, ["2.33e-8", "0.02", "12.3", "65536", "3.21e12"]);
     assert_eq!([59.9, 184_447.0].map(uptime), ["00:00:59", "2 d 03:14:07"]);
 }

@@ -16,6 +16,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::task::JoinSet;
@@ -36,7 +37,14 @@ pub(crate) struct Limits {
     pub connections: usize,
     /// At least 8 KiB.
     pub head_bytes: usize,
+    /// A connection may bring one [`BareCommand`] in place of HTTP.
+    pub takes_bare_commands: bool,
 }
+
+/// The extension of a request that was only this word, as ccminer's API takes them. The client gets
+/// the response's body alone, and then the connection ends.
+#[derive(Clone)]
+pub(crate) struct BareCommand(pub String);
 
 /// A request with its whole body, and with the client's [`SocketAddr`] as an extension.
 pub(crate) type Request = hyper::Request<Bytes>;
@@ -108,6 +116,17 @@ async fn converse<F: Future<Output = Response> + Send + 'static>(
     stop: CancellationToken,
     server: Arc<Server<impl Fn(&Request) -> F + Send + Sync + 'static>>,
 ) {
+    if limits.takes_bare_commands {
+        // HTTP's methods are in upper case.
+        let mut first = [0];
+        match timeout(CLIENT_TIMEOUT, stream.peek(&mut first)).await {
+            Ok(Ok(_)) if first[0].is_ascii_lowercase() => {
+                return drop(timeout(CLIENT_TIMEOUT, answer_bare(stream, &server.handler)).await);
+            }
+            Ok(Ok(_)) => {}
+            _ => return,
+        }
+    }
     // On a task of its own, since hyper drops a request unseen if the hang-up comes with it.
     let service = service_fn(|mut request: hyper::Request<Incoming>| {
         request.extensions_mut().insert(peer);
@@ -137,6 +156,20 @@ async fn converse<F: Future<Output = Response> + Send + 'static>(
         }
         Some(_) => {}
     }
+}
+
+/// Many clients end the command with nothing, so it is whatever one read brings.
+async fn answer_bare<F: Future<Output = Response>>(
+    mut stream: TcpStream,
+    handler: &impl Fn(&Request) -> F,
+) -> std::io::Result<()> {
+    let mut bytes = [0; 1024];
+    let length = stream.read(&mut bytes).await?;
+    let word = bytes[..length].iter().take_while(|byte| byte.is_ascii_lowercase());
+    let mut request = Request::default();
+    request.extensions_mut().insert(BareCommand(word.map(|&byte| char::from(byte)).collect()));
+    let Ok(body) = handler(&request).await.into_body().collect().await;
+    stream.write_all(&body.to_bytes()).await
 }
 
 async fn respond<F: Future<Output = Response>>(
@@ -191,7 +224,7 @@ mod tests {
         std::io::Write::write_all(&mut client, request).unwrap();
         drop(client);
         let (seen, mut bodies) = tokio::sync::mpsc::unbounded_channel();
-        let limits = Limits { connections: 1, head_bytes: 8192 };
+        let limits = Limits { connections: 1, head_bytes: 8192, takes_bare_commands: false };
         let handler = move |request: &Request| {
             seen.send(request.body().clone()).unwrap();
             std::future::pending()

@@ -192,6 +192,9 @@ pub(crate) struct UpstreamStatus {
     pub share_hashes: Option<f64>,
     #[serde(skip)]
     pub shares_are_blocks: bool,
+    /// The mean number that a block takes, if a pool tells.
+    #[serde(skip)]
+    pub block_hashes: Option<f64>,
     /// Only a node has one.
     pub next_block: Option<NextBlock>,
     /// The round trip of the latest share.

@@ -28,7 +28,7 @@ pub(super) fn api(value: &str) -> Converted {
         host if host.parse::<Ipv4Addr>().is_ok() => format!("{host}:{CCMINER_API_PORT}"),
         address => address.trim_start_matches(':').into(),
     };
-    let note = "taken as --api, which serves hashloom's own dashboard and /api/status";
+    let note = "taken as --api, which serves a dashboard, and answers as T-Rex and ccminer do";
     Ok((vec![format!("--api={address}")], Some(note)))
 }
 

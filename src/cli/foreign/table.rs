@@ -105,7 +105,7 @@ pub(super) const MINERS: Flags = &[
         Ignore("the log has one layout; see --status-interval, --log-level and --log-format")),
     ("--log?", Ignore("the log goes to a file only if --log-file names one")),
     ("--api-bind-telnet= -J --json-response --api-remote --api-read-only",
-        Ignore("the API is HTTP and read-only; --api turns it on")),
+        Ignore("--api turns on the API, and --api-token-file its pause, resume and reload")),
     ("--api-rig-name=", Ignore("the rig is named after its worker, or else its host")),
     ("--no-strict-ssl",
         Ignore("certificates are always checked; for a self-signed one, give --tls-pin")),
@@ -158,7 +158,7 @@ pub(super) const MINERS: Flags = &[
     ("--api-allow --api-groups --api-key --api-generate-key --api-https --api-webserver-cert \
       --api-webserver-pkey --api-mcast --api-mcast-addr --api-mcast-code --api-mcast-port \
       --api-mcast-des",
-        Refuse("the API is read-only HTTP with no login; keep --api on loopback, or use a firewall")),
+        Refuse("anyone who reaches the API can read it, so keep --api on loopback; to control it, use --api-token-file")),
     ("--dns-https-server", Refuse("leave it out; with -x, the proxy looks names up")),
     ("--no-sni", Refuse("give the pool's IP address, for which no name is sent, and --tls-pin")),
     ("--nonce-start --nonce-range-size",

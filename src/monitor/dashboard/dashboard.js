@@ -23,7 +23,8 @@ function showHealth(health, problem, rate) {
   fill(byId('problem'), problem && problem[0].toUpperCase() + problem.slice(1));
 }
 
-function describeWork({ nano, pools }) {
+function describeWork({ nano, pools, paused }) {
+  if (paused) return ['Paused by a request to the API, until one resumes it'];
   if (nano) return ['Serving Nano work on ', element('b', '', nano.listen.join(', '))];
   const mined = pools.find((pool) => pool.state === 'mining');
   if (!mined) return ['No pool is being mined'];
@@ -48,12 +49,20 @@ function impliedTile({ shares, implied_hashes_per_second: implied, mean_hashes_p
   return tile(name, scaled(implied), `lifetime: ${percent < 10 ? digits(percent, 2) : Math.round(percent)} ± ${luck} % of mean`);
 }
 
+// On a wide screen, the panel of shares is in sight.
+function acceptedTile({ shares }) {
+  const node = tile('Accepted shares', count(shares.accepted), `${count(shares.rejected)} rejected, ${count(shares.stale)} stale`);
+  node.classList.add('narrow-only');
+  return node;
+}
+
 function minerTiles(status) {
   const { job_switch: jobSwitch, hashes_per_second: rate } = status;
   const mined = status.pools.find((pool) => pool.state === 'mining');
   const seconds = mined && rate > 0 ? mined.share_hashes / rate : null;
   const wait = seconds && `a ${mined.next_block ? 'block' : 'share'} in about ${seconds < 10 ? delay(Number(seconds.toPrecision(2))) : duration(seconds)}`;
   return [
+    acceptedTile(status),
     impliedTile(status),
     powerTile(status),
     tile('Difficulty', difficulty(mined?.difficulty), wait),
@@ -71,7 +80,7 @@ function nanoTiles(status) {
   ];
 }
 
-function showOutcomes({ nano, shares }) {
+function showOutcomes({ nano, shares, blocks_per_day: blocks, coins_per_day: coins }) {
   const [names, counts] = nano ? [REQUEST_OUTCOMES, nano.requests] : [SHARE_OUTCOMES, shares];
   fill(byId('outcomes-title'), nano ? 'Requests' : 'Shares');
   fill(byId('outcomes-bar'), ...names.filter((name) => counts[name] > 0).map((name) => {
@@ -84,6 +93,8 @@ function showOutcomes({ nano, shares }) {
   const others = nano
     ? { 'from the cache': count(nano.cache_hits), malformed: count(nano.malformed), forbidden: count(nano.forbidden) }
     : { 'best share': difficulty(shares.best_difficulty) ?? MISSING, 'blocks found': count(shares.blocks) };
+  if (blocks) others['expected blocks a day'] = difficulty(blocks);
+  if (coins) others['expected coins a day'] = difficulty(coins);
   fill(byId('outcomes'),
     ...names.flatMap((name) => [
       row('', count(counts[name]), element('span', `dot ${tone(name)}`), words(name)),
@@ -95,7 +106,8 @@ function showOutcomes({ nano, shares }) {
 function show(status) {
   const rate = scaled(status.hashes_per_second);
   rig = status.rig || location.host;
-  showHealth(status.healthy ? 'healthy' : 'unhealthy', status.problem, rate);
+  const health = status.paused ? 'paused' : 'healthy';
+  showHealth(status.healthy ? health : 'unhealthy', status.problem, rate);
   fill(byId('about'), dotted(`up ${duration(status.uptime_seconds)}`, `hashloom ${status.version}`));
   fill(byId('work'), ...describeWork(status));
   fill(byId('tiles'),

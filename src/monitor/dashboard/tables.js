@@ -23,13 +23,15 @@ const shareColumns = (sharesOf) => ({
   Stale: (item) => count(sharesOf(item).stale),
 });
 
-export function showPools({ pools, time: now }) {
+export function showPools({ pools, problem, time: now }) {
   byId('pools-panel').hidden = pools.length === 0;
+  const isInBanner = (url, error) => problem?.includes(`${url}: ${error.split('; ')[0]}`);
   const describe = ({ url, user, algorithm, last_error: error, down_since: since }, place) => [
     element('b', '', ...url.split(/(?<=\/\/)/).flatMap((part) => [part, element('wbr')])),
     element('p', 'muted', dotted(place > 0 && 'backup', user, algorithm)),
     since != null && note('down', `Down since ${moment(since)} (${duration(now - since)})`),
-    error && note('error', error),
+    // The banner may have said it already.
+    error && !isInBanner(url, error) && note('error', error),
   ];
   showTable('pools', 'Pool', pools, describe, {
     State: (pool) => badge(pool.unpaid && pool.state === 'mining' ? 'unpaid' : pool.state),
@@ -47,11 +49,11 @@ function tuningNote(tuning) {
   return tuning.gain > 0 ? `tuned +${digits(100 * tuning.gain, 2)}\u00a0%${measure}` : 'tuned';
 }
 
-export function showDevices({ devices, nano }) {
+export function showDevices({ devices, nano, paused }) {
   const describe = ({ id, name, pci, state, tuning, faults, last_fault: fault }) => [
     element('b', '', id),
     element('span', 'muted', ` ${dotted(name, pci, tuningNote(tuning))}`),
-    state === 'paused' && note(state, 'Too hot: it resumes once it has cooled'),
+    state === 'paused' && !paused && note(state, 'Too hot: it resumes once it has cooled'),
     fault && note(tone(state) === 'bad' ? state : 'past', `${faults === 1 ? '1 fault' : `${count(faults)} faults, the last`}: ${fault}`),
   ];
   showTable('devices', 'Device', devices, describe, {

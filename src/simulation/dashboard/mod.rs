@@ -94,11 +94,20 @@ async fn a_rejecting_pool_turns_the_top_red_with_the_likely_cause() {
     let rejected = rig.failover.totals().rejected;
     assert_has(&page.texts(".device")[0], &[&format!(" 0 {rejected} 0")]);
     page.inspect("rejecting");
+    assert_eq!(page.texts("#problem, .pool").concat().matches("likely cause").count(), 1);
+    page.resize(PHONE);
+    assert_has(
+        &page.texts("#tiles .panel")[1],
+        &["Accepted shares 0 ", &format!("{rejected} rejected")],
+    );
+    let is_in_sight =
+        "node.offsetHeight > 0 && scrollY + node.getBoundingClientRect().bottom < innerHeight";
+    assert_eq!(page.ask(".narrow-only", is_in_sight), true);
 
     // With nobody reading, new events come in by themselves.
     page.resize((DESKTOP.0, 2000));
     pool.behave();
-    rig.mine(10).await;
+    rig.mine(350).await;
     page.catch_up();
     assert_has(&page.texts("#events li")[0], &["accepts shares again"]);
     assert_eq!(page.texts("#health, .pool .badge, .pool .note"), ["healthy", "mining"]);
@@ -112,6 +121,21 @@ async fn a_rejecting_pool_turns_the_top_red_with_the_likely_cause() {
     assert_eq!(page.texts("#new-events"), ["Show 1 new"]);
     page.point_at("h1", 0.5);
     page.wait_for("#events li", "is down");
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "needs chromium, and axe-core from tests/interop"]
+async fn a_paused_rig_says_so_with_no_banner() {
+    let pool = MockPool::new("pool", "sha256d");
+    let rig = Rig::start(&[&pool]);
+    pass(30.0).await;
+    let mut page = Page::open(&rig.service.monitor);
+    assert_has(&page.texts("#outcomes")[0], &["expected blocks a day 0.02"]);
+    rig.engine.set_all_paused(true);
+    pass(15.0).await;
+    page.catch_up();
+    assert_eq!(page.texts("#health, #problem, .device .note"), ["paused", ""]);
+    page.inspect("paused");
 }
 
 #[tokio::test(start_paused = true)]

@@ -4,6 +4,7 @@ mod accounting;
 mod dialects;
 mod earnings;
 mod failover;
+mod farm_tools;
 mod jobs;
 mod monitoring;
 mod networks;

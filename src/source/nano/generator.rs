@@ -94,7 +94,9 @@ impl Generator {
                 () = until(next_turn) => self.change(|_| ()),
                 _ = turn_changes.changed() => {}
                 _ = outage_check.tick() => {
-                    let outage = self.engine.status().outage().map(Unserved::Outage);
+                    let status = self.engine.status();
+                    let pause = status.all_paused.then(|| "the server is paused".into());
+                    let outage = pause.or(status.outage()).map(Unserved::Outage);
                     // Even with no outage, this ends a precache search that is out of time.
                     self.change(|queue| outage.map(|reason| queue.fail_all(&reason)));
                 }

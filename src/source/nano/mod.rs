@@ -153,7 +153,11 @@ impl NanoServer {
         let generator = Arc::new(Generator::new(settings, engine));
         let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
         tasks.spawn(generator.clone().run(reports));
-        let limits = http::Limits { connections: MAX_CONNECTIONS, head_bytes: MAX_HEAD_BYTES };
+        let limits = http::Limits {
+            connections: MAX_CONNECTIONS,
+            head_bytes: MAX_HEAD_BYTES,
+            takes_bare_commands: false,
+        };
         let answering = generator.clone();
         let handler = move |request: &http::Request| rpc::handle(answering.clone(), request);
         let refusing = generator.clone();

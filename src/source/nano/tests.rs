@@ -453,3 +453,13 @@ async fn a_server_whose_requests_time_out_says_so_until_it_serves_again_or_ten_m
     sleep(Duration::from_secs(600)).await;
     assert_eq!(rig.generator.problem(), None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_paused_server_keeps_no_client_waiting() {
+    let (rig, asked) = (Rig::start(1), Instant::now());
+    rig.engine.set_all_paused(true);
+    let (_, reply) = rig.post(generate(EASY)).await;
+    assert!(
+        reply["hint"].as_str().unwrap().ends_with("is paused") && asked.elapsed().as_secs() <= 1
+    );
+}

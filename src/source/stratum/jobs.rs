@@ -40,6 +40,12 @@ struct SubmitInfo {
     network_target: Option<Target>,
 }
 
+/// The mean number that a block takes, if the pool's job tells.
+pub(super) fn block_hashes(job: &Job) -> Option<f64> {
+    let rule = job.algorithm().rule();
+    Some(job.terms::<SubmitInfo>()?.network_target?.top_bytes(rule).expected_hashes(rule))
+}
+
 /// A hit in the form that it waits in. It holds no job, and so no coinbase.
 pub(super) struct Share {
     /// Equal for the same solution.

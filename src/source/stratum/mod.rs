@@ -184,7 +184,10 @@ impl Client {
             match action {
                 Action::Send(line) => send(line, None),
                 Action::SendSecret { line, shown } => send(line, Some(&shown)),
-                Action::Offer(job, switch) => self.link.update(Update::Job(job, switch)).await,
+                Action::Offer(job, switch) => {
+                    self.link.scoreboard.status.lock().block_hashes = jobs::block_hashes(&job);
+                    self.link.update(Update::Job(job, switch)).await;
+                }
                 Action::Count { outcome, credit, round_trip } => {
                     self.link.scoreboard.count(&outcome, credit, round_trip);
                 }

@@ -1,4 +1,4 @@
-# For `promtool test rules`: rig a is well, and rig b has every fault.
+# For `promtool test rules`: rig a is well, rig b has every fault, and rig c is paused.
 rule_files: [../../../deploy/alerts.yml]
 tests:
   - interval: 1m
@@ -23,6 +23,9 @@ tests:
       - { series: 'hashloom_shares_total{instance="a",outcome="stale"}', values: 0+1x30 }
       - { series: 'hashloom_shares_total{instance="b",outcome="accepted"}', values: 0+90x30 }
       - { series: 'hashloom_shares_total{instance="b",outcome="rejected"}', values: 0+10x30 }
+      - { series: 'hashloom_paused{instance="c"}', values: 1+0x30 }
+      - { series: 'hashloom_device_state{instance="c",state="paused"}', values: 1+0x30 }
+      - { series: 'hashloom_pool_unpaid{instance="c",pool="0"}', values: 1+0x30 }
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 30m

@@ -2,6 +2,7 @@
 #![cfg(unix)]
 
 mod api;
+mod control;
 mod dashboard;
 mod deploy;
 mod lifecycle;
