@@ -69,16 +69,16 @@ fn cache_folder_on(
 
 /// Does `work` on another thread, after all earlier work on `path`. So a path that never answers
 /// holds one thread, however often callers give up on it and come back.
-pub(crate) async fn in_turn<T: Send + 'static>(
+pub(crate) async fn with_path<T: Send + 'static>(
     path: &Path,
     work: impl FnOnce(&Path) -> T + Send + 'static,
 ) -> T {
-    let (turn, path) = (turn_at(path).await, path.to_owned());
-    off_thread(move || (work(&path), turn).0).await
+    let (lock, path) = (lock_path(path).await, path.to_owned());
+    off_thread(move || (work(&path), lock).0).await
 }
 
 /// While a test holds this, the path is as good as stalled.
-pub(crate) async fn turn_at(path: &Path) -> OwnedMutexGuard<()> {
+pub(crate) async fn lock_path(path: &Path) -> OwnedMutexGuard<()> {
     queue_for(path).lock_owned().await
 }
 
@@ -171,17 +171,17 @@ mod tests {
     async fn a_stalled_path_holds_one_thread_and_no_other_path() {
         let (release, stall) = std::sync::mpsc::channel::<()>();
         let (stalled, moment) = (Path::new("stalled"), Duration::from_millis(20));
-        assert!(timeout(moment, in_turn(stalled, move |_| stall.recv())).await.is_err());
-        assert!(timeout(moment, in_turn(stalled, |_| unreachable!())).await.is_err());
-        assert_eq!(in_turn(Path::new("other"), |_| 1).await, 1);
+        assert!(timeout(moment, with_path(stalled, move |_| stall.recv())).await.is_err());
+        assert!(timeout(moment, with_path(stalled, |_| unreachable!())).await.is_err());
+        assert_eq!(with_path(Path::new("other"), |_| 1).await, 1);
         drop(release);
-        assert_eq!(in_turn(stalled, |_| 2).await, 2);
+        assert_eq!(with_path(stalled, |_| 2).await, 2);
     }
 
     #[tokio::test]
     async fn a_path_that_nobody_waits_for_is_forgotten() {
-        drop(turn_at(Path::new("done with")).await);
-        drop(turn_at(Path::new("the next")).await);
+        drop(lock_path(Path::new("done with")).await);
+        drop(lock_path(Path::new("the next")).await);
         assert!(!QUEUES.lock().contains_key(Path::new("done with")));
     }
 }

@@ -77,7 +77,7 @@ impl CacheEntry {
     /// Stores a result on another thread, after any earlier one: cards of one model share the file.
     pub(crate) async fn save(self, result: RaceResult, is_asked: bool) -> io::Result<()> {
         let path = self.path.clone().unwrap_or_default();
-        state::in_turn(&path, move |_| self.store(result, is_asked)).await
+        state::with_path(&path, move |_| self.store(result, is_asked)).await
     }
 
     /// Adds a result, in place of any for the same conditions. `is_asked` if `tune` found it.

@@ -26,7 +26,7 @@ use webpki::RawPublicKeyEntity;
 
 use super::{ByteStream, FlushFirst};
 use crate::input::read_file;
-use crate::state::in_turn;
+use crate::state::with_path;
 
 /// After this long, a file of authorities is taken to hold what it held before.
 const REREAD_TIMEOUT: Duration = Duration::from_millis(100);
@@ -52,7 +52,7 @@ impl Authorities {
     /// first connection.
     async fn current(path: &Path) -> Result<Arc<Self>, String> {
         static LATEST: Mutex<BTreeMap<PathBuf, Arc<Authorities>>> = Mutex::new(BTreeMap::new());
-        let read = in_turn(path, |path| {
+        let read = with_path(path, |path| {
             let (new, latest) = (Self::from_file(path)?, &mut *LATEST.lock());
             // Each connection holds on to them, so all share one copy while the file is the same.
             let same = latest.remove(path).filter(|kept| kept.certificates == new.certificates);
@@ -165,7 +165,8 @@ impl ServerCertVerifier for Verifier {
 fn public_key(certificate: &[u8]) -> Result<SubjectPublicKeyInfoDer<'static>, CertificateError> {
     const VERSION_TAG: u8 = 0xa0;
     let fields = items_of(certificate).and_then(|parts| items_of(parts.first()?));
-    // It follows the serial number, the signature's algorithm, the issuer, the dates and the subject.
+    // It follows the serial number, the signature's algorithm, the issuer, the dates and the
+    // subject.
     let key = fields.into_iter().flatten().skip_while(|field| field[0] == VERSION_TAG).nth(5);
     key.map(Into::into).ok_or(CertificateError::BadEncoding)
 }
@@ -189,7 +190,7 @@ pub(super) async fn handshake(
     let trust = match (pin, authorities) {
         (Some(pin), _) => Trust::Pin(pin),
         (None, Some(path)) => Trust::Authorities(Authorities::current(path).await?),
-        (None, None) => Trust::Authorities(in_turn(Path::new(""), |_| SYSTEM.clone()).await),
+        (None, None) => Trust::Authorities(with_path(Path::new(""), |_| SYSTEM.clone()).await),
     };
     let provider = crypto_provider();
     let algorithms = provider.signature_verification_algorithms;
@@ -256,7 +257,7 @@ mod tests {
             let certificate = rcgen::generate_simple_self_signed([]).unwrap().cert;
             std::fs::write(&file, certificate.pem()).unwrap();
             let _stall =
-                if is_stalled { Some(crate::state::turn_at(file.path()).await) } else { None };
+                if is_stalled { Some(crate::state::lock_path(file.path()).await) } else { None };
             let current = || Authorities::current(file.path());
             let authorities = current().await.unwrap();
             assert!(Arc::ptr_eq(&authorities, &current().await.unwrap()));

@@ -25,7 +25,7 @@ pub(crate) struct Origin {
     /// The job's target is the network's, as on a node or a proxy for solo mining.
     pub shares_are_blocks: bool,
     /// What turns a hit into a share or a block. Only that upstream knows its type.
-    pub terms: Arc<dyn Any + Send + Sync>,
+    pub submit_info: Arc<dyn Any + Send + Sync>,
 }
 
 /// A space to search and the target to search it for.
@@ -73,8 +73,8 @@ impl Job {
         &self.space.algorithm
     }
 
-    pub(crate) fn terms<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
-        self.origin.as_ref()?.terms.clone().downcast().ok()
+    pub(crate) fn submit_info<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        self.origin.as_ref()?.submit_info.clone().downcast().ok()
     }
 }
 

@@ -166,7 +166,8 @@ impl Entry {
         }
     }
 
-    /// Never waits, so that one stuck entry cannot hold up the others.
+    /// Passes a report to the upstream's task. It never waits, so that one stuck entry cannot hold
+    /// up the others.
     pub(super) fn forward(&self, report: Report) {
         let is_hit = matches!(report, Report::Hit(_));
         if let Report::Hit(hit) = &report {
@@ -180,7 +181,7 @@ impl Entry {
     }
 
     /// Brings its status up to date, and logs when it stops or starts to pay.
-    pub(super) fn show(&self, is_mined: bool) {
+    pub(super) fn update_status(&self, is_mined: bool) {
         let status = &mut *self.scoreboard.status.lock();
         let earnings = self.scoreboard.earnings.lock();
         let unpaid = earnings.problem(&status.algorithm);

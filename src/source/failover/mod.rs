@@ -68,7 +68,7 @@ impl Failover {
         dialler: Dialler,
         settings: FailoverSettings,
         catalog: Catalog,
-        engine: impl JobSink,
+        sink: impl JobSink,
         reports: mpsc::Receiver<Report>,
     ) -> Self {
         let shared = Arc::new(Shared {
@@ -81,7 +81,7 @@ impl Failover {
             nodes: Nodes::default(),
         });
         let task = JoinSet::from_iter([
-            Supervisor::new(shared.clone(), Box::new(engine), dialler).run(reports)
+            Supervisor::new(shared.clone(), Box::new(sink), dialler).run(reports)
         ]);
         Self { shared, task: Arc::new(Mutex::new(task)) }
     }

@@ -1,4 +1,4 @@
-//! The task that runs the entries, gives one's jobs to the engine, and routes the reports back.
+//! The task that runs the entries, gives one's jobs to the engine, and forwards the reports back.
 
 use std::iter;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ use crate::source::status::{Scoreboard, UpstreamStatus};
 use crate::source::{solo, stratum};
 use crate::work::{Hit, Report, Switch, UpstreamId};
 
-/// Small, since each job of a flood may hold half a megabyte.
+/// The updates that may wait. They are few, since each job of a flood may hold half a megabyte.
 const UPDATE_BACKLOG: usize = 8;
 const REPORT_BACKLOG: usize = 8192;
 /// An entry that a reload removed stays this long, for the hits of its last launches.
@@ -32,9 +32,9 @@ const FINISH_TIMEOUT: Duration = Duration::from_secs(1);
 pub(super) struct Supervisor {
     shared: Arc<Shared>,
     settings: watch::Receiver<FailoverSettings>,
-    engine: Box<dyn JobSink>,
+    sink: Box<dyn JobSink>,
     dialler: Dialler,
-    /// The entries'.
+    /// The entries' time, which stands still while the process does not run.
     clock: RunningClock,
     log_wire: watch::Sender<bool>,
     memory: stratum::WorkMemory,
@@ -51,12 +51,12 @@ pub(super) struct Supervisor {
 }
 
 impl Supervisor {
-    pub(super) fn new(shared: Arc<Shared>, engine: Box<dyn JobSink>, dialler: Dialler) -> Self {
+    pub(super) fn new(shared: Arc<Shared>, sink: Box<dyn JobSink>, dialler: Dialler) -> Self {
         let (update_sender, updates) = mpsc::channel(UPDATE_BACKLOG);
         let mut supervisor = Self {
             settings: shared.settings.subscribe(),
             shared,
-            engine,
+            sink,
             dialler,
             clock: RunningClock::new(),
             log_wire: watch::Sender::default(),
@@ -86,7 +86,7 @@ impl Supervisor {
                 Some((id, update)) = self.updates.recv() => self.take_update(id, update),
                 report = reports.recv() => {
                     let Some(report) = report else { break };
-                    if !self.route(report) {
+                    if !self.forward(report) {
                         continue;
                     }
                 }
@@ -96,7 +96,7 @@ impl Supervisor {
             // Jobs go first, but a flood of them must not starve the hits.
             let waiting = reports.len();
             for report in iter::from_fn(|| reports.try_recv().ok()).take(waiting) {
-                self.route(report);
+                self.forward(report);
             }
             next_review = self.review();
         }
@@ -111,7 +111,7 @@ impl Supervisor {
             self.settings.borrow_and_update().clone();
         self.log_wire.send_replace(log_wire);
         if let Some(first) = upstreams.first() {
-            self.engine.warm_up(first.algorithm.clone());
+            self.sink.warm_up(first.algorithm.clone());
         }
         let mut earlier = std::mem::take(&mut self.entries);
         for upstream in upstreams {
@@ -187,7 +187,7 @@ impl Supervisor {
                 }
                 entry.take_job(job.clone(), switch, self.settings.borrow().hold_time, now);
                 if self.mined == Some(id) {
-                    self.engine.publish(job, switch);
+                    self.sink.publish(job, switch);
                 }
             }
             Update::Down(reason) => entry.lose(Some(reason), now),
@@ -195,19 +195,23 @@ impl Supervisor {
         }
     }
 
-    /// Returns whether a job has been spent, which may change the choice of entry.
-    fn route(&self, report: Report) -> bool {
+    /// Hands a report to the entry whose job it is about. Returns whether a job has been spent,
+    /// which may change the choice of entry.
+    fn forward(&self, report: Report) -> bool {
         let is_spent = matches!(report, Report::Spent(_));
         let (Report::Hit(Hit { job, .. }) | Report::RunningLow(job) | Report::Spent(job)) = &report;
         let owner = job.origin.as_ref().map(|origin| origin.upstream);
         let mut entries = self.entries.iter().chain(self.lingering.iter().map(|(entry, _)| entry));
         match entries.find(|entry| Some(entry.id) == owner) {
             Some(entry) => entry.forward(report),
-            None if matches!(&report, Report::Hit(hit) if !self.shared.nodes.pending.rescue(hit)) =>
-            {
-                self.shared.totals.send_modify(|totals| totals.dropped += 1);
+            // A reload has removed its entry. A block is still delivered, but a share cannot be.
+            None => {
+                if let Report::Hit(hit) = &report
+                    && !self.shared.nodes.pending.rescue(hit)
+                {
+                    self.shared.totals.send_modify(|totals| totals.dropped += 1);
+                }
             }
-            None => {}
         }
         is_spent
     }
@@ -222,21 +226,21 @@ impl Supervisor {
         let choice = choose(&self.entries, self.mined, now);
         if choice.map(|entry| entry.id) != self.mined {
             self.mined = choice.map(|entry| entry.id);
-            self.engine.withdraw();
+            self.sink.withdraw();
             match choice {
                 Some(entry) => {
                     let algorithm = entry.scoreboard.status.lock().algorithm.clone();
                     let role = if entry.id == self.entries[0].id { "" } else { " (a backup)" };
                     info!("mining {algorithm} on {}{role}", entry.upstream);
                     for job in entry.jobs.iter() {
-                        self.engine.publish(job.clone(), Switch::Append);
+                        self.sink.publish(job.clone(), Switch::Append);
                     }
                 }
                 None => warn!("mining stops: no pool has work; idle until one does"),
             }
         }
         for entry in &self.entries {
-            entry.show(Some(entry.id) == self.mined);
+            entry.update_status(Some(entry.id) == self.mined);
         }
         self.check_retry_limit();
         self.lingering.retain(|&(_, until)| until > now);

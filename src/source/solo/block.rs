@@ -36,7 +36,7 @@ impl<'de> Deserialize<'de> for Hash256 {
 }
 
 /// What a node offers to mine.
-pub(super) struct Template {
+pub(super) struct BlockTemplate {
     pub parent: Hash256,
     pub height: u32,
     /// All 256 bits.

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{info, warn};
 
 use super::algorithm;
-use super::block::{Hash256, Template};
+use super::block::{BlockTemplate, Hash256};
 use super::error::{NO_PEERS, NodeError, SYNCING, unusable};
 use super::json::Fields;
 use super::lag::LagCheck;
@@ -20,20 +20,20 @@ use super::payout::{Address, check_guarded};
 use crate::source::backoff::Backoff;
 use crate::source::status::NextBlock;
 
-/// On average half of it is wasted at each new block.
+/// The time between calls for the tip. On average half of it is wasted at each new block.
 const TIP_INTERVAL: Duration = Duration::from_millis(200);
 const STANDBY_TIP_INTERVAL: Duration = Duration::from_secs(5);
 const STANDBY_REFRESH_INTERVAL: Duration = Duration::from_secs(300);
 /// A node that is this slow to name its tip is asked for a template, which settles if it is down.
 const TIP_TIMEOUT: Duration = Duration::from_secs(5);
-/// Between templates when the tip cannot tell whether there is a new one. It also paces a node
-/// that answers a long poll at once.
+/// The time between templates when the tip cannot tell whether there is a new one. It also paces a
+/// node that answers a long poll at once.
 const BLIND_INTERVAL: Duration = Duration::from_secs(1);
 /// So many failed calls for the tip in a row, between good templates, mean that it is not offered.
 const TIP_FAILURES_TO_WARN: u32 = 3;
 
 /// A template with the script that its reward goes to, or why there is none.
-pub(super) type Work = Result<(Template, Vec<u8>), NodeError>;
+pub(super) type Work = Result<(BlockTemplate, Vec<u8>), NodeError>;
 
 /// What a node is asked each time that it comes up, since it may be on another chain by then.
 #[derive(Clone)]
@@ -51,15 +51,15 @@ pub(super) struct Feed<'a> {
     /// When the latest template came.
     fetched: Instant,
     backoff: Backoff,
-    /// Before the next try at a node that gave no template.
+    /// The wait before the next try at a node that gave no template.
     pause: Duration,
     /// The node's last answer when asked for its tip.
     best_block: Option<Hash256>,
     tip_failures: u32,
-    /// Those that the log has told of.
+    /// The templates' extras that the log has told of.
     extras: Vec<&'static str>,
-    /// With the tip that it waits to see replaced. It is not dropped before then, because a node
-    /// keeps one of its few threads for a poll even after a hang-up.
+    /// The open long poll, with the tip that it waits to see replaced. It is not dropped before
+    /// then, because a node keeps one of its few threads for a poll even after a hang-up.
     long_poll: Option<(Hash256, BoxFuture<'a, ()>)>,
 }
 
@@ -98,7 +98,7 @@ impl Feed<'_> {
             Ok((template, _)) => {
                 self.fetched = Instant::now();
                 self.backoff.reset();
-                self.show(template);
+                self.update_status(template);
                 self.open_long_poll(template);
             }
             Err(_) => {
@@ -139,19 +139,19 @@ impl Feed<'_> {
         self.agreed.as_ref()?.algorithm
     }
 
-    fn template(&self) -> impl Future<Output = Result<Template, NodeError>> + use<'_> {
+    fn template(&self) -> impl Future<Output = Result<BlockTemplate, NodeError>> + use<'_> {
         let (rpc, interface) = (&self.node.rpc, self.node.interface);
         let (method, parameters) = interface.template_call(&rpc.settings, self.algorithm(), None);
         let settings = rpc.settings.protocol.clone();
         let read = move |result: &RawValue| {
             Fields::read(result.get().as_bytes())
-                .and_then(|offer| interface.read_template(&settings, &offer))
+                .and_then(|fields| interface.read_template(&settings, &fields))
                 .map_err(|why| unusable(format!("the node's template cannot be used: {why}")))
         };
         rpc.ask_and_read(method, parameters, read).map(|template| template.map_err(with_hint))
     }
 
-    fn show(&mut self, template: &Template) {
+    fn update_status(&mut self, template: &BlockTemplate) {
         let (node, rule) = (self.node, self.node.rpc.settings.algorithm.rule());
         let hashes = template.target.top_bytes(rule).expected_hashes(rule);
         let next = NextBlock { height: template.height, hashes, reward: template.reward };
@@ -168,7 +168,7 @@ impl Feed<'_> {
     }
 
     /// The poll only says when to fetch a template. The one that it answers with is left unread.
-    fn open_long_poll(&mut self, template: &Template) {
+    fn open_long_poll(&mut self, template: &BlockTemplate) {
         let (node, settings) = (self.node, &self.node.rpc.settings);
         self.long_poll.take_if(|(tip, _)| *tip != template.parent);
         let is_wanted = settings.protocol.long_poll && self.long_poll.is_none();

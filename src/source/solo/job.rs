@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::block::{Block, Template};
+use super::block::{Block, BlockTemplate};
 use super::node::Node;
 use crate::source::status::Scoreboard;
 use crate::state;
@@ -37,23 +37,25 @@ impl Destination {
 
 /// What a node's job carries, so that a hit on it can be made a block.
 pub(super) struct NodeJob {
-    pub template: Arc<Template>,
-    /// The output script for the reward. Empty where the node, or each of a pool's miners, names it.
+    pub template: Arc<BlockTemplate>,
+    /// The output script for the reward. Empty where the node, or each of a pool's miners, names
+    /// it.
     pub payout: Vec<u8>,
-    /// That of the job's first header. It is random, so that rigs on one node never search the same.
+    /// That of the job's first header. It is random, so that rigs on one node never search the
+    /// same.
     pub first_extranonce: u64,
     pub destination: Arc<Destination>,
 }
 
 impl NodeJob {
     pub(super) fn of(job: &Job) -> Option<Arc<Self>> {
-        job.terms()
+        job.submit_info()
     }
 
     pub(super) fn into_job(self, algorithm: &Arc<Algorithm>) -> Job {
         let (this, rule) = (Arc::new(self), algorithm.rule());
         let (upstream, target) = (this.destination.upstream, this.template.target.top_bytes(rule));
-        let origin = Some(Origin { upstream, shares_are_blocks: true, terms: this.clone() });
+        let origin = Some(Origin { upstream, shares_are_blocks: true, submit_info: this.clone() });
         let ledger = Ledger::new(u64::MAX, IndexRange::full(algorithm.layout()));
         let header =
             move |number| this.template.blocks.header(&this.payout, this.extranonce(number));

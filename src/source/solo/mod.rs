@@ -1,9 +1,9 @@
 //! Solo mining on a node.
 //!
 //! `feed` fetches templates, once `algorithm`, `payout` and `lag` have found that the node's chain
-//! would honour their blocks. `job` makes each a job, and `contenders` picks the hits that are worth
-//! a block. That goes into `pending`, which has `store` save it. Each node's `submitter` offers it
-//! until one has a `verdict`. `pool` serves the same work to the built-in pool.
+//! would honour their blocks. `job` makes each a job, and `contenders` picks the hits that are
+//! worth a block. That goes into `pending`, which has `store` save it. Each node's `submitter`
+//! offers it until one has a `verdict`. `pool` serves the same work to the built-in pool.
 
 mod algorithm;
 mod block;
@@ -53,9 +53,10 @@ use super::status::Outcome;
 use crate::net::Dialler;
 use crate::work::Report;
 
-/// For the blocks in hand once the reports have ended; the link allows a second in all.
+/// The wait for the verdicts on blocks in hand once the reports have ended; the link allows a
+/// second in all.
 const FINISH_GRACE: Duration = Duration::from_millis(600);
-/// Saved blocks go before new ones, unless the disk takes longer than this to list them.
+/// The wait for the list of saved blocks, which go before new ones unless the disk is this slow.
 const LISTING_TIMEOUT: Duration = Duration::from_millis(750);
 
 /// Serves `link` until the reports end.
@@ -72,10 +73,10 @@ pub(super) async fn run(
     let _ = timeout(LISTING_TIMEOUT, &mut listing).await;
 
     let submitter = Submitter::new(node, &nodes.pending);
-    let (mut feed, mut submitting) = (pin!(feed::follow(node, &nodes)), pin!(submitter.run()));
-    let (mut contenders, mut submitted) = (Contenders::default(), FuturesUnordered::new());
+    let (mut feed, mut submitter_task) = (pin!(feed::follow(node, &nodes)), pin!(submitter.run()));
+    let (mut contenders, mut outcomes) = (Contenders::default(), FuturesUnordered::new());
     let (mut mining, mut grace) = (true, pin!(sleep(Duration::ZERO)));
-    while mining || !submitted.is_empty() {
+    while mining || !outcomes.is_empty() {
         let mut steps = Vec::new();
         tokio::select! {
             report = reports.recv(), if mining => match report {
@@ -97,15 +98,15 @@ pub(super) async fn run(
                 }
                 Err(reason) => Update::Down(Disconnect::Unusable(reason.to_string())),
             }).await,
-            Some((parent, outcome)) = submitted.next() => steps = contenders.ended(parent, &outcome),
+            Some((parent, outcome)) = outcomes.next() => steps = contenders.ended(parent, &outcome),
             () = &mut listing, if !listing.is_terminated() => {}
-            never = &mut submitting => match never {},
+            never = &mut submitter_task => match never {},
             () = &mut grace, if !mining => break,
         }
         for step in steps {
             match step {
                 Step::Submit(hit) => {
-                    submitted.extend(nodes.pending.add(&hit).map(PendingBlock::ended))
+                    outcomes.extend(nodes.pending.add(&hit).map(PendingBlock::ended))
                 }
                 Step::CountSurplus => link.scoreboard.count(&Outcome::Surplus, None, None),
             }
@@ -122,8 +123,8 @@ pub(crate) fn fuzz(bytes: &[u8]) {
     let Ok(result) = rpc::read_reply(hyper::StatusCode::OK, bytes) else { return };
     for interface in interface::ALL {
         drop(interface.read_answer(serde_json::from_str(result.get()).map_err(error::unusable)));
-        let Ok(offer) = json::Fields::read(result.get().as_bytes()) else { continue };
-        if let Ok(template) = interface.read_template(&SoloSettings::default(), &offer) {
+        let Ok(fields) = json::Fields::read(result.get().as_bytes()) else { continue };
+        if let Ok(template) = interface.read_template(&SoloSettings::default(), &fields) {
             let header = template.blocks.header(&[0x51], 0);
             assert_eq!(header.len(), interface.layout().header_bytes);
             assert_ne!(header, template.blocks.header(&[0x51], 1));

@@ -6,7 +6,7 @@ use bitcoin::{Script, WitnessVersion, base58, bech32};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::block::Template;
+use super::block::BlockTemplate;
 use super::error::{NodeError, if_offered, unusable};
 use super::json::Hex;
 use super::node::Node;
@@ -84,7 +84,7 @@ impl Address {
 }
 
 /// Refuses a segwit script that the chain's rules do not guard, since anyone could spend it.
-pub(super) fn check_guarded(script: &[u8], template: &Template) -> Result<(), String> {
+pub(super) fn check_guarded(script: &[u8], template: &BlockTemplate) -> Result<(), String> {
     let script = Script::from_bytes(script);
     let rule = match script.witness_version() {
         None => return Ok(()),

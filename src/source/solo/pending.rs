@@ -2,7 +2,6 @@
 //! Whatever is not on disk when it is in trouble goes to the log, in hex.
 
 use std::convert::Infallible;
-use std::future::pending;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +18,7 @@ use super::job::{Destination, NodeJob};
 use super::store::{self, Label};
 use crate::runtime::off_thread;
 use crate::source::status::{Credit, Outcome};
-use crate::state::in_turn;
+use crate::state::with_path;
 use crate::work::Hit;
 
 /// Blocks in memory, each of at most half a node's longest reply. Older ones wait on disk for the
@@ -47,8 +46,8 @@ pub(super) struct PendingBlock {
     path: Result<PathBuf, String>,
     /// How the latest try to save it has ended.
     saved: watch::Sender<Option<Result<(), String>>>,
-    /// Cancelled when a try at its own node has failed.
-    pub troubled: CancellationToken,
+    /// A flag that can be waited for: it is set, by cancelling, when a try at its own node fails.
+    pub own_node_failed: CancellationToken,
     pub outcome: SetOnce<Outcome>,
 }
 
@@ -99,7 +98,7 @@ impl PendingBlock {
     ) -> Result<T, String> {
         let path = self.path.clone()?;
         let folder = path.parent().unwrap_or(&path).to_owned();
-        Ok(in_turn(&folder, move |_| work(&path)).await)
+        Ok(with_path(&folder, move |_| work(&path)).await)
     }
 
     /// Names the file, or else logs the hex, so that a person could deliver it. Says whether it
@@ -157,15 +156,17 @@ impl List {
 pub(crate) struct PendingBlocks(watch::Sender<List>);
 
 impl PendingBlocks {
-    /// Takes the block of a hit whose upstream has gone, unless a rival is waiting or it is no block.
+    /// Takes the block of a hit whose upstream has gone, unless it is no block, or another of ours
+    /// waits on the same parent.
     pub(crate) fn rescue(&self, hit: &Hit) -> bool {
-        let has_rival = |job: Arc<NodeJob>| {
+        let has_sibling = |job: Arc<NodeJob>| {
             self.0.borrow().open().any(|block| block.label.parent == job.template.parent)
         };
-        !NodeJob::of(&hit.job).is_some_and(has_rival) && self.add(hit).is_some()
+        !NodeJob::of(&hit.job).is_some_and(has_sibling) && self.add(hit).is_some()
     }
 
-    /// To follow the upstreams' tasks: whatever still waits is counted, and left on disk or in the log.
+    /// To follow the upstreams' tasks: whatever still waits is counted, and left on disk or in the
+    /// log.
     pub(crate) async fn close(&self) {
         for block in self.0.borrow().open() {
             block.end(&Outcome::Unanswered, None);
@@ -207,7 +208,7 @@ impl PendingBlocks {
     pub(super) async fn adopt_saved(&self, Destination { node, method, folder, .. }: &Destination) {
         let survey = |folder: &Path| (store::list(folder), store::probe(folder));
         let (files, probed) = match folder {
-            Ok(folder) => in_turn(folder, survey).await,
+            Ok(folder) => with_path(folder, survey).await,
             Err(why) => (Vec::new(), Err(why.clone())),
         };
         if let Err(why) = probed {
@@ -244,7 +245,7 @@ impl PendingBlocks {
             found,
             bytes: Mutex::new(bytes),
             path,
-            troubled: CancellationToken::new(),
+            own_node_failed: CancellationToken::new(),
             outcome: SetOnce::new(),
         });
         self.0.send_modify(|list| {
@@ -271,9 +272,11 @@ impl PendingBlocks {
 
     /// Returns once the block has its outcome, and unless a node has it, is on disk or in the log.
     async fn secure(&self, block: &Arc<PendingBlock>) {
+        // While it waits, it is saved. If that wait goes wrong, the log says at once where the
+        // block is, since the process may be killed before there is an outcome.
         let trouble = join(
             timeout(TROUBLE_AFTER, block.after_first_save()),
-            timeout(TROUBLE_AFTER, block.troubled.cancelled()),
+            timeout(TROUBLE_AFTER, block.own_node_failed.cancelled()),
         );
         let report = async {
             let is_logged = tokio::select! {
@@ -288,6 +291,7 @@ impl PendingBlocks {
             never = self.keep_saving(block) => match never {},
             reported = report => reported,
         };
+        // A block that no node has taken gets a last try at the disk, and is logged if it was not.
         let rename: fn(&Path) -> PathBuf = match outcome {
             Outcome::Rejected(_) => store::rejected,
             Outcome::Unanswered => {
@@ -314,7 +318,7 @@ impl PendingBlocks {
                 block.log_copy(Path::to_owned).await;
             }
         }
-        pending().await
+        std::future::pending().await
     }
 
     /// Once begun, the writing goes on and is recorded even if this is dropped.

@@ -34,7 +34,7 @@ use crate::net::Dialler;
 use crate::runtime::off_thread;
 use crate::secret::Password;
 use crate::source::link::Link;
-use crate::state::in_turn;
+use crate::state::with_path;
 
 /// Four times the hex of Bitcoin's largest block.
 pub(super) const MAX_REPLY_BYTES: usize = 32 << 20;
@@ -193,7 +193,7 @@ impl Client {
             return Ok(cookie);
         }
         let (name, limit) = (path.display(), MAX_COOKIE_BYTES >> 10);
-        let text = match timeout(COOKIE_TIMEOUT, in_turn(&path, read_text)).await {
+        let text = match timeout(COOKIE_TIMEOUT, with_path(&path, read_text)).await {
             Ok(Ok(text)) if text.len() > MAX_COOKIE_BYTES => {
                 Err(format!("{name} is over {limit} KiB, so it is no cookie"))
             }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::future::OptionFuture;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
@@ -26,10 +25,10 @@ use crate::work::display_order;
 
 /// The longest that a slow disk may hold up a block.
 const SAVE_TIMEOUT: Duration = Duration::from_millis(250);
-/// How long a block's own node has it to itself, and an earlier rival goes before it.
+/// How long a block's own node has it to itself, and an earlier sibling goes before it.
 const HEAD_START: Duration = Duration::from_secs(1);
-/// For a block that may still win, since every second late is a chance for a rival. It is also the
-/// pause after a rejection, of which a test chain could bring hundreds a second.
+/// For a block that may still win, since every second late is a chance for another miner. It is
+/// also the pause after a rejection, of which a test chain could bring hundreds a second.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 /// Longer than any restart. After it, tries slow down, and end for the blocks of other nodes.
 const URGENT_PERIOD: Duration = Duration::from_secs(3600);
@@ -88,7 +87,7 @@ impl<'a> Submitter<'a> {
         !self.pending.subscribe().borrow().open().any(is_later)
     }
 
-    /// If the node's tip is unknown, its newest block may.
+    /// Whether the block can still join the chain. While a node is down, its newest block counts.
     fn may_win(&self, block: &PendingBlock) -> bool {
         let is_down = self.node.tip.borrow().is_none();
         block.since.elapsed() < URGENT_PERIOD
@@ -109,14 +108,16 @@ impl<'a> Submitter<'a> {
         let (mut backoff, mut blamed) = (Backoff::default(), None);
         self.wait_to_start(block).await;
         while is_own || block.since.elapsed() < URGENT_PERIOD {
-            let turn = OptionFuture::from((!self.is_newest(block)).then(|| self.backlog.acquire()));
-            let turn = turn.await;
+            let permit = match self.is_newest(block) {
+                true => None,
+                false => Some(self.backlog.acquire().await),
+            };
             // Boxed, or each block that waits would hold the memory of a call.
             let Err(reason) = Box::pin(self.offer(block)).await else { return };
-            drop(turn);
-            if is_own && !block.troubled.is_cancelled() {
+            drop(permit);
+            if is_own && !block.own_node_failed.is_cancelled() {
                 warn!("{name} has not taken block {height}, trying again: {reason}");
-                block.troubled.cancel();
+                block.own_node_failed.cancel();
             } else {
                 debug!("{name} has not taken block {height}: {reason}");
             }
@@ -134,18 +135,19 @@ impl<'a> Submitter<'a> {
         }
     }
 
-    /// Lets the disk, the block's own node and an earlier rival go first.
+    /// Lets the disk, the block's own node and an earlier sibling (a block of ours on the same
+    /// parent) go first.
     async fn wait_to_start(&self, block: &PendingBlock) {
         drop(timeout_at(block.since + SAVE_TIMEOUT, block.after_first_save()).await);
         if !self.is_own(block) {
-            drop(timeout(HEAD_START, block.troubled.cancelled()).await);
+            drop(timeout(HEAD_START, block.own_node_failed.cancelled()).await);
         }
-        let is_rival = |other: &&Arc<PendingBlock>| {
+        let is_sibling = |other: &&Arc<PendingBlock>| {
             other.number < block.number && other.label.parent == block.label.parent
         };
-        let rival = self.pending.subscribe().borrow().open().find(is_rival).cloned();
-        if let Some(rival) = rival {
-            drop(timeout_at(block.since + HEAD_START, rival.outcome.wait()).await);
+        let sibling = self.pending.subscribe().borrow().open().find(is_sibling).cloned();
+        if let Some(sibling) = sibling {
+            drop(timeout_at(block.since + HEAD_START, sibling.outcome.wait()).await);
         }
         let paused_until = *self.paused_until.lock();
         sleep_until(paused_until).await;
@@ -169,7 +171,7 @@ impl<'a> Submitter<'a> {
         block.found.as_ref().is_some_and(|(it, _)| it.upstream == self.node.rpc.link.id)
     }
 
-    /// An error says why another try may help.
+    /// Sends the block once, and records the verdict. An error says why another try may help.
     async fn offer(&self, block: &PendingBlock) -> Result<(), NodeError> {
         let (node, label) = (self.node, &block.label);
         // Even the same address may lead to another chain by now.

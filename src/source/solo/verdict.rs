@@ -25,9 +25,10 @@ pub(super) enum Verdict {
 }
 
 /// What the node's best chain has at the block's height.
-enum Chain {
+enum Standing {
     Ours(Hash256),
-    Rival,
+    /// Another miner's block.
+    Taken,
     /// Nothing, and the block's parent is its tip. So the node can judge the block.
     Open,
     /// It has yet to reach the block's parent.
@@ -46,34 +47,34 @@ pub(super) async fn submit(
     if answer == Answer::Stored {
         node.tip_moved.notify_one();
     }
-    let chain = look_up(node, label, block).await?;
+    let standing = look_up(node, label, block).await?;
     let has_moved_on = node.tip.borrow().is_some_and(|tip| tip.height > label.height);
-    match (chain, answer) {
-        (Chain::Ours(id), _) => Ok(Verdict::Accepted(Some(id))),
-        (Chain::Behind, _) => Err(unusable("it has yet to catch up with the block before")),
-        (_, Answer::Invalid(reason)) | (Chain::Open, Answer::Unclear(reason)) => {
+    match (standing, answer) {
+        (Standing::Ours(id), _) => Ok(Verdict::Accepted(Some(id))),
+        (Standing::Behind, _) => Err(unusable("it has yet to catch up with the block before")),
+        (_, Answer::Invalid(reason)) | (Standing::Open, Answer::Unclear(reason)) => {
             Ok(Verdict::Rejected(node.rpc.quote(&reason)))
         }
-        (Chain::Rival, _) => Ok(Verdict::Stale),
-        (Chain::Unknown, Answer::Stored) => Ok(Verdict::Accepted(None)),
-        (Chain::Unknown, Answer::Unclear(_)) if has_moved_on => Ok(Verdict::Stale),
-        (Chain::Open | Chain::Unknown, _) => Err(unusable("it has yet to judge it")),
+        (Standing::Taken, _) => Ok(Verdict::Stale),
+        (Standing::Unknown, Answer::Stored) => Ok(Verdict::Accepted(None)),
+        (Standing::Unknown, Answer::Unclear(_)) if has_moved_on => Ok(Verdict::Stale),
+        (Standing::Open | Standing::Unknown, _) => Err(unusable("it has yet to judge it")),
     }
 }
 
-async fn look_up(node: &Node, label: &Label, block: &Block) -> Result<Chain, NodeError> {
+async fn look_up(node: &Node, label: &Label, block: &Block) -> Result<Standing, NodeError> {
     let ours = block.own.get(..node.interface.layout().header_bytes).unwrap_or(&block.own);
     Ok(match node.at_height(label.height).await? {
         AtHeight::Block(id) => match node.header(id).await? {
             // Some chains' headers go on past what is hashed.
-            Some(header) if header.starts_with(ours) => Chain::Ours(id),
-            Some(_) => Chain::Rival,
-            None => Chain::Unknown,
+            Some(header) if header.starts_with(ours) => Standing::Ours(id),
+            Some(_) => Standing::Taken,
+            None => Standing::Unknown,
         },
         AtHeight::Nothing => match node.at_height(label.height.saturating_sub(1)).await? {
-            AtHeight::Block(id) if id == label.parent => Chain::Open,
-            _ => Chain::Behind,
+            AtHeight::Block(id) if id == label.parent => Standing::Open,
+            _ => Standing::Behind,
         },
-        AtHeight::Unknown => Chain::Unknown,
+        AtHeight::Unknown => Standing::Unknown,
     })
 }

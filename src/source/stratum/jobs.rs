@@ -40,10 +40,10 @@ struct SubmitInfo {
     network_target: Option<Target>,
 }
 
-/// The mean number that a block takes, if the pool's job tells.
+/// The mean number of hashes that a block takes, if the pool's job tells.
 pub(super) fn block_hashes(job: &Job) -> Option<f64> {
     let rule = job.algorithm().rule();
-    Some(job.terms::<SubmitInfo>()?.network_target?.top_bytes(rule).expected_hashes(rule))
+    Some(job.submit_info::<SubmitInfo>()?.network_target?.top_bytes(rule).expected_hashes(rule))
 }
 
 /// A hit in the form that it waits in. It holds no job, and so no coinbase.
@@ -186,8 +186,11 @@ impl Jobs {
             extranonce2_bytes,
             network_target,
         };
-        let origin =
-            Some(Origin { upstream: self.upstream, shares_are_blocks, terms: Arc::new(info) });
+        let origin = Some(Origin {
+            upstream: self.upstream,
+            shares_are_blocks,
+            submit_info: Arc::new(info),
+        });
         let space = Space::new(headers.algorithm.clone(), ledger, move |number| {
             (headers.build)(numbering.variant(number))
         });
@@ -196,7 +199,7 @@ impl Jobs {
 
     /// `None` if the hit's job is not a pool's.
     pub(super) fn share(&self, hit: Hit) -> Option<Share> {
-        let info: Arc<SubmitInfo> = hit.job.terms()?;
+        let info: Arc<SubmitInfo> = hit.job.submit_info()?;
         let variant = info.numbering.variant(hit.template);
         let extranonce2 = hex::encode(variant.extranonce2_bytes(info.extranonce2_bytes));
         let rule = *hit.job.algorithm().rule();

@@ -37,7 +37,8 @@ use crate::net::lines::LineSink;
 use crate::net::{Dialler, NetError};
 use crate::work::Report;
 
-/// For the shares in hand once the reports have ended; the link allows a second in all.
+/// The time to send the shares in hand once the reports have ended; the link allows a second in
+/// all.
 const FINISH_TIME: Duration = Duration::from_millis(800);
 /// The last part of that is left for replies.
 const LAST_REPLIES: Duration = Duration::from_millis(200);
@@ -66,7 +67,7 @@ struct Client {
     link: Link,
     reports: mpsc::Receiver<Report>,
     session: Session,
-    /// The session's.
+    /// The session's time, which stands still while the process does not run.
     clock: RunningClock,
 }
 

@@ -48,16 +48,16 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    /// Gives the share back if there is no room. No backlog of other shares holds up or keeps out
-    /// a block.
-    pub(super) fn push(&mut self, share: Share, now: Instant) -> Option<Share> {
+    /// Queues the share, or gives it back if there is no room. No backlog of other shares holds up
+    /// or keeps out a block.
+    pub(super) fn push(&mut self, share: Share, now: Instant) -> Result<(), Box<Share>> {
         let goes_before = |other: &Share| other.credit.is_block || !share.credit.is_block;
         let ahead = self.waiting.partition_point(|other| goes_before(&other.share));
         if ahead >= MAX_WAITING {
-            return Some(share);
+            return Err(share.into());
         }
         self.waiting.insert(ahead, Waiting { share, found: now });
-        None
+        Ok(())
     }
 
     pub(super) fn first(&self) -> Option<&Share> {

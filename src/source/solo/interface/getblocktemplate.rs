@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::Interface;
 use super::coinbase::{self, Coinbase};
 use crate::source::solo::SoloSettings;
-use crate::source::solo::block::{Block, Blocks, Hash256, Template};
+use crate::source::solo::block::{Block, BlockTemplate, Blocks, Hash256};
 use crate::source::solo::error::{NodeError, UNDECODABLE_BLOCK, unusable};
 use crate::source::solo::json::{Fields, Hex};
 use crate::source::solo::settings::NodeSettings;
@@ -70,7 +70,11 @@ impl Interface for GetBlockTemplate {
         ("getblocktemplate", [request].into_iter().chain(algorithm.map(Value::from)).collect())
     }
 
-    fn read_template(&self, settings: &SoloSettings, offer: &Fields) -> Result<Template, String> {
+    fn read_template(
+        &self,
+        settings: &SoloSettings,
+        offer: &Fields,
+    ) -> Result<BlockTemplate, String> {
         let rules = offer.get::<Option<Vec<String>>>("rules")?.unwrap_or_default();
         check_demands(offer, &rules, settings)?;
         let rules =
@@ -108,7 +112,7 @@ impl Interface for GetBlockTemplate {
         let has_segwit = rules.iter().any(|rule| rule == "segwit");
         let coinbase = Coinbase::new(offer, settings.tag(), witness_root, has_segwit)?;
         extras.extend(&coinbase.extras);
-        Ok(Template {
+        Ok(BlockTemplate {
             parent,
             height: offer.get("height")?,
             target: target.ok_or("it has no valid target")?,

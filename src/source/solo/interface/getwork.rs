@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Interface;
 use crate::source::solo::SoloSettings;
-use crate::source::solo::block::{Block, Blocks, Hash256, Template};
+use crate::source::solo::block::{Block, BlockTemplate, Blocks, Hash256};
 use crate::source::solo::error::{NodeError, unusable};
 use crate::source::solo::json::{Fields, Hex};
 use crate::source::solo::settings::NodeSettings;
@@ -60,7 +60,7 @@ impl Interface for GetWork {
         ("getwork", json!([]))
     }
 
-    fn read_template(&self, _: &SoloSettings, work: &Fields) -> Result<Template, String> {
+    fn read_template(&self, _: &SoloSettings, work: &Fields) -> Result<BlockTemplate, String> {
         let (Hex::<Vec<u8>>(data), Hex::<[u8; 32]>(target)) =
             (work.get("data")?, work.get("target")?);
         let header = match data.split_first_chunk::<HEADER_BYTES>() {
@@ -68,7 +68,7 @@ impl Interface for GetWork {
             Some((_, [0x80, ..])) => return Err("its chain is on BLAKE-256, not on BLAKE3".into()),
             _ => return Err(format!("its `data` of {} bytes is no Decred header", data.len())),
         };
-        Ok(Template {
+        Ok(BlockTemplate {
             parent: Hash256(std::array::from_fn(|at| header[PARENT_AT + at])),
             height: u32::from_le_bytes(std::array::from_fn(|at| header[HEIGHT_AT + at])),
             target: Target(U256::from_le_bytes(target)),

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 pub(super) use self::getblocktemplate::Parts;
 use super::SoloSettings;
-use super::block::Template;
+use super::block::BlockTemplate;
 use super::error::NodeError;
 use super::json::Fields;
 use super::settings::NodeSettings;
@@ -43,7 +43,11 @@ pub(super) trait Interface: Sync {
         long_poll_id: Option<&str>,
     ) -> (&'static str, Value);
 
-    fn read_template(&self, settings: &SoloSettings, offer: &Fields) -> Result<Template, String>;
+    fn read_template(
+        &self,
+        settings: &SoloSettings,
+        offer: &Fields,
+    ) -> Result<BlockTemplate, String>;
 
     /// It takes a block's hex as its one parameter.
     fn submit_method(&self) -> &'static str;

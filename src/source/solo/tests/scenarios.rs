@@ -11,7 +11,7 @@ use tokio::time::{Instant, advance};
 use super::mock::{EASY, HARD, MockNode, Rig, node, saved, stuck};
 use crate::simulation::rig::{Log, pass, until};
 use crate::source::status::UpstreamState;
-use crate::state::turn_at;
+use crate::state::lock_path;
 
 fn hex_in(path: &Path) -> String {
     fs::read_to_string(path).unwrap().lines().last().unwrap().to_owned()
@@ -207,7 +207,7 @@ async fn a_stalled_or_unwritable_disk_costs_a_block_little_time_but_its_loss_is_
         let (node, home) = node(EASY);
         let folder = home.path().join("blocks");
         let _stall = match is_stalled {
-            true => Some(turn_at(&folder).await),
+            true => Some(lock_path(&folder).await),
             false => fs::write(&folder, "in the way").map(|()| None).unwrap(),
         };
         let rig = Rig::start(&home, &[&node]);
@@ -283,7 +283,7 @@ async fn a_stalled_cookie_file_stops_neither_a_backup_nor_a_node_that_has_logged
     let ((first, home), backup) = (node(EASY), MockNode::new("backup", EASY));
     let cookie = home.path().join("cookie");
     fs::write(&cookie, "rig:x").unwrap();
-    let stall = turn_at(&cookie).await;
+    let stall = lock_path(&cookie).await;
     let tables = first.table("cookie_file = 'cookie'") + &backup.table("");
     let rig = Rig::with(&home, &[&first, &backup], &tables, 1000.0);
     pass(6.0).await;
@@ -291,7 +291,7 @@ async fn a_stalled_cookie_file_stops_neither_a_backup_nor_a_node_that_has_logged
     assert!(rig.failover.status()[0].last_error.as_ref().unwrap().contains("cookie"));
     drop(stall);
     until("a login", || !first.state().calls.is_empty()).await;
-    let _stall = turn_at(&cookie).await;
+    let _stall = lock_path(&cookie).await;
     until("blocks", || first.state().accepted.len() > 5).await;
 }
 

@@ -7,7 +7,7 @@ use hyper::StatusCode;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::source::solo::block::Template;
+use crate::source::solo::block::BlockTemplate;
 use crate::source::solo::interface::{ALL, Interface};
 use crate::source::solo::json::Fields;
 use crate::source::solo::payout::Address;
@@ -45,28 +45,28 @@ fn offer(height: u32, transactions: u32) -> Value {
     })
 }
 
-fn template(offer: Value, settings: &SoloSettings) -> Result<Template, String> {
+fn template(offer: Value, settings: &SoloSettings) -> Result<BlockTemplate, String> {
     BITCOIN.read_template(settings, &Fields::read(offer.to_string().as_bytes())?)
 }
 
 /// An empty template with these fields added.
-fn template_with(fields: Value, settings: &SoloSettings) -> Result<Template, String> {
+fn template_with(fields: Value, settings: &SoloSettings) -> Result<BlockTemplate, String> {
     let mut offer = offer(500, 0);
     offer.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     template(offer, settings)
 }
 
-fn bytes_paying(template: &Template, payout: &[u8], extranonce: u64) -> Vec<u8> {
+fn bytes_paying(template: &BlockTemplate, payout: &[u8], extranonce: u64) -> Vec<u8> {
     let header = template.blocks.header(payout, extranonce);
     let block = template.blocks.block(payout, extranonce, &header);
     [block.own, block.shared].concat()
 }
 
-fn bytes(template: &Template, extranonce: u64) -> Vec<u8> {
+fn bytes(template: &BlockTemplate, extranonce: u64) -> Vec<u8> {
     bytes_paying(template, &[0x51], extranonce)
 }
 
-fn block(template: &Template, number: u64) -> Block {
+fn block(template: &BlockTemplate, number: u64) -> Block {
     deserialize(&bytes(template, number)).unwrap()
 }
 

@@ -59,9 +59,9 @@ struct Throttles {
 /// What lasts only as long as one connection.
 struct Connection {
     login: LoginStep,
-    /// From the reply to the login.
+    /// The session's id from the reply to the login, in a dialect that has one.
     token: Value,
-    /// The same, with when it was last sent.
+    /// The call that keeps a silent pool's connection open, and when it was last sent.
     keepalive: Option<(Call, Instant)>,
     last_id: u64,
     last_heard: Instant,
@@ -73,7 +73,7 @@ struct Connection {
     extranonce: Option<Extranonce>,
     /// From the next job on, the earlier ones are void.
     extranonce_changed: bool,
-    /// For jobs yet to come.
+    /// The share target for jobs yet to come.
     target: Target,
     target_was_set: bool,
     /// The parameters of jobs that came before the extranonce, each with its target.

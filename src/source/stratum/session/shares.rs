@@ -22,14 +22,12 @@ const SHORTEST_HASH: usize = 16;
 
 impl Session {
     pub(super) fn take_hit(&mut self, hit: Hit, now: Instant) {
-        match self.jobs.share(hit).map(|share| self.outbox.push(share, now)) {
-            Some(None) => {}
-            Some(Some(crowded_out)) => self.give_up_waiting(&crowded_out, now),
-            None => self.actions.push(Action::Count {
-                outcome: Outcome::Dropped,
-                credit: None,
-                round_trip: None,
-            }),
+        let Some(share) = self.jobs.share(hit) else {
+            let outcome = Outcome::Dropped;
+            return self.actions.push(Action::Count { outcome, credit: None, round_trip: None });
+        };
+        if let Err(crowded_out) = self.outbox.push(share, now) {
+            self.give_up_waiting(&crowded_out, now);
         }
     }
 
@@ -38,6 +36,7 @@ impl Session {
         self.connection.alive_since.filter(|_| self.connection.leaving.is_none())
     }
 
+    /// Sends or discards the waiting shares in order, until one has to wait.
     pub(super) fn send_shares(&mut self, now: Instant) {
         let open_since = self.open_since();
         while let Some(share) = self.outbox.first() {
@@ -53,6 +52,7 @@ impl Session {
                 Some(Ok(submission)) if self.try_to_send(&submission, needs_leniency, now) => {
                     self.memory.note_sent(key)
                 }
+                // The pool is away, or a limit holds the share back.
                 _ if self.outbox.first_expires(open_since) > Some(now) => return,
                 _ => {
                     let expired = self.outbox.take_first().expect("there is a first");
