@@ -350,7 +350,7 @@ fn a_command_without_pools_does_not_need_their_secrets() {
 #[test]
 fn the_apis_token_is_one_word_that_is_never_shown() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let config = load(&format!("api.token_file = '{}'", file.path().display()), "").unwrap();
+    let config = load(format!("api.token_file = '{}'", file.path().display()), "").unwrap();
     for (text, is_taken) in
         [(" hunter2\n", true), ("\n", false), ("hunter2\nhunter2", false), ("hunter2é", false)]
     {

@@ -5,6 +5,7 @@ use serde::Serialize;
 use tracing::info;
 
 use super::{DeviceRow, SECONDS_PER_DAY, Status};
+use crate::device::sensors::Reading;
 use crate::engine::DeviceState;
 use crate::source::nano::NanoCounts;
 use crate::source::status::{DeviceShares, ShareCounts, UpstreamState};
@@ -104,10 +105,15 @@ fn in_words(counts: impl IntoIterator<Item = (&'static str, u64)>) -> String {
     words.collect::<Vec<_>>().join(", ").replace('_', " ")
 }
 
-fn describe(DeviceRow { status, sensors, .. }: &DeviceRow) -> String {
-    let activity = match status.state {
-        DeviceState::Searching | DeviceState::Idle => with_prefix(status.hashes_per_second, "H"),
-        state => name(state),
+fn is_working(device: &DeviceRow) -> bool {
+    matches!(device.status.state, DeviceState::Searching | DeviceState::Idle)
+}
+
+fn describe(device @ DeviceRow { status, sensors, .. }: &DeviceRow) -> String {
+    let activity = if is_working(device) {
+        with_prefix(status.hashes_per_second, "H")
+    } else {
+        name(status.state)
     };
     let temperature = sensors.temperature_celsius.map(|celsius| format!(" {celsius} °C"));
     let power = sensors.power_watts.map(|watts| format!(" {watts:.0} W"));
@@ -158,11 +164,18 @@ impl Status {
         ])
     }
 
+    /// Left out where they would only repeat the total.
+    fn device_figures(&self) -> Option<String> {
+        let adds_nothing = matches!(&self.devices[..], [only] if is_working(only) && only.sensors == Reading::default());
+        (!adds_nothing).then(|| Vec::from_iter(self.devices.iter().map(describe)).join(", "))
+    }
+
     pub(crate) fn line(&self) -> String {
-        let devices: Vec<String> = self.devices.iter().map(describe).collect();
         let algorithm = self.algorithm.as_ref().map(|name| format!(" {name}"));
         let total = rate(self.hashes_per_second) + &algorithm.unwrap_or_default();
-        let mut parts = vec![total, devices.join(", "), self.outcomes()];
+        let mut parts = vec![total];
+        parts.extend(self.device_figures());
+        parts.push(self.outcomes());
         parts.extend(self.nano.as_ref().map(|nano| format!("{} waiting", nano.waiting)));
         parts.extend(self.nano.as_ref().and_then(|nano| nano.request_time).map(|time| {
             let (median, p99) = (time.median_seconds * 1e3, time.p99_seconds * 1e3);

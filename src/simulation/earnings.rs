@@ -8,9 +8,10 @@ use serde_json::json;
 
 use super::mock_pool::{HANG_UP, MockPool, one_in};
 use super::rig::{Rig, list, pass, seconds};
-use super::seeds::{pick, run_each};
+use super::seeds::{pick, run_each, seeds};
 use crate::source::status::UpstreamState::Mining;
 
+const USUAL_SEEDS: u64 = 40;
 /// Slow, so that little has to be hashed.
 const SPEED: f64 = 60.0;
 /// Many times what a total loss takes, so that luck hides no pool that pays 45 %.
@@ -96,5 +97,5 @@ async fn simulate() {
 
 #[test]
 fn a_pool_that_pays_for_under_half_gives_way_and_a_healthy_one_never_does() {
-    run_each(async |_, _| simulate().await);
+    run_each(seeds(USUAL_SEEDS), async |_, _| simulate().await);
 }

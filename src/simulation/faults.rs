@@ -19,6 +19,7 @@ use crate::source::failover::FailoverSettings;
 use crate::source::status::{ShareCounts, UpstreamState};
 use crate::source::stratum::settings::{DifficultyPolicy, PoolSettings};
 
+const USUAL_SEEDS: u64 = 200;
 const FAULTS_PER_SEED: usize = 24;
 
 fn random_pool(random: &mut Rng, name: &str) -> MockPool {
@@ -194,11 +195,11 @@ async fn simulate(seed: u64, log: &SlowLog) -> ShareCounts {
 
 #[test]
 fn nothing_is_lost_or_repeated_whatever_goes_wrong() {
-    let runs = run_each(simulate);
+    let runs = run_each(seeds(USUAL_SEEDS), simulate);
     let total = |count: fn(&ShareCounts) -> u64| runs.iter().map(count).sum::<u64>();
     println!(
         "seeds {:?}: {} accepted, {} rejected, {} stale, {} unanswered, {} dropped",
-        seeds(),
+        seeds(USUAL_SEEDS),
         total(|shares| shares.accepted),
         total(|shares| shares.rejected),
         total(|shares| shares.stale),

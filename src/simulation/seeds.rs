@@ -13,10 +13,8 @@ use tokio::runtime::Builder;
 
 use super::slow_log::SlowLog;
 
-const DEFAULT_SEEDS: u64 = 200;
-
-pub(super) fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("HASHLOOM_SEEDS") else { return 0..DEFAULT_SEEDS };
+pub(super) fn seeds(usual_count: u64) -> Range<u64> {
+    let Ok(text) = std::env::var("HASHLOOM_SEEDS") else { return 0..usual_count };
     let number = |text: &str| text.parse().expect("HASHLOOM_SEEDS is COUNT or FIRST..END");
     let (first, end) = text.split_once("..").unwrap_or(("0", &text));
     number(first)..number(end)
@@ -30,7 +28,10 @@ pub(super) fn pick<T>(
 }
 
 /// Each run has a virtual clock of its own. Panics once all have run, if any of them did.
-pub(super) fn run_each<T: Send>(simulate: impl AsyncFn(u64, &SlowLog) -> T + Sync) -> Vec<T> {
+pub(super) fn run_each<T: Send>(
+    seeds: Range<u64>,
+    simulate: impl AsyncFn(u64, &SlowLog) -> T + Sync,
+) -> Vec<T> {
     let run = |seed: u64, log: &SlowLog| {
         let runtime =
             Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
@@ -46,8 +47,8 @@ pub(super) fn run_each<T: Send>(simulate: impl AsyncFn(u64, &SlowLog) -> T + Syn
     let threads = thread::available_parallelism().map_or(1, usize::from);
     let runs: Vec<Result<T, u64>> = thread::scope(|scope| {
         let run_from = |first| {
-            let log = SlowLog::new(seeds().count() == 1);
-            seeds().skip(first).step_by(threads).map(move |seed| run(seed, &log))
+            let log = SlowLog::new(seeds.clone().count() == 1);
+            seeds.clone().skip(first).step_by(threads).map(move |seed| run(seed, &log))
         };
         let workers: Vec<_> =
             (0..threads).map(run_from).map(|runs| scope.spawn(|| Vec::from_iter(runs))).collect();

@@ -89,7 +89,7 @@ fn a_json_log_has_figures_and_its_file_can_be_rotated() {
     fs::rename(folder.path("rig.log"), folder.path("old.log")).unwrap();
     daemon.process.signal("HUP");
     daemon.process.wait_for_line("reloaded");
-    daemon.process.wait_for_line(" | cpu ");
+    daemon.process.wait_for_line("H/s bsl | ");
     daemon.process.signal("TERM");
     daemon.process.wait();
 

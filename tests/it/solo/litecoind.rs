@@ -314,6 +314,9 @@ fn a_forks_own_addresses_are_paid_with_a_tag_and_the_log_tells_of_the_chain() {
         assert!(rig.wait().success());
         // The node gives 4.656542373906925e-10.
         assert!(status.contains("network difficulty 4.657e-10"), "{status}");
+        let figure = |unit| status.split(unit).next()?.rsplit(' ').next()?.parse::<f64>().ok();
+        let reward = figure(" coins a day").unwrap() / figure(" blocks a day").unwrap();
+        assert!(reward > 0.0 && reward < 51.0, "{status}");
         let block = node.call(&["getblock", accepted.rsplit(' ').next().unwrap(), "2"]);
         let block: Value = serde_json::from_str(&block).unwrap();
         assert!(rig.stderr().contains(&format!("height {}, ", block["height"])));
