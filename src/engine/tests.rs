@@ -289,7 +289,8 @@ async fn time_in_which_the_process_is_frozen_does_not_count_towards_a_hang() {
         advance(3600 * SECOND).await;
         sleep(SECOND / 100).await;
     }
-    assert!((7..=8).contains(&rig.until_state(DeviceState::SetAside).await.as_secs()));
+    // One of the ten seconds has gone.
+    assert!((8..=9).contains(&rig.until_state(DeviceState::SetAside).await.as_secs()));
 }
 
 #[tokio::test(start_paused = true)]
