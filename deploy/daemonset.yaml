@@ -68,9 +68,11 @@ spec:
             - --config=/etc/hashloom/config.toml
             - --devices=gpu
             - --exit-on-fatal-fault
-            - --user=wallet.$(NODE_NAME)
+            - --user=wallet
+            - --worker={hostname}
           env:
-            - name: NODE_NAME
+            # The node's name, and not the pod's. It is cut at its first dot.
+            - name: HASHLOOM_HOSTNAME
               valueFrom:
                 fieldRef: { fieldPath: spec.nodeName }
             - name: HASHLOOM_PASSWORD

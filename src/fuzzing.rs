@@ -1,6 +1,6 @@
 //! The bodies of the fuzz targets in `.ci/fuzz`. Each panics if its parser breaks a promise.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -87,10 +87,16 @@ pub fn miner_requests(bytes: &[u8]) {
             (algorithm.expect("one fits").clone(), Duration::from_secs(1));
         // Every hash meets the fixed difficulty, so shares reach the last of the checks.
         let fixed_difficulty = bytes.len().is_multiple_of(2).then_some(1e-12);
-        let setup = Arc::new(pool::Setup { algorithm, dialect, fixed_difficulty, job_interval });
+        let setup = pool::Setup {
+            algorithm,
+            dialect,
+            fixed_difficulty,
+            job_interval,
+            mode: pool::Mode::Test,
+        };
         let mut now = Instant::now();
         let (mut session, mut lines) =
-            (pool::Session::new(setup, 0, 0, 0, now), Reassembler::new(LineLimit::FROM_MINER));
+            (pool::test_session(setup, 0, now), Reassembler::new(LineLimit::FROM_MINER));
         for message in bytes.split(|&byte| byte == b'|') {
             lines.push(message, true);
             while let Ok(Some(line)) = lines.next_line() {

@@ -13,13 +13,12 @@ use std::time::Duration;
 use clap::{CommandFactory, Parser};
 
 use self::foreign::Translation;
-use crate::config::{Config, DaemonFlags, Flags, GlobalFlags, NanoFlags, PoolFlags};
+use crate::config::{Config, DaemonFlags, Flags, GlobalFlags, NanoFlags, PoolCommand, PoolFlags};
 use crate::daemon::{self, Role, panics};
 use crate::device::memory;
 use crate::failure::Failure;
 use crate::input::seconds;
 use crate::monitor::log::{self, Log, LogSettings};
-use crate::pool::{self, PoolArgs};
 use crate::tools::{Context, Tool};
 
 const FIRST_STEPS: &str = "\
@@ -52,8 +51,8 @@ enum Command {
         #[command(flatten)]
         daemon: DaemonFlags,
     },
-    /// Serve random headers to miners and check their shares
-    Pool(PoolArgs),
+    /// Serve a node's work to miners over Stratum, or random jobs without a node
+    Pool(PoolCommand),
     /// Serve proofs of work to Nano and Banano nodes and wallets
     #[command(version = env!("HASHLOOM_VERSION"), display_name = "hashloom")]
     Nano {
@@ -156,14 +155,11 @@ fn execute(line: CommandLine, notes: &[String]) -> Result<ExitCode, Failure> {
         }
         Command::Pool(arguments) => {
             memory::keep_small();
+            let flags = arguments.into_flags(flags.global);
             let config = Config::load(&flags).map_err(Failure::Usage)?;
-            with_log(&config.log, |_| {
-                daemon::until_stopped(async {
-                    let server =
-                        pool::open(arguments, config.algorithm).await.map_err(Failure::Usage)?;
-                    print(format!("listening on {}\n", server.url))?;
-                    match server.serve().await {}
-                })
+            with_log(&config.log.clone(), |log| {
+                log_notes(notes, &config);
+                daemon::pool::run(config, &flags, log)
             })
         }
         Command::Tool(tool) => {
@@ -181,7 +177,8 @@ fn execute(line: CommandLine, notes: &[String]) -> Result<ExitCode, Failure> {
             Ok(ExitCode::SUCCESS)
         }
         Command::Check(RunArgs { pools, daemon, .. }) => {
-            let config = Config::load(&Flags { pools: Some(pools), daemon, ..flags });
+            let config =
+                Config::load(&Flags { pools: Some(pools), daemon, is_check: true, ..flags });
             let config = config.map_err(Failure::Usage)?;
             config.api_token().map_err(Failure::Usage)?;
             log::start_unbuffered(&config.log);

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::nano::NanoFlags;
 use super::pool_flags::PoolFlags;
+use super::server::ServerFlags;
 use super::temperature::parse_celsius;
 use crate::device::profile::Goal;
 use crate::device::{Selector, thread_count};
@@ -18,6 +19,10 @@ pub(crate) struct Flags {
     pub pools: Option<PoolFlags>,
     pub daemon: DaemonFlags,
     pub nano: NanoFlags,
+    /// Only for `hashloom pool`.
+    pub server: Option<ServerFlags>,
+    /// For `check`, which takes a file with a `[server]` table as `hashloom pool` would.
+    pub is_check: bool,
 }
 
 #[derive(Clone, Default, clap::Args)]

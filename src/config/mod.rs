@@ -9,6 +9,7 @@ mod pool_flags;
 mod pools;
 mod reader;
 mod section;
+mod server;
 mod temperature;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ pub(crate) use self::flags::{DaemonFlags, Flags, GlobalFlags};
 pub(crate) use self::nano::NanoFlags;
 pub(crate) use self::pool_flags::PoolFlags;
 use self::section::Section;
+pub(crate) use self::server::PoolCommand;
 use self::temperature::Temperature;
 use crate::device::profile::Goal;
 use crate::device::sensors::TemperatureLimits;
@@ -30,6 +32,7 @@ use crate::device::{DeviceSettings, thread_count};
 use crate::engine::WatchdogSettings;
 use crate::input::{ListenAddress, read_text};
 use crate::monitor::log::LogSettings;
+use crate::pool::{ServerSettings, Setup};
 use crate::source::failover::FailoverSettings;
 use crate::source::nano::NanoSettings;
 use crate::work::{Algorithm, Catalog};
@@ -46,6 +49,9 @@ pub(crate) struct Config {
     /// Why the list is shorter than the one given.
     pools_left_out: Option<String>,
     pub nano: NanoSettings,
+    pub server: ServerSettings,
+    /// Only for `hashloom pool`.
+    pub setup: Option<Setup>,
     pub watchdog: WatchdogSettings,
     pub temperature: Option<TemperatureLimits>,
     pub api: Option<ListenAddress>,
@@ -100,12 +106,16 @@ impl Config {
         top.show_key("tune", tune);
         top.show_tables(&shown_algorithms);
 
-        let (upstreams, pools_left_out) = pools::read(top, flags, &catalog, &algorithm)?;
+        let is_a_pools = flags.server.is_some() || flags.is_check && top.has("server");
+        let (upstreams, pools_left_out) =
+            pools::read(top, flags, is_a_pools, &catalog, &algorithm)?;
         let pool_flags = flags.pools.clone().unwrap_or_default();
         let failover = top.read_table("failover", |failover: &mut FailoverSettings, _| {
             failover.retry_limit = pool_flags.retry_limit.or(failover.retry_limit);
             Ok(())
         })?;
+        let failover = FailoverSettings { upstreams, ..failover };
+        let (server, setup) = server::read(top, flags, is_a_pools, &algorithm, &failover)?;
         let nano = top.read_table("nano", |nano, table| flags.nano.complete(nano, table))?;
         let watchdog = top.read_table("watchdog", |watchdog: &mut WatchdogSettings, table| {
             watchdog.exit_on_fatal_fault |= flags.daemon.exit_on_fatal_fault;
@@ -117,6 +127,9 @@ impl Config {
         })?;
         let api =
             top.read_table("api", |api: &mut Api, table| api.complete(table, &flags.daemon))?;
+        // A rig may be tried on the test pool with the same file, whose `[api]` is then the rig's.
+        let is_a_rigs_file = is_a_pools && failover.upstreams.is_empty() && !top.has("server");
+        let api_address = if is_a_rigs_file { flags.daemon.api } else { api.listen };
         let log = top.read_table("log", |log: &mut LogSettings, table| {
             table.anchor(&mut log.file);
             log.wire |= pool_flags.log_wire;
@@ -134,12 +147,14 @@ impl Config {
             algorithm_is_chosen: global.algorithm.is_some() || in_file.is_some(),
             devices,
             tune,
-            failover: FailoverSettings { upstreams, log_wire: log.wire, ..failover },
+            failover: FailoverSettings { log_wire: log.wire, ..failover },
             pools_left_out,
             nano,
+            server,
+            setup,
             watchdog,
             temperature: temperature.limits(),
-            api: api.listen,
+            api: api_address,
             api_token_file: api.token_file,
             log,
             shown: top.take_shown()?,

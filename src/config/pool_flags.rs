@@ -45,7 +45,7 @@ pub(crate) struct PoolFlags {
     tls_pins: Vec<[u8; 32]>,
     /// The pool's form of Stratum [default: the algorithm's own]
     #[arg(long, value_name = "D", ignore_case = true)]
-    dialect: Option<DialectRef>,
+    pub dialect: Option<DialectRef>,
     /// Divide the pool's difficulty by this, on top of the algorithm's own scale
     #[arg(short = 'f', long, value_name = "X", value_parser = parse_positive)]
     diff_factor: Option<f64>,
@@ -91,7 +91,7 @@ fn parse_pin(text: &str) -> Result<[u8; 32], &'static str> {
     pin.ok_or("expected a SHA-256 fingerprint: 64 hex digits")
 }
 
-fn parse_positive(text: &str) -> Result<f64, &'static str> {
+pub(super) fn parse_positive(text: &str) -> Result<f64, &'static str> {
     let number = text.trim().parse().ok().filter(|it: &f64| it.is_normal() && *it > 0.0);
     number.ok_or("expected a number above zero")
 }

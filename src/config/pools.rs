@@ -21,10 +21,12 @@ pub(super) const MAX_POOLS: usize = 1000;
 /// For pools that are given no password in any other way.
 const PASSWORD_VARIABLE: &str = "HASHLOOM_PASSWORD";
 
-/// The list, and a warning if more were named than it has room for.
+/// The list, and a warning if more were named than it has room for. Where the config
+/// `is_a_pools`, the list has only nodes.
 pub(super) fn read<'a>(
     top: &mut Section<'a>,
     flags: &Flags,
+    is_a_pools: bool,
     catalog: &Catalog,
     usual_algorithm: &Arc<Algorithm>,
 ) -> Result<(Vec<UpstreamSettings<Protocol>>, Option<String>), Problem> {
@@ -36,10 +38,16 @@ pub(super) fn read<'a>(
         let mut table = table?;
         Ok((table.require("url", "stratum+tcp://pool.example:3333")?, table))
     };
-    let in_file: Vec<(Url, Section)> = tables.map(with_url).collect::<Result<_, Problem>>()?;
+    let mut in_file: Vec<(Url, Section)> = tables.map(with_url).collect::<Result<_, Problem>>()?;
     let is_node = |(url, _): &(Url, Section)| url.scheme.is_node();
     let file_has_node = in_file.iter().any(is_node);
+    // The file may be a rig's too.
+    in_file.retain(|table| !is_a_pools || is_node(table));
     let chosen = choose(top, in_file, pool_flags)?;
+    if let Some((url, _)) = chosen.iter().find(|table| is_a_pools && !is_node(table)) {
+        let problem = format!("{url} is not a node; give one such as http://127.0.0.1:8332");
+        return Err(Problem::in_flag("-o", problem + ". The pool's own address is --listen"));
+    }
     let (named, has_node) = (chosen.len(), chosen.iter().any(is_node));
     let own_flags = pool_flags.of_each(named)?;
 
@@ -64,7 +72,11 @@ pub(super) fn read<'a>(
             common.login.password = Password::new(&password);
         }
         let common = read_common(&mut table, common, pool_flags, own)?;
-        let pool = common.speaking(read_protocol(&mut table, &common, pool_flags)?);
+        let mut pool = common.speaking(read_protocol(&mut table, &common, pool_flags)?);
+        if let Protocol::Solo(node) = &mut pool.protocol {
+            let has_payout = node.coinbase_address.is_some() || node.coinbase_script.is_some();
+            node.pays_miners = is_a_pools && !has_payout;
+        }
         top.show_tables(&table.with_heading()?);
         let checked = pool.endpoint.check().and_then(|()| match &pool.protocol {
             Protocol::Stratum(stratum) => stratum.check(&pool.algorithm),

@@ -91,6 +91,10 @@ impl<'a> Section<'a> {
         }
     }
 
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.entries.iter().any(|entry| entry.plain_key() == key)
+    }
+
     pub(super) fn is_in_file(&self) -> bool {
         self.at.is_some()
     }

@@ -25,7 +25,7 @@ struct Line {
 fn flags(words: &str) -> Flags {
     let Line { global, pools, daemon } =
         Line::parse_from(["hashloom"].into_iter().chain(words.split_whitespace()));
-    Flags { global, pools: Some(pools), daemon, ..Flags::default() }
+    Flags { global, pools: Some(pools), daemon, is_check: true, ..Flags::default() }
 }
 
 /// Goes through a real file, which has a password file beside it.

@@ -1,6 +1,7 @@
 //! The long-running process: it starts a service, and ties it to signals, systemd and the API.
 
 pub(crate) mod panics;
+pub(crate) mod pool;
 mod service;
 mod signals;
 mod systemd;
@@ -30,6 +31,7 @@ use crate::monitor::control::{Command, Commands, Control};
 use crate::monitor::log::{Format, Log};
 use crate::net::real_dialler;
 use crate::secret::Password;
+use crate::source::failover::Failover;
 use crate::{runtime, state};
 
 /// The demo is over before the usual status line would come.
@@ -99,18 +101,21 @@ pub(crate) fn run(
             }
             outcome = service.ended() => outcome,
             never = follow_commands(hangups, commands, reloader) => match never {},
-            never = systemd::keep_alive(&service.monitor) => match never {},
+            never = systemd::keep_alive(|| service.monitor.status().line()) => match never {},
         };
         systemd::stopping();
         let failover = service.failover().cloned();
         let status = service.stop().await;
-        match outcome.map(|()| failover.map_or(0, |failover| failover.lost_blocks()))? {
-            0 => Ok(Some(status)),
-            lost => {
-                Err(Failure::Unmet(format!("found blocks neither delivered nor saved: {lost}")))
-            }
-        }
+        outcome.and(check_blocks(failover.as_ref())).map(|()| Some(status))
     })
+}
+
+/// To follow the list's finish.
+fn check_blocks(list: Option<&Failover>) -> Result<(), Failure> {
+    match list.map_or(0, Failover::lost_blocks) {
+        0 => Ok(()),
+        lost => Err(Failure::Unmet(format!("found blocks neither delivered nor saved: {lost}"))),
+    }
 }
 
 /// Blocks until `server` ends or a signal stops it.

@@ -1,6 +1,5 @@
 //! An engine, its source and its monitor, from their start to their end.
 
-use std::convert::Infallible;
 use std::future::pending;
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -21,7 +20,7 @@ use crate::engine::{CacheFolder, DeviceState, Engine, Occasion, TunerSettings};
 use crate::failure::Failure;
 use crate::monitor::{Monitor, Status};
 use crate::net::Dialler;
-use crate::pool::{self, PoolArgs};
+use crate::pool::{Pool, ServerSettings};
 use crate::source::Source;
 use crate::source::failover::{Failover, FailoverSettings, Protocol};
 use crate::source::nano::NanoServer;
@@ -39,7 +38,7 @@ pub(crate) struct Service {
     source: Source,
     temperature: watch::Sender<Option<TemperatureLimits>>,
     /// It outlives the other tasks, to answer the last shares.
-    _demo_pool: JoinSet<Infallible>,
+    _demo_pool: Option<Pool>,
     tasks: JoinSet<()>,
 }
 
@@ -57,7 +56,7 @@ impl Service {
         }
         let (engine, reports) = Engine::start(devices, config.watchdog);
         engine.tune(tuner_settings(role, config));
-        let (mut tasks, mut demo_pool) = (JoinSet::new(), JoinSet::new());
+        let (mut tasks, mut demo_pool) = (JoinSet::new(), None);
         let pools = |list, reports| {
             let catalog = config.catalog.clone();
             Source::Pools(Failover::start(dialler, list, catalog, engine.clone(), reports))
@@ -163,7 +162,7 @@ fn warn_of_missing_users(list: &FailoverSettings) {
 async fn start_demo_pool(
     config: &Config,
     engine: &Engine,
-    task: &mut JoinSet<Infallible>,
+    started: &mut Option<Pool>,
 ) -> Result<FailoverSettings, Failure> {
     // The pool lowers its difficulty until a share comes, so it must not see a device compile.
     engine.warm_up(config.algorithm.clone());
@@ -173,11 +172,13 @@ async fn start_demo_pool(
             break;
         }
     }
+    let setup = ServerSettings::default().setup(&config.algorithm, &FailoverSettings::default());
+    let setup = setup.map_err(|(_, problem)| Failure::Usage(problem))?;
+    let loopback = "127.0.0.1:0".parse().expect("it is a URL");
     let server =
-        pool::open(PoolArgs::for_demo(), config.algorithm.clone()).await.map_err(Failure::Usage)?;
-    let mut pool = UpstreamSettings::new(server.url.clone(), config.algorithm.clone());
+        started.insert(Pool::start(loopback, None, setup, None).await.map_err(Failure::usage)?);
+    let mut pool = UpstreamSettings::new(server.url().clone(), config.algorithm.clone());
     pool.login.user = "demo".into();
-    task.spawn(server.serve());
     let upstreams =
         vec![pool.speaking(Protocol::Stratum(StratumSettings::fitting(&config.algorithm)))];
     Ok(FailoverSettings { upstreams, retry_limit: Some(DEMO_RETRIES), ..config.failover.clone() })

@@ -5,8 +5,6 @@ use std::convert::Infallible;
 #[cfg(unix)]
 use sd_notify::NotifyState;
 
-use crate::monitor::Monitor;
-
 /// How often `systemctl status` gets a new line, unless the unit's watchdog wants word sooner.
 #[cfg(unix)]
 const STATUS_INTERVAL: std::time::Duration = std::time::Duration::from_secs(5);
@@ -31,17 +29,17 @@ pub(super) fn stopping() {
 
 /// Shows that the runtime still turns. Health has no say: a restart does not bring a pool back.
 #[cfg(unix)]
-pub(super) async fn keep_alive(monitor: &Monitor) -> Infallible {
+pub(super) async fn keep_alive(status_line: impl Fn() -> String) -> Infallible {
     let interval = sd_notify::watchdog_enabled()
         .map_or(STATUS_INTERVAL, |timeout| STATUS_INTERVAL.min(timeout / 3));
     loop {
-        let line = crate::monitor::log::one_line(&monitor.status().line());
+        let line = crate::monitor::log::one_line(&status_line());
         notify(&[NotifyState::Watchdog, NotifyState::Status(&line)]);
         tokio::time::sleep(interval).await;
     }
 }
 
 #[cfg(not(unix))]
-pub(super) async fn keep_alive(_: &Monitor) -> Infallible {
+pub(super) async fn keep_alive(_: impl Fn() -> String) -> Infallible {
     std::future::pending().await
 }

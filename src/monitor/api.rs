@@ -81,9 +81,22 @@ pub(crate) fn answer(monitor: &Monitor, request: &Request) -> Response {
     if let Some(BareCommand(word)) = request.extensions().get() {
         return http::reply(StatusCode::OK, TEXT, foreign::ccminer_reply(&monitor.status(), word));
     }
+    read_only(request, READ_ONLY, |path| page(monitor, path))
+}
+
+/// Serves the pages that `page` knows, and the dashboard's files. Other methods get `refusal`.
+pub(super) fn read_only(
+    request: &Request,
+    refusal: &'static str,
+    page: impl FnOnce(&str) -> Option<Response>,
+) -> Response {
+    let path = request.uri().path();
     let mut response = match *request.method() {
-        Method::GET | Method::HEAD => page(monitor, request.uri().path()),
-        _ => http::reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, READ_ONLY),
+        Method::GET | Method::HEAD => page(path).or_else(|| asset(path)).unwrap_or_else(|| {
+            let routes = "not found; try /, /api/status, /metrics or /healthz\n";
+            http::reply(StatusCode::NOT_FOUND, TEXT, routes)
+        }),
+        _ => http::reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, refusal),
     };
     for (name, value) in [
         (header::ALLOW, "GET, HEAD"),
@@ -96,33 +109,47 @@ pub(crate) fn answer(monitor: &Monitor, request: &Request) -> Response {
     response
 }
 
-fn page(monitor: &Monitor, path: &str) -> Response {
-    let file = |kind, text: &'static str| http::reply(StatusCode::OK, kind, text);
-    match path {
-        "/" => file("text/html; charset=utf-8", include_str!("dashboard/index.html")),
-        "/dashboard.css" => file("text/css", include_str!("dashboard/dashboard.css")),
-        "/dashboard.js" => file(SCRIPT, include_str!("dashboard/dashboard.js")),
-        "/chart.js" => file(SCRIPT, include_str!("dashboard/chart.js")),
-        "/dom.js" => file(SCRIPT, include_str!("dashboard/dom.js")),
-        "/events.js" => file(SCRIPT, include_str!("dashboard/events.js")),
-        "/format.js" => file(SCRIPT, include_str!("dashboard/format.js")),
-        "/tables.js" => file(SCRIPT, include_str!("dashboard/tables.js")),
+fn page(monitor: &Monitor, path: &str) -> Option<Response> {
+    Some(match path {
+        "/" => html(include_str!("dashboard/index.html")),
         "/api/status" => http::json_reply(StatusCode::OK, &monitor.status_page()),
         "/summary" => http::json_reply(StatusCode::OK, &foreign::t_rex_summary(&monitor.status())),
         "/metrics" => {
             http::reply(StatusCode::OK, metrics::CONTENT_TYPE, metrics::render(&monitor.status()))
         }
-        "/healthz" => match monitor.status() {
-            Status { problem: None, paused, .. } => {
-                file(TEXT, if paused { "paused\n" } else { "ok\n" })
-            }
-            Status { problem: Some(problem), .. } => {
-                http::reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, log::one_line(&problem) + "\n")
-            }
-        },
-        _ => {
-            let routes = "not found; there are /, /api/status, /metrics, /healthz and /summary\n";
-            http::reply(StatusCode::NOT_FOUND, TEXT, routes)
+        "/healthz" => {
+            let Status { problem, paused, .. } = monitor.status();
+            health(problem, if paused { "paused\n" } else { "ok\n" })
+        }
+        _ => return None,
+    })
+}
+
+pub(super) fn html(page: &'static str) -> Response {
+    http::reply(StatusCode::OK, "text/html; charset=utf-8", page)
+}
+
+pub(super) fn health(problem: Option<String>, otherwise: &'static str) -> Response {
+    match problem {
+        None => http::reply(StatusCode::OK, TEXT, otherwise),
+        Some(problem) => {
+            http::reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, log::one_line(&problem) + "\n")
         }
     }
+}
+
+fn asset(path: &str) -> Option<Response> {
+    let (kind, text) = match path {
+        "/dashboard.css" => ("text/css", include_str!("dashboard/dashboard.css")),
+        "/chart.js" => (SCRIPT, include_str!("dashboard/chart.js")),
+        "/dashboard.js" => (SCRIPT, include_str!("dashboard/dashboard.js")),
+        "/dom.js" => (SCRIPT, include_str!("dashboard/dom.js")),
+        "/events.js" => (SCRIPT, include_str!("dashboard/events.js")),
+        "/format.js" => (SCRIPT, include_str!("dashboard/format.js")),
+        "/page.js" => (SCRIPT, include_str!("dashboard/page.js")),
+        "/pool.js" => (SCRIPT, include_str!("dashboard/pool.js")),
+        "/tables.js" => (SCRIPT, include_str!("dashboard/tables.js")),
+        _ => return None,
+    };
+    Some(http::reply(StatusCode::OK, kind, text))
 }

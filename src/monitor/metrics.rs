@@ -10,12 +10,25 @@ pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8"
 
 type Labels = Vec<(&'static str, String)>;
 
-#[derive(Default)]
-struct Page(String);
+pub(super) struct Page(pub String);
 
 impl Page {
+    /// With what every process has.
+    pub(super) fn starting(version: &str, is_healthy: bool, uptime_seconds: f64) -> Self {
+        let (mut page, version) = (Self(String::new()), vec![("version", version.into())]);
+        page.family("build_info", "The version that is running.", [(version, 1.0)]);
+        page.single("healthy", "1 while /healthz answers 200.", f64::from(is_healthy));
+        page.single("uptime_seconds", "Time since the start.", uptime_seconds);
+        page
+    }
+
     /// A name that ends in `_total` is a counter. A family without samples is left out.
-    fn family(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (Labels, f64)>) {
+    pub(super) fn family(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (Labels, f64)>,
+    ) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         for (number, (labels, value)) in samples.into_iter().enumerate() {
             if number == 0 {
@@ -42,7 +55,7 @@ impl Page {
         self.0 += &format!("{name}_sum {}\n{name}_count {count}\n", histogram.total_seconds);
     }
 
-    fn single(&mut self, name: &str, help: &str, value: impl Into<Option<f64>>) {
+    pub(super) fn single(&mut self, name: &str, help: &str, value: impl Into<Option<f64>>) {
         self.family(name, help, value.into().map(|value| (Vec::new(), value)));
     }
 }
@@ -56,7 +69,10 @@ fn states<S: serde::Serialize + PartialEq>(
     all.iter().map(|state| (with(labels, "state", name(state)), f64::from(state == now))).collect()
 }
 
-fn outcomes<const N: usize>(labels: &Labels, counts: [(&str, u64); N]) -> [(Labels, f64); N] {
+pub(super) fn outcomes<const N: usize>(
+    labels: &Labels,
+    counts: [(&str, u64); N],
+) -> [(Labels, f64); N] {
     counts.map(|(outcome, count)| (with(labels, "outcome", outcome.into()), count as f64))
 }
 
@@ -65,14 +81,10 @@ fn with(labels: &Labels, label: &'static str, text: String) -> Labels {
 }
 
 pub(super) fn render(status: &Status) -> String {
-    let mut page = Page::default();
-    let version = vec![("version", status.version.into())];
-    page.family("build_info", "The version that is running.", [(version, 1.0)]);
-    page.single("healthy", "1 while /healthz answers 200.", f64::from(status.healthy));
+    let mut page = Page::starting(status.version, status.healthy, status.uptime_seconds);
     page.single("paused", "1 while the API has paused it.", f64::from(status.paused));
     let algorithm = status.algorithm.clone().map(|name| (vec![("algorithm", name)], 1.0));
     page.family("algorithm_info", "The algorithm that is being searched.", algorithm);
-    page.single("uptime_seconds", "Time since the start.", status.uptime_seconds);
     page.single("hashes_per_second", "The rate over ten seconds.", status.hashes_per_second);
     page.single("power_watts", "The draw of the cards that report it.", status.power_watts);
     page.single("hashes_per_joule", "The efficiency of those cards.", status.hashes_per_joule);
@@ -165,7 +177,7 @@ fn add_devices(page: &mut Page, devices: &[DeviceRow]) {
     });
 }
 
-fn add_pools(page: &mut Page, pools: &[UpstreamStatus]) {
+pub(super) fn add_pools(page: &mut Page, pools: &[UpstreamStatus]) {
     use UpstreamState::{Connecting, Down, Mining, Standby};
 
     // Two entries may share a URL, so each also has its place in the list.

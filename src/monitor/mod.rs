@@ -9,6 +9,7 @@ mod health;
 mod history;
 pub(crate) mod log;
 mod metrics;
+pub(crate) mod pool;
 mod power;
 mod report;
 mod rig_name;

@@ -86,7 +86,7 @@ fn figure(number: f64) -> String {
 }
 
 /// As in `2 d 03:14:07`.
-fn uptime(seconds: f64) -> String {
+pub(super) fn uptime(seconds: f64) -> String {
     let whole = seconds as u64;
     let clock = format!("{:02}:{:02}:{:02}", whole / 3600 % 24, whole / 60 % 60, whole % 60);
     match whole / 86_400 {

@@ -1,4 +1,4 @@
-//! Finds the difficulty at which a miner of any speed sends a few shares a second.
+//! Finds the difficulty at which a miner of any speed sends shares at the wanted interval.
 //!
 //! It starts hard and falls until the first share, because a start that is too easy would flood
 //! the pool. From then on it follows the measured rate. A miner that sends nothing even at the
@@ -8,20 +8,23 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-const SHARE_INTERVAL: Duration = Duration::from_millis(200);
+/// The test pool's, where someone is waiting to see shares.
+pub(super) const TEST_INTERVAL: Duration = Duration::from_millis(200);
+/// In front of a node, a share only measures the rate: to about 10 % over a few minutes.
+pub(super) const NODE_INTERVAL: Duration = Duration::from_secs(2);
 /// About right for one fast GPU.
 const FIRST: f64 = 1.0;
 /// 256 hashes a share.
 const LOWEST: f64 = 1.0 / (1 << 24) as f64;
 const HIGHEST: f64 = 1e12;
-/// The fall for each interval without a share: two seconds from a GPU down to one CPU thread.
+/// The fall for each interval without a share: ten intervals from a GPU down to one CPU thread.
 const FALL: f64 = 4.0;
 /// For a standby that has never mined: a CPU soon meets it, and a GPU does not drown in shares.
 const RESTING: f64 = 1.0 / 1024.0;
 /// How long a standby rests before the next fall, which finds a miner that is merely slow.
 const REST: Duration = Duration::from_secs(60);
-/// How long the lowest difficulty is tried.
-const LAST_CHANCE: Duration = Duration::from_secs(1);
+/// For how many intervals the lowest difficulty is tried.
+const LAST_CHANCE: u32 = 5;
 /// A measurement ends after this many shares, or the time that they should take.
 const WINDOW_SHARES: u32 = 10;
 /// Chance seldom takes a window's rate this far from the truth.
@@ -32,6 +35,10 @@ const MAX_RISE: f64 = 256.0;
 pub(super) struct Difficulty {
     value: f64,
     phase: Phase,
+    interval: Duration,
+    /// No guess goes above this, which is a block's difficulty, since a miner keeps what is under
+    /// its share's. A measurement may: then the miner alone finds a block in every interval.
+    ceiling: f64,
     /// Where it rests: the last value that was measured to fit, or that the miner suggested.
     fitting: f64,
 }
@@ -44,11 +51,13 @@ enum Phase {
 }
 
 impl Difficulty {
-    pub(super) fn new(fixed: Option<f64>, now: Instant) -> Self {
-        match fixed {
-            Some(value) => Self { value, phase: Phase::Fixed, fitting: value },
-            None => Self { value: FIRST, phase: Phase::Falling { since: now }, fitting: RESTING },
-        }
+    pub(super) fn new(fixed: Option<f64>, interval: Duration, network: f64, now: Instant) -> Self {
+        let ceiling = network.clamp(LOWEST, HIGHEST);
+        let (value, phase, fitting) = match fixed {
+            Some(value) => (value, Phase::Fixed, value),
+            None => (FIRST.min(ceiling), Phase::Falling { since: now }, RESTING.min(ceiling)),
+        };
+        Self { value, phase, interval, ceiling, fitting }
     }
 
     pub(super) fn value(&self) -> f64 {
@@ -59,17 +68,17 @@ impl Difficulty {
     pub(super) fn deadline(&self) -> Option<Instant> {
         match self.phase {
             Phase::Fixed => None,
-            Phase::Falling { since } if self.value > LOWEST => Some(since + SHARE_INTERVAL),
-            Phase::Falling { since } => Some(since + LAST_CHANCE),
+            Phase::Falling { since } if self.value > LOWEST => Some(since + self.interval),
+            Phase::Falling { since } => Some(since + self.interval * LAST_CHANCE),
             Phase::Resting { since } => Some(since + REST),
-            Phase::Measuring { since, .. } => Some(since + SHARE_INTERVAL * WINDOW_SHARES),
+            Phase::Measuring { since, .. } => Some(since + self.interval * WINDOW_SHARES),
         }
     }
 
     /// Goes on from the miner's own guess, unless the difficulty is fixed.
     pub(super) fn suggest(&mut self, value: f64, now: Instant) {
         if !matches!(self.phase, Phase::Fixed) {
-            self.value = value.clamp(LOWEST, HIGHEST);
+            self.value = value.clamp(LOWEST, self.ceiling);
             self.fitting = self.value;
             self.measure_from(now);
         }
@@ -100,7 +109,7 @@ impl Difficulty {
                 self.phase = Phase::Falling { since: now };
             }
             Phase::Measuring { since, shares, work } if due || shares >= WINDOW_SHARES => {
-                let measured = work * SHARE_INTERVAL.div_duration_f64(now - since);
+                let measured = work * self.interval.div_duration_f64(now - since);
                 if !(1.0 / TOLERANCE..=TOLERANCE).contains(&(measured / self.value)) {
                     self.value = measured.min(self.value * MAX_RISE).clamp(LOWEST, HIGHEST);
                 }
@@ -147,8 +156,13 @@ mod tests {
         for rate in [2e4, 2e5, 3e6, 5e7, 1.8e9, 12e9, 1e11] {
             for seed in 0..1000 {
                 let (mut now, mut random) = (Instant::now(), fastrand::Rng::with_seed(seed));
-                let seconds =
-                    mine(&mut Difficulty::new(None, now), &mut now, rate, 20, &mut random);
+                let seconds = mine(
+                    &mut Difficulty::new(None, TEST_INTERVAL, f64::INFINITY, now),
+                    &mut now,
+                    rate,
+                    20,
+                    &mut random,
+                );
                 assert!((0.2..15.0).contains(&seconds), "{seconds} s at {rate} H/s, seed {seed}");
             }
         }
@@ -157,7 +171,7 @@ mod tests {
     #[test]
     fn it_follows_a_miner_whose_speed_changes() {
         let (mut now, mut random) = (Instant::now(), fastrand::Rng::with_seed(1));
-        let mut difficulty = Difficulty::new(None, now);
+        let mut difficulty = Difficulty::new(None, TEST_INTERVAL, f64::INFINITY, now);
         for rate in [1e5, 1e12, 1e6, 1e9] {
             assert!(mine(&mut difficulty, &mut now, rate, 50, &mut random) < 25.0);
             let interval = mine(&mut difficulty, &mut now, rate, 500, &mut random) / 500.0;
@@ -169,7 +183,7 @@ mod tests {
     fn an_idle_standby_is_nearly_always_ready_for_its_full_speed() {
         for has_mined in [false, true] {
             let mut now = Instant::now();
-            let mut difficulty = Difficulty::new(None, now);
+            let mut difficulty = Difficulty::new(None, TEST_INTERVAL, f64::INFINITY, now);
             if has_mined {
                 mine(&mut difficulty, &mut now, 1e10, 100, &mut fastrand::Rng::with_seed(1));
             }
@@ -189,9 +203,25 @@ mod tests {
     }
 
     #[test]
+    fn only_a_miner_that_finds_a_block_every_few_seconds_goes_above_the_networks_difficulty() {
+        let (network, random) = (1e-3, &mut fastrand::Rng::with_seed(1));
+        for (block_seconds, goes_above) in [(60.0, false), (0.01, true)] {
+            let mut now = Instant::now();
+            let mut difficulty = Difficulty::new(None, NODE_INTERVAL, network, now);
+            let mut highest = difficulty.value();
+            difficulty.suggest(1e6, now);
+            for _ in 0..500 {
+                highest = highest.max(difficulty.value());
+                mine(&mut difficulty, &mut now, network * 2f64.powi(32) / block_seconds, 1, random);
+            }
+            assert_eq!(highest > network, goes_above);
+        }
+    }
+
+    #[test]
     fn a_fixed_difficulty_never_moves() {
         let mut now = Instant::now();
-        let mut difficulty = Difficulty::new(Some(0.5), now);
+        let mut difficulty = Difficulty::new(Some(0.5), TEST_INTERVAL, f64::INFINITY, now);
         difficulty.suggest(8.0, now);
         mine(&mut difficulty, &mut now, 1e12, 100, &mut fastrand::Rng::with_seed(1));
         assert_eq!(difficulty.value(), 0.5);

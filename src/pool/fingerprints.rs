@@ -9,10 +9,6 @@ impl Fingerprints {
         self.0.len()
     }
 
-    pub(super) fn contains(&self, fingerprint: u64) -> bool {
-        self.0.binary_search(&fingerprint).is_ok()
-    }
-
     /// Returns whether it is new.
     pub(super) fn insert(&mut self, fingerprint: u64) -> bool {
         let place = self.0.binary_search(&fingerprint).err();

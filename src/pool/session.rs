@@ -1,202 +1,226 @@
 //! One miner's session: it takes a request and the time, and yields messages to send.
 
-use std::collections::VecDeque;
-use std::hash::{BuildHasher, RandomState};
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hashloom_kernels::Accept;
 use serde_json::{Value, json};
 use tokio::time::Instant;
-use tracing::debug;
 
-use super::Setup;
-use super::dialect::{EXTRANONCE2_BYTES, Request, Share, Work, envelope, random_work};
-use super::difficulty::Difficulty;
-use super::fingerprints::Fingerprints;
-use super::refusal::Refusal;
+use super::dialect::{EXTRANONCE2_BYTES, NODE_EXTRANONCE1_BYTES, Request, Share, envelope};
+use super::difficulty::{Difficulty, NODE_INTERVAL, TEST_INTERVAL};
+use super::jobs::{Jobs, Judgement, Solution};
+use super::refusal::{Refusal, Strikes, Verdict};
+use super::scores::{FoundBlock, Scores, Worker};
+use super::supply::{News, Supply};
+use super::{Mode, Setup};
 use crate::net::json::Json;
-use crate::work::{Hashed, Target};
+use crate::source::solo::{Payout, PoolTemplate};
+use crate::source::stratum::dialect::Call;
 
 pub(super) const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
-/// The bits that BIP 320 sets aside.
-const VERSION_MASK: u32 = 0x1fff_e000;
-/// More than a miner queues.
-const KEPT_JOBS: usize = 128;
-/// Shares are remembered to catch duplicates. Past this many, the oldest jobs become stale.
-const KEPT_SHARES: usize = 16_384;
-/// So many miners get that many.
-const FIRST_MINERS: usize = 32;
-/// Each later one gets a part of this, so that all fit in memory,
-const LATER_KEPT_SHARES: usize = 4 * KEPT_SHARES;
-/// but at least twice what a miner sends before it waits for replies.
-const FEWEST_KEPT_SHARES: usize = 128;
-/// Ids are sent back, so they have to be short.
+/// Ids are sent back and names are kept, so they have to be short.
 const MAX_ID_BYTES: usize = 256;
 /// A proxy logs several workers in on one connection.
 const MAX_WORKERS: usize = 256;
 
-/// How a share ended.
-pub(super) type Verdict = Result<(), Refusal>;
-
-/// Its bytes are made anew from its number whenever they are needed.
-struct OpenJob {
-    number: u64,
-    difficulty: f64,
-    unix_time: u32,
-    /// Fingerprints of the accepted headers.
-    shares: Fingerprints,
+/// A `mining.authorize` that waits to hear whom it pays.
+pub(crate) struct PendingLogin {
+    id: Value,
+    pub(super) name: String,
 }
 
 pub(crate) struct Session {
     setup: Arc<Setup>,
-    extranonce1: [u8; 4],
-    job_seed: u64,
-    kept_shares: usize,
-    fingerprints: RandomState,
+    supply: Supply,
+    scores: Arc<Scores>,
+    extranonce1: Vec<u8>,
     opened: Instant,
-    unix_time_opened: u32,
     subscribed: bool,
-    /// Fingerprints of the authorized names.
-    workers: Fingerprints,
+    /// By their logins.
+    workers: HashMap<String, Worker>,
     version_mask: u32,
     suggested_difficulty: Option<f64>,
     /// Present from the end of the login.
-    mining: Option<Mining>,
-    jobs: VecDeque<OpenJob>,
-    jobs_issued: u64,
-    messages: Vec<Value>,
-    verdicts: Vec<Verdict>,
-}
-
-struct Mining {
-    difficulty: Difficulty,
-    next_block: Instant,
+    difficulty: Option<Difficulty>,
     /// The miner has asked for more work.
-    job_wanted: bool,
+    is_job_wanted: bool,
+    jobs: Jobs,
+    strikes: Strikes,
+    messages: Vec<String>,
+    verdicts: Vec<Verdict>,
+    blocks: Vec<(Solution, FoundBlock)>,
 }
 
 impl Session {
-    /// `seed` decides the jobs, and its low bytes are the extranonce1. `others` counts the
-    /// miners that are there already.
-    pub(crate) fn new(
+    /// The low bytes of `number` are the extranonce1.
+    pub(super) fn new(
         setup: Arc<Setup>,
-        seed: u64,
-        others: usize,
-        unix_time: u32,
+        supply: Supply,
+        scores: Arc<Scores>,
+        number: u64,
         now: Instant,
     ) -> Self {
+        let bytes = if setup.mode == Mode::Test { 4 } else { NODE_EXTRANONCE1_BYTES };
         Self {
             setup,
-            extranonce1: (seed as u32).to_be_bytes(),
-            job_seed: fastrand::Rng::with_seed(seed).u64(..),
-            kept_shares: match others {
-                ..FIRST_MINERS => KEPT_SHARES,
-                _ => FEWEST_KEPT_SHARES.max(LATER_KEPT_SHARES / others),
-            },
-            fingerprints: RandomState::new(),
+            supply,
+            scores,
+            extranonce1: number.to_be_bytes()[8 - bytes..].into(),
             opened: now,
-            unix_time_opened: unix_time,
             subscribed: false,
-            workers: Fingerprints::default(),
+            workers: HashMap::new(),
             version_mask: 0,
             suggested_difficulty: None,
-            mining: None,
-            jobs: VecDeque::new(),
-            jobs_issued: 0,
+            difficulty: None,
+            is_job_wanted: false,
+            jobs: Jobs::default(),
+            strikes: Strikes::default(),
             messages: Vec::new(),
             verdicts: Vec::new(),
+            blocks: Vec::new(),
         }
     }
 
-    /// Takes one line. An error is the reason to hang up.
-    pub(crate) fn handle_line(&mut self, line: &str, now: Instant) -> Result<(), String> {
+    /// Takes lines until there are none, or one is a login for [`Self::finish_vetting`]. Here and
+    /// below, an error is the reason to hang up.
+    pub(super) fn handle_lines(
+        &mut self,
+        lines: &mut VecDeque<String>,
+        now: Instant,
+    ) -> Result<Option<PendingLogin>, String> {
+        let mut outcomes = std::iter::from_fn(|| Some(self.handle_line(&lines.pop_front()?, now)));
+        outcomes.find_map(Result::transpose).transpose()
+    }
+
+    pub(crate) fn handle_line(
+        &mut self,
+        line: &str,
+        now: Instant,
+    ) -> Result<Option<PendingLogin>, String> {
         let request = Json::parse(line).filter(|json| json.is_object());
         let [id, method, params] =
             request.ok_or("it sent no Stratum request")?.members(["id", "method", "params"]);
         // A reply has no method.
-        let Some(method) = method.text() else { return Ok(()) };
+        let Some(method) = method.text() else { return self.handle_time(now).map(|()| None) };
         let id = id.name(MAX_ID_BYTES).or(id.is_null().then_some(Value::Null));
-        let id = id.ok_or(format!(
-            "its id is neither a number nor a string of up to {MAX_ID_BYTES} bytes"
-        ))?;
+        let id = id.ok_or_else(|| {
+            format!("its id is neither a number nor a string of up to {MAX_ID_BYTES} bytes")
+        })?;
         let envelope = envelope(self.setup.dialect);
         let answer = match envelope.read_request(&method, params) {
-            Some(Request::Login) if self.mining.is_some() => {
+            Some(Request::Login { .. }) if self.difficulty.is_some() => {
                 Err(Refusal::other("already logged in"))
             }
-            Some(Request::Login) => {
-                self.start_mining(now);
-                self.handle_time(now)?;
-                let mut announcement = self.messages.pop().unwrap_or_default();
-                Ok(envelope.welcome(hex::encode(self.extranonce1), announcement["params"].take()))
+            Some(Request::Login { name }) => {
+                self.subscribed = true;
+                self.admit(name, now);
+                let (_, first_job) = self.next_job(now)?.unwrap_or_default();
+                Ok(envelope.welcome(hex::encode(&self.extranonce1), first_job))
             }
             Some(Request::Submit { job_id, nonce }) => {
-                let verdict = self.judge(&job_id, &[&nonce], now);
-                self.note(verdict)
+                let worker = self.workers.values().next().cloned();
+                self.judge(worker.ok_or(Refusal::UNAUTHORIZED), &job_id, &[&nonce], now)
             }
             Some(Request::Keepalive) => Ok(json!(true)),
+            None if method == "mining.authorize" => match self.new_login(params) {
+                Ok(Some(name)) if self.setup.mode != Mode::Test => {
+                    return Ok(Some(PendingLogin { id, name }));
+                }
+                login => login.map(|name| {
+                    name.into_iter().for_each(|name| self.admit(name, now));
+                    json!(true)
+                }),
+            },
             None => self.answer(&method, params, now),
         };
         if !id.is_null() {
-            self.messages.push(envelope.reply(id, answer));
+            self.messages.push(envelope.reply(id, answer).to_string());
+        }
+        self.handle_time(now).map(|()| None)
+    }
+
+    /// `payout` is whom the login pays, or why it is refused.
+    pub(super) fn finish_vetting(
+        &mut self,
+        PendingLogin { id, name }: PendingLogin,
+        payout: Result<Payout, String>,
+        now: Instant,
+    ) -> Result<(), String> {
+        let refusal = payout.and_then(|payout| self.supply.set_payout(payout)).err();
+        match refusal {
+            Some(_) => self.strikes.count_refused_login(),
+            None => self.admit(name, now),
+        }
+        if !id.is_null() {
+            let error = refusal.map(|why| json!([Refusal::UNAUTHORIZED.0, why, null]));
+            let reply = json!({"id": id, "result": error.is_none(), "error": error});
+            self.messages.push(reply.to_string());
         }
         self.handle_time(now)
     }
 
-    /// When [`Self::handle_time`] is next due.
-    pub(super) fn deadline(&self) -> Instant {
-        let Some(mining) = &self.mining else { return self.opened + LOGIN_TIMEOUT };
-        mining.difficulty.deadline().map_or(mining.next_block, |due| due.min(mining.next_block))
+    /// `None` says that no node gives work.
+    pub(super) fn handle_template(
+        &mut self,
+        template: Option<PoolTemplate>,
+        now: Instant,
+    ) -> Result<(), String> {
+        self.supply.set_template(template, now);
+        self.handle_time(now)
     }
 
-    /// Issues a job if one is due. An error is the reason to hang up.
+    /// When [`Self::handle_time`] is next due.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        let Some(difficulty) = &self.difficulty else { return Some(self.opened + LOGIN_TIMEOUT) };
+        difficulty.deadline().into_iter().chain(self.supply.deadline()).min()
+    }
+
+    /// Issues a job if one is due.
     pub(super) fn handle_time(&mut self, now: Instant) -> Result<(), String> {
-        let Some(mining) = &mut self.mining else {
-            let late = now >= self.deadline();
-            return if late { Err(format!("no login in {LOGIN_TIMEOUT:?}")) } else { Ok(()) };
-        };
-        mining.difficulty.review(now);
-        let difficulty = mining.difficulty.value();
-        let before = self.jobs.back().map(|open| open.difficulty);
-        // A busy job is replaced long before it has to become stale.
-        let is_full =
-            self.jobs.back().is_some_and(|open| open.shares.len() >= self.kept_shares / 4);
-        let is_wanted = std::mem::take(&mut mining.job_wanted);
+        // The test pool is for miners that do not work yet.
+        if self.strikes.are_too_many() && self.setup.mode != Mode::Test {
+            return Err("it sent too many bad shares or logins".into());
+        }
+        if self.difficulty.is_none() && now >= self.opened + LOGIN_TIMEOUT {
+            return Err(format!("no login in {LOGIN_TIMEOUT:?}"));
+        }
+        self.next_job(now).map(|job| job.into_iter().for_each(|call| self.notify(call)))
+    }
+
+    /// The announcement of a new job, if one is due. Its difficulty has been sent.
+    fn next_job(&mut self, now: Instant) -> Result<Option<Call>, String> {
+        let Some(difficulty) = &mut self.difficulty else { return Ok(None) };
+        difficulty.review(now);
+        let (difficulty, before) = (difficulty.value(), self.jobs.newest().map(|it| it.difficulty));
+        let news = self.supply.news(&self.setup, now)?;
+        let is_wanted = std::mem::take(&mut self.is_job_wanted);
         let features = self.setup.dialect.features();
 
-        // Only a new block makes shares stale. Other jobs are marked clean where the miner might
-        // otherwise stay on the old one: its jobs queue, or the old one was harder.
-        let clean = if now >= mining.next_block {
-            mining.next_block = now + self.setup.job_interval;
-            self.jobs.clear();
+        // Only a new block makes shares stale. The test pool marks other jobs clean where the miner
+        // might otherwise stay on the old one: its jobs queue, or the old one was harder. That
+        // could make a real miner drop a block that it has in hand.
+        let clean = if news == News::Block {
+            self.jobs.void();
             true
-        } else if is_full || before != Some(difficulty) {
-            features.more_work_method.is_some() || before > Some(difficulty)
-        } else if is_wanted {
+        } else if self.jobs.is_newest_full() || before != Some(difficulty) {
+            let might_stay = features.more_work_method.is_some() || before > Some(difficulty);
+            might_stay && self.setup.mode == Mode::Test
+        } else if is_wanted || news == News::Template {
             false
         } else {
-            return Ok(());
+            return Ok(None);
         };
 
         if features.session_difficulty && before != Some(difficulty) {
             self.notify(("mining.set_difficulty", json!([difficulty * self.multiplier()])));
         }
-        self.jobs_issued += 1;
-        let unix_time = self.unix_time_opened.wrapping_add((now - self.opened).as_secs() as u32);
-        let job = OpenJob {
-            number: self.jobs_issued,
-            difficulty,
-            unix_time,
-            shares: Fingerprints::default(),
-        };
-        let (id, (work, target)) = (format!("{:x}", job.number), self.work_of(&job));
-        self.notify(work.announcement(&id, target, clean, &self.setup.algorithm));
-        if self.jobs.len() == KEPT_JOBS.min(self.kept_shares / 4) {
-            self.jobs.pop_front();
-        }
-        self.jobs.push_back(job);
-        Ok(())
+        let number = self.jobs.next_number();
+        let job = self.supply.job(&self.setup, number, difficulty, now);
+        let id = format!("{number:x}");
+        let announcement = job.work.announcement(&id, job.target, clean, &self.setup.algorithm);
+        self.jobs.push(job);
+        Ok(Some(announcement))
     }
 
     /// From the pool's own scale of difficulty, which is Bitcoin's, to that of the network.
@@ -204,19 +228,8 @@ impl Session {
         self.setup.algorithm.conventions.difficulty_multiplier
     }
 
-    fn work_of(&self, job: &OpenJob) -> (Box<dyn Work>, Target) {
-        let (algorithm, rule) = (&self.setup.algorithm, self.setup.algorithm.rule());
-        let low = Target::from_difficulty(job.difficulty).unwrap_or(Target::MAX).top_bytes(rule);
-        let target = match rule.accept {
-            Accept::AtMost => low,
-            Accept::AtLeast => Target(Target::MAX.top_bytes(rule).0 - low.0),
-        };
-        let random = &mut fastrand::Rng::with_seed(self.job_seed.wrapping_add(job.number));
-        (random_work(self.setup.dialect, algorithm, job.unix_time, random), target)
-    }
-
     /// The messages to send, in order.
-    pub(crate) fn take_messages(&mut self) -> Vec<Value> {
+    pub(crate) fn take_messages(&mut self) -> Vec<String> {
         std::mem::take(&mut self.messages)
     }
 
@@ -224,41 +237,35 @@ impl Session {
         std::mem::take(&mut self.verdicts)
     }
 
-    fn notify(&mut self, (method, params): (&str, Value)) {
-        self.messages.push(json!({"id": null, "method": method, "params": params}));
+    pub(super) fn take_blocks(&mut self) -> Vec<(Solution, FoundBlock)> {
+        std::mem::take(&mut self.blocks)
+    }
+
+    fn notify(&mut self, (method, params): Call) {
+        self.messages.push(format!(r#"{{"id":null,"method":"{method}","params":{params}}}"#));
     }
 
     fn answer(&mut self, method: &str, params: Json, now: Instant) -> Result<Value, Refusal> {
-        let [first] = params.items();
         match method {
+            "mining.submit" => return self.judge_listed(params, now),
             "mining.configure" => return Ok(self.configure(params)),
             "mining.subscribe" => {
                 self.subscribed = true;
                 self.finish_login(now);
-                let id = hex::encode(self.extranonce1);
+                let id = hex::encode(&self.extranonce1);
                 return Ok(json!([[["mining.notify", id]], id, EXTRANONCE2_BYTES]));
             }
-            "mining.authorize" => {
-                let name = first.text().ok_or(Refusal::UNAUTHORIZED)?;
-                if self.workers.len() == MAX_WORKERS {
-                    return Err(Refusal(24, "a connection has at most 256 workers"));
-                }
-                self.workers.insert(self.fingerprints.hash_one(name));
-                self.finish_login(now);
-            }
-            "mining.submit" => {
-                let verdict = self.judge_listed(params, now);
-                return self.note(verdict);
-            }
             _ if self.setup.dialect.features().more_work_method == Some(method) => {
-                self.mining.as_mut().ok_or(Refusal::UNAUTHORIZED)?.job_wanted = true;
+                self.difficulty.as_ref().ok_or(Refusal::UNAUTHORIZED)?;
+                self.is_job_wanted = true;
             }
             "mining.suggest_difficulty" => {
-                let value = first.read::<f64>().filter(|&value| value > 0.0);
+                let [value] = params.items();
+                let value = value.read::<f64>().filter(|&value| value > 0.0);
                 let value = value.ok_or(Refusal::other("a difficulty is a number above 0"))?
                     / self.multiplier();
-                match &mut self.mining {
-                    Some(mining) => mining.difficulty.suggest(value, now),
+                match &mut self.difficulty {
+                    Some(difficulty) => difficulty.suggest(value, now),
                     None => self.suggested_difficulty = Some(value),
                 }
             }
@@ -271,84 +278,102 @@ impl Session {
 
     /// BIP 310. Of its extensions, only version rolling is offered.
     fn configure(&mut self, params: Json) -> Value {
-        let mut result = json!({});
+        let (mut result, ours) = (json!({}), self.supply.version_mask(&self.setup));
+        let may_roll = ours != 0 && self.setup.dialect.features().rolls_header;
         let [names, options] = params.items();
         let names = names.items::<8>().into_iter().filter_map(Json::text);
         for name in names.filter(|name| name.len() <= MAX_ID_BYTES) {
-            let offered = name == "version-rolling" && self.setup.dialect.features().rolls_header;
+            let offered = name == "version-rolling" && may_roll;
             result[name] = json!(offered);
             if offered {
                 let [theirs] = options.members(["version-rolling.mask"]);
                 let theirs = theirs.text().unwrap_or("ffffffff".into());
-                self.version_mask = VERSION_MASK & u32::from_str_radix(&theirs, 16).unwrap_or(0);
+                self.version_mask = ours & u32::from_str_radix(&theirs, 16).unwrap_or(0);
                 result["version-rolling.mask"] = json!(format!("{:08x}", self.version_mask));
             }
         }
         result
     }
 
-    fn finish_login(&mut self, now: Instant) {
-        if self.subscribed && self.workers.len() > 0 && self.mining.is_none() {
-            self.start_mining(now);
-        }
+    /// The name in a `mining.authorize`, unless it is logged in already.
+    fn new_login(&mut self, params: Json) -> Result<Option<String>, Refusal> {
+        let [name] = params.items();
+        let login = match name.text() {
+            None => Err(Refusal::UNAUTHORIZED),
+            Some(name) if self.workers.contains_key(&name) => Ok(None),
+            Some(name) if name.len() > MAX_ID_BYTES => {
+                Err(Refusal(24, "a login has at most 256 bytes"))
+            }
+            Some(_) if self.workers.len() == MAX_WORKERS => {
+                Err(Refusal(24, "a connection has at most 256 workers"))
+            }
+            Some(name) => return Ok(Some(name)),
+        };
+        self.strikes.count_needless_login();
+        login
     }
 
-    fn start_mining(&mut self, now: Instant) {
-        let mut difficulty = Difficulty::new(self.setup.fixed_difficulty, now);
+    fn admit(&mut self, name: String, now: Instant) {
+        let worker = self.scores.log_in(&name, now);
+        self.workers.insert(name, worker);
+        self.finish_login(now);
+    }
+
+    fn finish_login(&mut self, now: Instant) {
+        if !self.subscribed || self.workers.is_empty() || self.difficulty.is_some() {
+            return;
+        }
+        let interval = if self.setup.mode == Mode::Test { TEST_INTERVAL } else { NODE_INTERVAL };
+        let network = self.supply.network_difficulty(&self.setup);
+        let mut difficulty = Difficulty::new(self.setup.fixed_difficulty, interval, network, now);
         if let Some(value) = self.suggested_difficulty {
             difficulty.suggest(value, now);
         }
-        self.mining = Some(Mining { difficulty, next_block: now, job_wanted: false });
-    }
-
-    fn note(&mut self, verdict: Verdict) -> Result<Value, Refusal> {
-        self.verdicts.push(verdict);
-        verdict.map(|()| json!(true))
+        self.difficulty = Some(difficulty);
     }
 
     /// A share as `mining.submit` has it.
-    fn judge_listed(&mut self, params: Json, now: Instant) -> Verdict {
-        if !self.subscribed {
-            return Err(Refusal::NOT_SUBSCRIBED);
-        }
-        let texts = params.read::<Vec<&str>>().unwrap_or_default();
-        let [worker, job_id, fields @ ..] = texts.as_slice() else {
-            return Err(Refusal::other("a share is a list of strings: the worker, the job, ..."));
+    fn judge_listed(&mut self, params: Json, now: Instant) -> Result<Value, Refusal> {
+        // Some encoders escape the slash or the accent in a worker's name, so it cannot be borrowed.
+        let texts = params.read::<Vec<String>>().unwrap_or_default();
+        let texts = Vec::from_iter(texts.iter().map(String::as_str));
+        let (worker, job_id, fields) = match texts[..] {
+            _ if !self.subscribed => (Err(Refusal::NOT_SUBSCRIBED), "", &[][..]),
+            [name, job_id, ref fields @ ..] => {
+                (self.workers.get(name).cloned().ok_or(Refusal::UNAUTHORIZED), job_id, fields)
+            }
+            _ => (Err(Refusal::NO_SHARE), "", &[][..]),
         };
-        if !self.workers.contains(self.fingerprints.hash_one(worker)) {
-            return Err(Refusal::UNAUTHORIZED);
-        }
-        self.judge(job_id, fields, now)
+        self.judge(worker, job_id, fields, now)
     }
 
-    fn judge(&mut self, job_id: &str, fields: &[&str], now: Instant) -> Verdict {
-        self.mining.as_ref().ok_or(Refusal::UNAUTHORIZED)?;
-        let number = u64::from_str_radix(job_id, 16).ok();
-        let index = self.jobs.iter().rposition(|open| Some(open.number) == number);
-        let index = index.ok_or(Refusal::STALE)?;
-        let ((work, target), job) = (self.work_of(&self.jobs[index]), &mut self.jobs[index]);
-
-        let algorithm = &self.setup.algorithm;
+    /// Judges and counts a share. In place of its worker, there may be a reason to refuse it.
+    fn judge(
+        &mut self,
+        worker: Result<Worker, Refusal>,
+        job_id: &str,
+        fields: &[&str],
+        now: Instant,
+    ) -> Result<Value, Refusal> {
         let share =
-            Share { extranonce1: self.extranonce1, version_mask: self.version_mask, fields };
-        let header = work.header(&share, algorithm)?;
-        let hashed = Hashed { digest: algorithm.digest(&header), header };
-        let refuse = |refusal: Refusal| {
-            debug!("rejected the share with {hashed}: {}; its target is {target}", refusal.1);
-            Err(refusal)
-        };
-        if !target.is_met_by(algorithm.rule(), &hashed.digest) {
-            return refuse(Refusal::WEAK);
-        }
-        if !job.shares.insert(self.fingerprints.hash_one(&hashed.header)) {
-            return refuse(Refusal::DUPLICATE);
-        }
-        if let Some(mining) = &mut self.mining {
-            mining.difficulty.count_share(job.difficulty, now);
-        }
-        while self.jobs.iter().map(|open| open.shares.len()).sum::<usize>() > self.kept_shares {
-            self.jobs.pop_front();
-        }
-        Ok(())
+            Share { extranonce1: &self.extranonce1, version_mask: self.version_mask, fields };
+        let algorithm = &self.setup.algorithm;
+        let verdict = worker.as_ref().map_err(|refusal| *refusal).and_then(|worker| {
+            let Judgement { verdict, counted, solution } =
+                self.jobs.judge(job_id, &share, algorithm)?;
+            if let (Some(difficulty), Some(counted)) = (&mut self.difficulty, counted) {
+                difficulty.count_share(counted, now);
+            }
+            if let Some(solution) = solution {
+                let (hashed, height) = (&solution.hashed, solution.job.height);
+                let id = algorithm.conventions.block_id.of(&hashed.header, &hashed.digest);
+                self.blocks.push((solution, self.scores.count_block(worker, height, id)));
+            }
+            verdict
+        });
+        self.scores.count_share(worker.as_ref().ok(), verdict, now);
+        self.strikes.count_share(verdict);
+        self.verdicts.push(verdict);
+        verdict.map(|_| json!(true))
     }
 }

@@ -1,13 +1,12 @@
 //! Sessions on a virtual clock. The integration tests cover real shares in every dialect.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::Setup;
 use super::session::Session;
+use super::{Mode, Setup, test_session};
 use crate::source::stratum::dialect;
 use crate::work::algorithm;
 
@@ -15,6 +14,10 @@ use crate::work::algorithm;
 const TRIVIAL: Option<f64> = Some(1e-12);
 const JOB_INTERVAL: Duration = Duration::from_secs(30);
 const UNIX_TIME: u32 = 0x6000_0000;
+
+fn messages(session: &mut Session) -> Vec<Value> {
+    session.take_messages().iter().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
 
 struct Miner {
     session: Session,
@@ -26,9 +29,15 @@ impl Miner {
     fn connect(name: &str, dialect: &str, fixed_difficulty: Option<f64>) -> Self {
         let algorithm = algorithm(name);
         let dialect = *dialect::ALL.iter().find(|known| known.name() == dialect).unwrap();
-        let setup = Setup { algorithm, dialect, fixed_difficulty, job_interval: JOB_INTERVAL };
+        let setup = Setup {
+            algorithm,
+            dialect,
+            fixed_difficulty,
+            job_interval: JOB_INTERVAL,
+            mode: Mode::Test,
+        };
         let now = Instant::now();
-        let session = Session::new(Arc::new(setup), 7, 0, UNIX_TIME, now);
+        let session = test_session(setup, UNIX_TIME, now);
         Self { session, now, notifications: Vec::new() }
     }
 
@@ -43,7 +52,7 @@ impl Miner {
     fn call(&mut self, method: &str, params: Value) -> Value {
         let line = json!({"id": 1, "method": method, "params": params}).to_string();
         self.session.handle_line(&line, self.now).unwrap();
-        let mut messages = self.session.take_messages();
+        let mut messages = messages(&mut self.session);
         let reply = messages.remove(0);
         self.notifications.extend(messages);
         if reply["error"].is_null() { reply["result"].clone() } else { reply["error"][0].clone() }
@@ -54,9 +63,9 @@ impl Miner {
     }
 
     fn wait(&mut self) -> Result<(), String> {
-        self.now = self.session.deadline();
+        self.now = self.session.deadline().unwrap();
         self.session.handle_time(self.now)?;
-        self.notifications.extend(self.session.take_messages());
+        self.notifications.extend(messages(&mut self.session));
         Ok(())
     }
 
@@ -117,7 +126,7 @@ fn a_tari_login_brings_a_job_and_each_nonce_has_to_begin_with_its_xn() {
     let mut ask = |method: &str, params: Value| {
         let line = json!({"id": 1, "method": method, "params": params}).to_string();
         miner.session.handle_line(&line, miner.now).unwrap();
-        let [reply] = miner.session.take_messages().try_into().unwrap();
+        let [reply] = messages(&mut miner.session).try_into().unwrap();
         reply
     };
     let share = |nonce: String| json!({"id": "any", "job_id": "1", "nonce": nonce});
@@ -151,7 +160,7 @@ fn an_at_least_target_is_as_hard_as_its_mirror() {
 #[test]
 fn a_job_keeps_its_difficulty_and_outlives_a_change() {
     let mut miner = Miner::log_in("sha256d", "bitcoin", None);
-    while miner.session.deadline() < miner.now + Duration::from_millis(500) {
+    while miner.session.deadline().unwrap() < miner.now + Duration::from_millis(500) {
         miner.wait().unwrap();
     }
     let easiest = miner.newest()[0].as_str().unwrap().to_owned();
@@ -177,9 +186,9 @@ fn a_miner_that_never_leaves_its_job_cannot_grow_the_record_of_shares() {
 fn silence_and_nonsense_end_the_session_without_quoting_it() {
     let mut miner = Miner::connect("bsl", "bitcoin", None);
     assert_eq!(miner.call("mining.unheard_of", json!(null)), 20);
-    let reason = miner.session.handle_line(r#""secret""#, miner.now).unwrap_err();
+    let reason = miner.session.handle_line(r#""secret""#, miner.now).err().unwrap();
     assert!(!reason.contains("secret"));
     let long_id = json!({"id": "a".repeat(257), "method": "mining.ping"}).to_string();
-    assert!(miner.session.handle_line(&long_id, miner.now).unwrap_err().contains("256 bytes"));
+    assert!(miner.session.handle_line(&long_id, miner.now).err().unwrap().contains("256 bytes"));
     assert_eq!(miner.wait(), Err("no login in 30s".into()));
 }

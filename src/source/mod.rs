@@ -11,7 +11,7 @@ pub(crate) mod settings;
 pub(crate) mod solo;
 pub(crate) mod status;
 pub(crate) mod stratum;
-mod throttle;
+pub(crate) mod throttle;
 
 /// A handle to whichever source drives the engine.
 #[derive(Clone)]

@@ -14,18 +14,18 @@ macro_rules! throttled {
         }
     };
 }
-pub(super) use throttled;
+pub(crate) use throttled;
 
 /// Lets `BURST` log lines through at once and then one in ten seconds, so that none can flood.
 #[derive(Default)]
-pub(super) struct Throttle<const BURST: u32> {
+pub(crate) struct Throttle<const BURST: u32> {
     clear_at: Option<Instant>,
 }
 
 impl<const BURST: u32> Throttle<BURST> {
     const GAP: Duration = Duration::from_secs(10);
 
-    pub(super) fn allows(&mut self, now: Instant) -> bool {
+    pub(crate) fn allows(&mut self, now: Instant) -> bool {
         let clear_at = self.clear_at.map_or(now, |at| at.max(now));
         let allowed = clear_at + Self::GAP <= now + BURST * Self::GAP;
         if allowed {

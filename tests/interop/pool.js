@@ -1,5 +1,5 @@
 // The node-stratum-pool library on loopback. It prints one JSON line per share.
-// usage: node pool.js RPC_PORT STRATUM_PORT ALGORITHM DIFFICULTY ADDRESS [vardiff]
+// usage: node pool.js RPC_PORT STRATUM_PORT ALGORITHM DIFFICULTY ADDRESS [vardiff | bench]
 'use strict';
 
 const crypto = require('crypto');
@@ -7,7 +7,7 @@ const net = require('net');
 const blake = require('blakejs');
 const x11 = require('@dashevo/x11-hash-js');
 
-const [rpcPort, stratumPort, algorithm, difficulty, address, vardiff] = process.argv.slice(2);
+const [rpcPort, stratumPort, algorithm, difficulty, address, mode] = process.argv.slice(2);
 
 const print = (event) => console.log(JSON.stringify(event));
 
@@ -94,7 +94,7 @@ const options = {
   connectionTimeout: 600,
   banning: { enabled: false },
   p2p: { enabled: false },
-  ports: { [stratumPort]: vardiff ? { diff, varDiff } : { diff } },
+  ports: { [stratumPort]: mode === 'vardiff' ? { diff, varDiff } : { diff } },
   daemons: [{ host: '127.0.0.1', port: Number(rpcPort), user: 'x', password: 'x' }],
 };
 
@@ -105,6 +105,19 @@ const pool = Stratum.createPool(options, (_ip, _port, user, _password, answer) =
 pool.on('share', (valid, block, { job, difficulty, shareDiff, error, blockHash }) =>
   print({ valid, block, job, difficulty, shareDiff, error, blockHash }),
 );
+// For pool_bench.js, at its best: with no line for each share, and with a set in place of the list
+// that it searches for duplicates.
+if (mode === 'bench') {
+  pool.removeAllListeners('share');
+  pool.on('started', () => {
+    const useSet = (job) => {
+      const seen = new Set();
+      job.registerSubmit = (...fields) => seen.size < seen.add(fields.join()).size;
+    };
+    useSet(pool.jobManager.currentJob);
+    pool.jobManager.on('newBlock', useSet).on('updatedBlock', useSet);
+  });
+}
 pool.on('log', (level, text) => print({ level, text }));
 pool.on('started', () => print({ ready: true }));
 pool.start();

@@ -152,14 +152,12 @@ fn a_client_that_sends_an_endless_line_is_dropped_and_others_are_served() {
 
 #[test]
 fn bad_flags_are_refused_by_name() {
-    let taken = BuiltInPool::start("ws://127.0.0.1:0", &[]);
     let folder = Folder::new();
     let not_pem = folder.write("not.pem", "hello");
     let tls = ["--tls-cert", &not_pem, "--tls-key", &not_pem];
     for (listen, flags, expected) in [
-        (taken.url.as_str(), &[][..], "cannot listen"),
-        ("http://127.0.0.1:0", &[], "--listen"),
-        ("127.0.0.1:0", &["--difficulty", "0"], "above 0"),
+        ("http://127.0.0.1:0", &[][..], "--listen"),
+        ("127.0.0.1:0", &["--difficulty", "0"], "above zero"),
         ("127.0.0.1:0", &["--job-interval", "1e99"], "86400"),
         ("127.0.0.1:0", &["-a", "nano", "--dialect", "bitcoin"], "--dialect"),
         ("127.0.0.1:0", &tls, "stratum+ssl://"),

@@ -19,6 +19,9 @@ let stops = [];
 let pickedTime = null;
 let timeAt = null;
 
+// A Nano server has no shares, and the built-in pool has nothing else.
+const hasImplied = () => !status.nano && !status.workers;
+
 function shape(tag, attributes, text = '') {
   const node = withAttributes(document.createElementNS(chart.namespaceURI, tag), attributes);
   node.textContent = text;
@@ -64,13 +67,13 @@ function pickedPlace() {
 function describe(stop) {
   if (!stop) return 'No samples yet';
   if (stop.start_time != null) return `Frozen for ${duration(stop.end_time - stop.start_time)} from ${moment(stop.start_time)}`;
-  const implied = status.nano ? '' : `, implied ${scaled(stop.implied_hashes_per_second)}`;
-  return `${moment(stop.time)}: measured ${scaled(stop.hashes_per_second)}${implied}`;
+  const implied = hasImplied() ? `, implied ${scaled(stop.implied_hashes_per_second)}` : '';
+  return `${moment(stop.time)}: ${status.workers ? '' : 'measured '}${scaled(stop.hashes_per_second)}${implied}`;
 }
 
 function draw() {
   if (!status) return;
-  const { history, nano } = status;
+  const { history } = status;
   const end = Math.max(history.at(-1)?.time ?? status.time, status.gaps.at(-1)?.end_time ?? 0);
   const start = Math.min(history[0]?.time ?? end, end - SHORTEST_SPAN);
   const gaps = status.gaps.filter((gap) => gap.end_time > start);
@@ -103,7 +106,7 @@ function draw() {
   for (const run of runs(history, gaps)) {
     const line = trace(run, 'hashes_per_second');
     shapes.push(shape('polygon', { points: `${x(run[0].time)},${bottom} ${line} ${x(run.at(-1).time)},${bottom}` }));
-    if (!nano) shapes.push(shape('polyline', { class: 'implied', points: trace(run, 'implied_hashes_per_second') }));
+    if (hasImplied()) shapes.push(shape('polyline', { class: 'implied', points: trace(run, 'implied_hashes_per_second') }));
     shapes.push(shape('polyline', { class: 'measured', points: line }));
   }
   const place = pickedPlace();
@@ -115,7 +118,6 @@ function draw() {
   const reading = describe(stops[place]);
   fill(byId('reading'), reading);
   fill(byId('zone'), `Times in ${zone(end)}`);
-  byId('legend-implied').hidden = Boolean(nano);
   withAttributes(control, { 'aria-valuemax': Math.max(0, stops.length - 1), 'aria-valuenow': Math.max(0, place), 'aria-valuetext': reading });
 }
 

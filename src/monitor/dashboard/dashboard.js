@@ -1,27 +1,14 @@
-// Polls the API, and shows the top of the page: health, the pool, the totals and the outcomes.
+// The top of a rig's page: the pool, the totals and the outcomes.
 
 import { showChart } from './chart.js';
 import { badge, byId, element, fill } from './dom.js';
-import { keepingPlace, showEvents } from './events.js';
-import { MISSING, count, delay, difficulty, digits, dotted, duration, moment, scaled, tone, withUnit, words } from './format.js';
+import { showEvents } from './events.js';
+import { MISSING, count, delay, difficulty, digits, duration, moment, scaled, tone, withUnit, words } from './format.js';
+import { follow, showHeader, tile } from './page.js';
 import { showDevices, showPools } from './tables.js';
 
-const POLL_MS = 1000;
-const TIMEOUT_MS = 5000;
 const SHARE_OUTCOMES = ['accepted', 'rejected', 'stale', 'unanswered', 'dropped'];
 const REQUEST_OUTCOMES = ['generated', 'cancelled', 'abandoned', 'timed_out', 'refused'];
-
-let rig = location.host;
-// By the browser's clock, in seconds since 1970.
-let lastContact = null;
-
-function showHealth(health, problem, rate) {
-  document.title = dotted(rig, health, rate, 'hashloom');
-  fill(byId('rig'), rig);
-  fill(byId('health'), badge(health));
-  byId('problem').hidden = !problem;
-  fill(byId('problem'), problem && problem[0].toUpperCase() + problem.slice(1));
-}
 
 function describeWork({ nano, pools, paused }) {
   if (paused) return ['Paused by a request to the API, until one resumes it'];
@@ -32,9 +19,6 @@ function describeWork({ nano, pools, paused }) {
   const backup = [' ', badge('backup'), since != null && element('span', 'muted', ` The first pool has been down since ${moment(since)}`)];
   return [`Mining ${mined.algorithm} on `, element('b', '', mined.url), ...(mined === pools[0] ? [] : backup)];
 }
-
-const tile = (name, figure, note) =>
-  element('div', 'panel', element('h2', 'muted', name), element('p', 'figure', figure ?? MISSING), element('p', 'muted', note));
 
 function powerTile(status) {
   if (status.power_watts != null) return tile('Power', withUnit(status.power_watts, 'W'), scaled(status.hashes_per_joule, 'H/J', 3));
@@ -105,34 +89,17 @@ function showOutcomes({ nano, shares, blocks_per_day: blocks, coins_per_day: coi
 
 function show(status) {
   const rate = scaled(status.hashes_per_second);
-  rig = status.rig || location.host;
-  const health = status.paused ? 'paused' : 'healthy';
-  showHealth(status.healthy ? health : 'unhealthy', status.problem, rate);
-  fill(byId('about'), dotted(`up ${duration(status.uptime_seconds)}`, `hashloom ${status.version}`));
+  showHeader(status, status.rig, status.paused ? 'paused' : 'healthy');
   fill(byId('work'), ...describeWork(status));
   fill(byId('tiles'),
     tile('Rate, last 10 s', rate, `lifetime mean ${scaled(status.mean_hashes_per_second)}`),
     ...(status.nano ? nanoTiles(status) : minerTiles(status)));
   showOutcomes(status);
+  byId('legend-implied').hidden = Boolean(status.nano);
   showChart(status);
   showPools(status);
   showDevices(status);
   showEvents(status.events);
 }
 
-async function poll() {
-  const status = await fetch('api/status', { signal: AbortSignal.timeout(TIMEOUT_MS) })
-    .then((response) => (response.ok ? response.json() : null))
-    .catch(() => null);
-  setTimeout(poll, POLL_MS);
-  document.body.classList.toggle('out-of-date', !status);
-  if (status) {
-    lastContact = Date.now() / 1000;
-    keepingPlace(() => show(status));
-  } else {
-    const since = lastContact && `No answer from the daemon since ${moment(lastContact)}. The figures below are from then.`;
-    keepingPlace(() => showHealth('unreachable', since ?? 'The daemon does not answer.'));
-  }
-}
-
-poll();
+follow(show);

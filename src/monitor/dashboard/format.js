@@ -4,9 +4,9 @@ export const MISSING = '–';
 
 // The colour of each state, outcome and log level. The rest are calm.
 const TONES = {
-  good: ['healthy', 'searching', 'mining', 'accepted', 'generated'],
+  good: ['healthy', 'searching', 'mining', 'serving', 'online', 'accepted', 'generated'],
   warn: ['paused', 'preparing', 'connecting', 'backup', 'stale', 'timed_out', 'warning'],
-  bad: ['unhealthy', 'unreachable', 'set-aside', 'failed', 'down', 'unpaid', 'rejected', 'refused', 'error'],
+  bad: ['unhealthy', 'unreachable', 'set-aside', 'failed', 'down', 'offline', 'unpaid', 'rejected', 'refused', 'error'],
 };
 
 export const tone = (word) => Object.keys(TONES).find((name) => TONES[name].includes(word)) ?? 'calm';

@@ -5,7 +5,7 @@ import { MISSING, count, delay, difficulty, digits, dotted, duration, moment, sc
 
 // `columns` maps each title to what a cell holds. One that no item has a figure for is left out.
 // On a narrow screen each row is a card, and each cell shows its title.
-function showTable(id, kind, items, describe, columns) {
+export function showTable(id, kind, items, describe, columns) {
   const shown = Object.entries(columns).filter(([, value]) => items.some((item) => value(item) != null));
   const cell = (item) => ([title, value]) =>
     withAttributes(element('td', title === 'Rate' ? 'figure' : '', value(item) ?? MISSING), { 'data-title': title });
@@ -17,23 +17,27 @@ function showTable(id, kind, items, describe, columns) {
 
 const note = (state, text) => element('p', `note ${tone(state)}`, text);
 
-const shareColumns = (sharesOf) => ({
+export const shareColumns = (sharesOf) => ({
   Accepted: (item) => count(sharesOf(item).accepted),
   Rejected: (item) => count(sharesOf(item).rejected),
   Stale: (item) => count(sharesOf(item).stale),
 });
 
-export function showPools({ pools, problem, time: now }) {
-  byId('pools-panel').hidden = pools.length === 0;
+// The first cell of a pool's or a node's row.
+export function describeUpstream({ problem, time: now }) {
   const isInBanner = (url, error) => problem?.includes(`${url}: ${error.split('; ')[0]}`);
-  const describe = ({ url, user, algorithm, last_error: error, down_since: since }, place) => [
+  return ({ url, user, algorithm, last_error: error, down_since: since }, place) => [
     element('b', '', ...url.split(/(?<=\/\/)/).flatMap((part) => [part, element('wbr')])),
     element('p', 'muted', dotted(place > 0 && 'backup', user, algorithm)),
     since != null && note('down', `Down since ${moment(since)} (${duration(now - since)})`),
     // The banner may have said it already.
     error && !isInBanner(url, error) && note('error', error),
   ];
-  showTable('pools', 'Pool', pools, describe, {
+}
+
+export function showPools(status) {
+  byId('pools-panel').hidden = status.pools.length === 0;
+  showTable('pools', 'Pool', status.pools, describeUpstream(status), {
     State: (pool) => badge(pool.unpaid && pool.state === 'mining' ? 'unpaid' : pool.state),
     Latency: (pool) => delay(pool.latency_seconds) ?? MISSING,
     Difficulty: (pool) => difficulty(pool.difficulty) ?? MISSING,

@@ -1,11 +1,14 @@
 //! The parts of a `mining.notify` job, from which a miner builds a header.
 
+use std::sync::Arc;
+
+use bytes::Bytes;
 use fastrand::Rng;
 use serde_json::json;
 
 use super::{Call, EXTRANONCE2_BYTES, Refusal, Share, field, noise};
 
-pub(super) const BITS: u32 = 0x1a00_ffff;
+const BITS: u32 = 0x1a00_ffff;
 /// As far ahead as Bitcoin lets a block's time lie.
 const MAX_ROLLED_SECONDS: u64 = 7200;
 /// A coinbase transaction up to its height, and from the end of its script. Miners read these.
@@ -15,35 +18,45 @@ const COINBASE_END: &str = "ffffffff010000000000000000016a00000000";
 
 pub(super) struct Block {
     /// As it lies in the header.
-    pub previous: Vec<u8>,
-    /// In hex.
-    coinbase_start: String,
-    pub branch: Vec<Vec<u8>>,
+    pub previous: [u8; 32],
+    /// The extranonces go between this and the next.
+    pub coinbase_start: Bytes,
+    pub coinbase_end: Bytes,
+    pub branch: Arc<[[u8; 32]]>,
+    pub bits: u32,
     pub time: u32,
 }
 
 impl Block {
     pub(super) fn random(time: u32, random: &mut Rng) -> Self {
-        let branch = (0..random.usize(..4)).map(|_| noise(32, random)).collect();
-        let coinbase_start = format!("{COINBASE_START}{}", hex::encode(noise(3, random)));
-        Self { previous: noise(32, random), coinbase_start, branch, time }
+        let [start, end] =
+            [COINBASE_START, COINBASE_END].map(|part| hex::decode(part).expect("it is hex"));
+        let hash = |random: &mut Rng| std::array::from_fn(|_| random.u8(..));
+        Self {
+            previous: hash(random),
+            coinbase_start: [start, noise(3, random)].concat().into(),
+            coinbase_end: end.into(),
+            branch: (0..random.usize(..4)).map(|_| hash(random)).collect(),
+            bits: BITS,
+            time,
+        }
     }
 
     /// `spelled` is the previous hash, the version and the time, as the dialect sends them.
     pub(super) fn notify(&self, id: &str, spelled: [&[u8]; 3], clean: bool) -> Call {
         let [previous, version, time] = spelled.map(hex::encode);
-        let (start, bits) = (&self.coinbase_start, hex::encode(BITS.to_be_bytes()));
+        let [start, end, bits] =
+            [&self.coinbase_start[..], &self.coinbase_end, &self.bits.to_be_bytes()]
+                .map(hex::encode);
         let branch: Vec<String> = self.branch.iter().map(hex::encode).collect();
-        let params = json!([id, previous, start, COINBASE_END, branch, version, bits, time, clean]);
+        let params = json!([id, previous, start, end, branch, version, bits, time, clean]);
         ("mining.notify", params)
     }
 
     pub(super) fn coinbase(&self, share: &Share, extranonce2: &str) -> Result<Vec<u8>, Refusal> {
         let extranonce2: [u8; EXTRANONCE2_BYTES] =
             field(extranonce2, "extranonce2 takes 8 hex digits")?;
-        let [start, end] =
-            [&self.coinbase_start, COINBASE_END].map(|part| hex::decode(part).expect("it is hex"));
-        Ok([&start[..], &share.extranonce1, &extranonce2, &end].concat())
+        Ok([&self.coinbase_start[..], share.extranonce1, &extranonce2, &self.coinbase_end].concat())
     }
 }
 

@@ -37,6 +37,6 @@ impl Work for Decred {
         check_time(u32::from_le_bytes(time).into(), self.time)?;
         let nonce: [u8; 4] = field(nonce, "the nonce takes 8 hex digits")?;
         check_step(&nonce, algorithm)?;
-        Ok([&self.start[..], &time, &nonce, &share.extranonce1, &extranonce2, &self.end].concat())
+        Ok([&self.start[..], &time, &nonce, share.extranonce1, &extranonce2, &self.end].concat())
     }
 }

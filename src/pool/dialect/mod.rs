@@ -1,4 +1,4 @@
-//! The pool's side of each dialect: how a random job is announced, and which header a share stands
+//! The pool's side of each dialect: how a job is announced, and which header a share stands
 //! for. None of this is shared with the client, so that a mistake in one shows up in the other.
 
 mod bitcoin;
@@ -14,10 +14,13 @@ use serde_json::{Value, json};
 
 use super::refusal::Refusal;
 use crate::net::json::Json;
-use crate::source::stratum::dialect::{Call, DialectRef};
+use crate::source::solo::PoolJob;
+use crate::source::stratum::dialect::{ALL, Call, DialectRef};
 use crate::work::{Algorithm, Target};
 
 pub(super) const EXTRANONCE2_BYTES: usize = 4;
+/// A node's coinbase has room for 8 bytes: one that sets a miner's jobs apart, these, and the miner's.
+pub(super) const NODE_EXTRANONCE1_BYTES: usize = 3;
 
 /// The pool's side of one job.
 pub(super) trait Work: Send {
@@ -29,7 +32,7 @@ pub(super) trait Work: Send {
 }
 
 pub(super) struct Share<'a> {
-    pub extranonce1: [u8; 4],
+    pub extranonce1: &'a [u8],
     pub version_mask: u32,
     /// The parameters after the job's id.
     pub fields: &'a [&'a str],
@@ -42,7 +45,7 @@ pub(super) fn random_work(
     random: &mut Rng,
 ) -> Box<dyn Work> {
     match dialect.name() {
-        "bitcoin" => Box::new(bitcoin::Bitcoin(block::Block::random(unix_time, random))),
+        "bitcoin" => Box::new(bitcoin::Bitcoin::random(algorithm, unix_time, random)),
         "sia" => Box::new(sia::Sia(block::Block::random(unix_time, random))),
         "decred" => Box::new(decred::Decred::random(unix_time, random)),
         "tari" => Box::new(tari::Tari::random(random)),
@@ -51,10 +54,29 @@ pub(super) fn random_work(
     }
 }
 
+/// The dialect in which a node's work is served.
+pub(super) fn for_nodes() -> DialectRef {
+    *ALL.iter().find(|dialect| dialect.name() == "bitcoin").expect("it is built in")
+}
+
+/// A miner starts each job from the same extranonce2. So that it searches nothing twice when only
+/// the difficulty changes, the job's `number` goes into the coinbase.
+pub(super) fn node_work(job: &PoolJob, number: u64) -> Box<dyn Work> {
+    Box::new(bitcoin::Bitcoin::of_node(job, number as u8))
+}
+
+/// What a sound share for that work has between the two parts of the node's coinbase.
+pub(super) fn node_extranonce(number: u64, share: &Share) -> [u8; 8] {
+    let extranonce2 = hex::decode(share.fields[0]).expect("a header was built from it");
+    [&[number as u8], share.extranonce1, &extranonce2].concat().try_into().expect("8 bytes")
+}
+
 /// A request that the original Stratum lacks.
 pub(super) enum Request {
     /// Subscribes and logs in. Its reply holds the first job.
-    Login,
+    Login {
+        name: String,
+    },
     Submit {
         job_id: String,
         nonce: String,

@@ -53,10 +53,10 @@ pub(super) struct TariEnvelope;
 impl Envelope for TariEnvelope {
     /// A share's `id` is not checked, since some miners send their wallet there.
     fn read_request(&self, method: &str, params: Json) -> Option<Request> {
-        let [job_id, nonce] =
-            params.members(["job_id", "nonce"]).map(|it| it.text().unwrap_or_default());
+        let [name, job_id, nonce] =
+            params.members(["login", "job_id", "nonce"]).map(|it| it.text().unwrap_or_default());
         match method {
-            "login" => Some(Request::Login),
+            "login" => Some(Request::Login { name }),
             "submit" => Some(Request::Submit { job_id, nonce }),
             "keepalived" => Some(Request::Keepalive),
             _ => None,

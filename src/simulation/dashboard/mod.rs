@@ -14,7 +14,8 @@ use hashloom_kernels::Tuning;
 use serde_json::json;
 use tokio::time::{Instant, advance};
 
-use self::page::{DESKTOP, PHONE, Page};
+use self::browser::{DESKTOP, PHONE};
+use self::page::Page;
 use super::mock_pool::{MockPool, one_in};
 use super::rig::{Log, Rig, SLOW, config, list, network, pass, seconds, until};
 use crate::daemon::{Role, Service};
@@ -56,10 +57,10 @@ async fn a_long_outage_keeps_its_start_and_its_end_moves_no_row_under_a_reader()
     let (last, first) = rows[0].split_once(" times since ").unwrap();
     assert!((1160..=1200).contains(&seconds_between(first, last)), "{rows:?}");
     assert!(rows.len() < 10 && rows.iter().any(|row| row.contains("info mining")), "{rows:?}");
-    page.inspect("outage");
+    page.browser.inspect("outage");
 
     // The banner above the list goes away too.
-    page.resize(PHONE);
+    page.browser.resize(PHONE);
     page.tap("#events li", 0.5);
     let top = "node.getBoundingClientRect().top";
     let before = page.ask("#events li", top).as_f64().unwrap();
@@ -76,7 +77,7 @@ async fn a_long_outage_keeps_its_start_and_its_end_moves_no_row_under_a_reader()
     page.server = None;
     assert_has(&page.wait_for("#problem", "No answer from the daemon since "), &[" UTC. "]);
     assert_has(&page.texts("title")[0], &[" · unreachable"]);
-    page.inspect("unreachable");
+    page.browser.inspect("unreachable");
 }
 
 #[tokio::test(start_paused = true)]
@@ -93,9 +94,9 @@ async fn a_rejecting_pool_turns_the_top_red_with_the_likely_cause() {
     assert_has(&page.texts(".pool")[0], &["unpaid"]);
     let rejected = rig.failover.totals().rejected;
     assert_has(&page.texts(".device")[0], &[&format!(" 0 {rejected} 0")]);
-    page.inspect("rejecting");
+    page.browser.inspect("rejecting");
     assert_eq!(page.texts("#problem, .pool").concat().matches("likely cause").count(), 1);
-    page.resize(PHONE);
+    page.browser.resize(PHONE);
     assert_has(
         &page.texts("#tiles .panel")[1],
         &["Accepted shares 0 ", &format!("{rejected} rejected")],
@@ -105,7 +106,7 @@ async fn a_rejecting_pool_turns_the_top_red_with_the_likely_cause() {
     assert_eq!(page.ask(".narrow-only", is_in_sight), true);
 
     // With nobody reading, new events come in by themselves.
-    page.resize((DESKTOP.0, 2000));
+    page.browser.resize((DESKTOP.0, 2000));
     pool.behave();
     rig.mine(350).await;
     page.catch_up();
@@ -135,7 +136,7 @@ async fn a_paused_rig_says_so_with_no_banner() {
     pass(15.0).await;
     page.catch_up();
     assert_eq!(page.texts("#health, #problem, .device .note"), ["paused", ""]);
-    page.inspect("paused");
+    page.browser.inspect("paused");
 }
 
 #[tokio::test(start_paused = true)]
@@ -156,7 +157,7 @@ async fn the_chart_is_read_by_pointer_touch_and_keyboard_and_a_freeze_is_a_gap()
     assert!(lines.concat().iter().all(|y| (y - lines[0][0]).abs() < 25.0), "{lines:?}");
     let ticks = page.texts("#chart .tick");
     assert!(ticks.len() > 4 && ticks.iter().all(|tick| time_in(tick) % 5 == 0), "{ticks:?}");
-    page.inspect("frozen");
+    page.browser.inspect("frozen");
 
     let reading = |page: &mut Page| page.texts("#reading").remove(0);
     let latest = reading(&mut page);
@@ -178,7 +179,7 @@ async fn the_chart_is_read_by_pointer_touch_and_keyboard_and_a_freeze_is_a_gap()
     page.press("Escape");
     assert_eq!(reading(&mut page), latest);
 
-    page.resize(PHONE);
+    page.browser.resize(PHONE);
     page.tap("#chart-control", 0.3);
     let touched = reading(&mut page);
     assert!((100..140).contains(&seconds_between(&touched, &latest)), "{touched}");
@@ -272,7 +273,7 @@ async fn eight_cards_on_a_backup_with_one_hot_one_set_aside_and_one_failed() {
     let mut page = Page::open(&rig.service.monitor);
     assert_eq!(page.texts("#work"), ["Mining sha256d on stratum+tcp://first.test:3333"]);
     assert_has(&page.texts("title")[0], &["shed · healthy · "]);
-    page.inspect("healthy");
+    page.browser.inspect("healthy");
 
     pools[0].kill();
     is_hot.store(true, Ordering::Relaxed);
@@ -291,8 +292,8 @@ async fn eight_cards_on_a_backup_with_one_hot_one_set_aside_and_one_failed() {
         let counts = format!("H/J {} {} {}", shares.accepted, shares.rejected, shares.stale);
         assert!(row.ends_with(&counts) && shares.accepted > 0, "{row}");
     }
-    page.inspect("eight-cards");
-    page.resize(PHONE);
+    page.browser.inspect("eight-cards");
+    page.browser.resize(PHONE);
     assert_eq!(page.ask("#work", "scrollY + node.getBoundingClientRect().bottom < 300"), true);
 }
 
@@ -333,5 +334,5 @@ async fn the_nano_page_shows_request_time_and_waiting_and_failed_requests() {
     for word in ["Job switch", "Hits", "Accepted", "Pool", "shares"] {
         assert!(!whole.contains(word), "{word} in {whole}");
     }
-    page.inspect("nano");
+    page.browser.inspect("nano");
 }

@@ -17,7 +17,6 @@ mod lag;
 mod node;
 mod payout;
 mod pending;
-#[allow(dead_code)]
 mod pool;
 mod rpc;
 mod settings;
@@ -41,7 +40,6 @@ use self::contenders::{Contenders, Step};
 use self::job::{Destination, NodeJob};
 pub(super) use self::node::Nodes;
 use self::pending::PendingBlock;
-#[allow(unused_imports)]
 pub(crate) use self::pool::{Payout, PoolJob, PoolSource, PoolTemplate};
 use self::rpc::Client;
 use self::settings::NodeSettings;

@@ -63,6 +63,17 @@ impl PoolTemplate {
         NodeJob::of(&self.0).ok_or_else(|| "the pool's work is not a node's".into())
     }
 
+    /// The network's.
+    pub(crate) fn target(&self) -> Target {
+        self.0.target
+    }
+
+    /// That of its blocks.
+    pub(crate) fn version(&self) -> u32 {
+        let version = |job: Arc<NodeJob>| Some(job.template.blocks.parts()?.header.version);
+        self.node_job().ok().and_then(version).map_or(0, |it| it.to_consensus() as u32)
+    }
+
     /// An error is the reason to let the miner go.
     pub(crate) fn job(&self, payout: &Payout) -> Result<PoolJob, String> {
         let node_job = self.node_job()?;

@@ -8,6 +8,8 @@ use serde_json::Value;
 use super::{Daemon, request};
 use crate::support::{Folder, Process, eventually, free_port, hashloom, repository};
 
+const UNITS: [&str; 3] = ["hashloom.service", "hashloom-nano.service", "hashloom-pool.service"];
+
 fn deployed(name: &str) -> String {
     fs::read_to_string(repository("deploy").join(name)).unwrap()
 }
@@ -62,7 +64,7 @@ fn promtool_accepts_the_rules_and_they_fire() {
 #[ignore = "needs systemd-analyze"]
 fn systemd_accepts_the_units() {
     let folder = Folder::new();
-    for name in ["hashloom.service", "hashloom-nano.service"] {
+    for name in UNITS {
         // It wants the program to exist.
         let unit =
             deployed(name).replace("/usr/local/bin/hashloom", env!("CARGO_BIN_EXE_hashloom"));
@@ -74,20 +76,25 @@ fn systemd_accepts_the_units() {
 
 #[test]
 fn the_units_and_the_daemon_set_give_flags_and_settings_that_exist() {
-    for unit in ["hashloom.service", "hashloom-nano.service"].map(deployed) {
+    for unit in UNITS.map(deployed) {
         let command = unit.lines().find(|line| line.starts_with("ExecStart=")).unwrap();
         let arguments: Vec<&str> = command.split(' ').skip(1).collect();
         assert_passes(hashloom(&arguments).arg("--help"));
-        assert!(unit.contains("\nRestartPreventExitStatus=2\n") && unit.contains("nvidia* rwm\n"));
+        assert!(unit.contains("\nRestartPreventExitStatus=2\n"));
+        assert_eq!(unit.contains("nvidia* rwm\n"), command.contains("-d gpu"));
         // For Ubuntu 18.04's systemd 237.
-        assert!(unit.contains("\nSystemCallFilter=~") && unit.contains("CACHE_DIRECTORY=/var/"));
+        assert!(unit.contains("\nSystemCallFilter=~") && unit.contains("_DIRECTORY=/var/"));
     }
     let (manifest, folder) = (deployed("daemonset.yaml"), Folder::new());
     let config = manifest.split_once("config.toml: |").unwrap().1.split_once("---").unwrap().0;
     let flags = manifest.lines().filter_map(|line| line.trim().strip_prefix("- "));
     let flags = flags.filter(|flag| flag.starts_with("--") && !flag.starts_with("--config"));
     let mut check = hashloom(&["check", "-c", &folder.write("config.toml", config)]);
-    assert!(assert_passes(check.args(flags)).stdout().contains("exit_on_fatal_fault = true"));
+    let shown =
+        assert_passes(check.args(flags).env("HASHLOOM_HOSTNAME", "gpu1.example.com")).stdout();
+    assert!(manifest.contains("- name: HASHLOOM_HOSTNAME\n"));
+    // dcrpool refuses a login with two dots.
+    assert!(shown.contains("exit_on_fatal_fault = true") && shown.contains("\"wallet.gpu1\""));
 }
 
 /// Its root is read-only, so a folder without a volume could not be written.

@@ -105,6 +105,18 @@ fn a_json_log_has_figures_and_its_file_can_be_rotated() {
 }
 
 #[test]
+fn the_built_in_pool_outlives_the_rotation_of_its_log() {
+    let folder = Folder::new();
+    let mut pool = BuiltInPool::start("127.0.0.1:0", &["--log-file", &folder.path("pool.log")]);
+    eventually("the log", || fs::rename(folder.path("pool.log"), folder.path("old.log")).ok());
+    pool.process.signal("HUP");
+    pool.process.wait_for_line("reloaded");
+    pool.process.signal("TERM");
+    assert!(pool.process.wait().success());
+    assert!(fs::read_to_string(folder.path("pool.log")).unwrap().contains("reloaded"));
+}
+
+#[test]
 fn the_log_file_is_rotated_even_while_the_config_has_an_error() {
     let folder = Folder::new();
     let config = pool_table(&start_pool("hello")) + "[log]\nfile = 'rig.log'\n";
@@ -148,7 +160,9 @@ fn a_full_disk_gets_one_warning() {
 fn a_taken_port_is_a_status_that_the_units_restart() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let taken = taken.local_addr().unwrap().to_string();
-    for flags in [&["nano", "--listen"][..], &["-o", &start_pool("hello"), "--api"]] {
+    for flags in
+        [&["nano", "--listen"][..], &["pool", "--listen"], &["-o", &start_pool("hello"), "--api"]]
+    {
         let mut daemon = Process::spawn(hashloom(flags).args([&taken, "-d", "cpu", "-t", "1"]));
         assert_eq!(daemon.wait().code(), Some(5));
         assert!(daemon.stderr().contains("choose another"));

@@ -32,7 +32,7 @@ fn request(address: &str, method: &str, path: &str, body: &str) -> Option<(u16, 
 /// A daemon on one CPU thread, with its API on.
 pub(crate) struct Daemon {
     pub process: Process,
-    api: String,
+    pub api: String,
 }
 
 impl Daemon {

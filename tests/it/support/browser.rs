@@ -3,9 +3,11 @@
 
 use std::net::TcpStream;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio_tungstenite::tungstenite::{self, WebSocket};
@@ -14,6 +16,21 @@ const QUIET_FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-ru
     --disable-background-networking --disable-component-update --disable-sync \
     --disable-dev-shm-usage --hide-scrollbars --remote-debugging-port=0";
 const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Width and height.
+pub(crate) type Screen = (u32, u32);
+pub(crate) const DESKTOP: Screen = (1280, 800);
+pub(crate) const PHONE: Screen = (360, 740);
+
+/// What axe-core finds against WCAG 2.2 AA, and any text whose contrast it could not judge. It
+/// cannot in a drawing or a scrolled list, where the colours are those of other text.
+const AUDIT: &str = "axe.run({ runOnly: ['wcag2a', 'wcag2aa', 'wcag21a', 'wcag21aa', 'wcag22aa'] })
+    .then(({ violations, incomplete, passes }) => {
+      const places = (rule) => rule.nodes.map((node) => `${rule.id}: ${node.target}`);
+      const isExcused = ({ target }) => document.querySelector(target).closest('#chart, #events, #workers-list');
+      const unjudged = incomplete.map((rule) => ({ ...rule, nodes: rule.nodes.filter((node) => !isExcused(node)) }));
+      return passes.some((rule) => rule.id === 'color-contrast') && [...violations, ...unjudged].flatMap(places);
+    })";
 
 /// Tries until it works. An error says what there is instead.
 #[track_caller]
@@ -110,5 +127,53 @@ impl Browser {
             Value::String(text) if holds(&text) => Ok(text),
             other => Err(format!("{selector} holds {other}")),
         })
+    }
+
+    pub(crate) fn resize(&mut self, (width, height): Screen) {
+        let is_phone = (width, height) == PHONE;
+        let metrics =
+            json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": is_phone });
+        self.call("Emulation.setDeviceMetricsOverride", metrics);
+        self.call("Emulation.setTouchEmulationEnabled", json!({ "enabled": is_phone }));
+        self.settle();
+    }
+
+    /// Waits until what has happened so far is drawn.
+    pub(crate) fn settle(&mut self) {
+        let frames =
+            "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))";
+        self.evaluate(frames);
+    }
+
+    /// At both widths and in both colour schemes, the page must fit and pass axe-core. Pictures go
+    /// to the folder that `HASHLOOM_SCREENSHOTS` names, if any.
+    pub(crate) fn inspect(&mut self, name: &str) {
+        if self.evaluate("typeof axe") == "undefined" {
+            let modules = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/interop/node_modules");
+            let axe = std::fs::read_to_string(modules.join("axe-core/axe.min.js"));
+            self.evaluate(&axe.expect("npm ci has been run in tests/interop"));
+        }
+        for screen @ (width, _) in [PHONE, DESKTOP] {
+            self.resize(screen);
+            for scheme in ["light", "dark"] {
+                let name = format!("{name}-{width}-{scheme}");
+                let features = json!([{ "name": "prefers-color-scheme", "value": scheme }]);
+                self.call("Emulation.setEmulatedMedia", json!({ "features": features }));
+                self.photograph(&name);
+                assert_eq!(self.evaluate("document.documentElement.scrollWidth"), width, "{name}");
+                assert_eq!(self.evaluate(AUDIT), json!([]), "{name}");
+            }
+        }
+    }
+
+    fn photograph(&mut self, name: &str) {
+        let Some(folder) = std::env::var_os("HASHLOOM_SCREENSHOTS") else { return };
+        let [width, height] = ["Width", "Height"]
+            .map(|side| self.evaluate(&format!("document.documentElement.scroll{side}")));
+        let clip = json!({ "x": 0, "y": 0, "width": width, "height": height, "scale": 1 });
+        let whole = json!({ "clip": clip, "captureBeyondViewport": true });
+        let picture = self.call("Page.captureScreenshot", whole);
+        let bytes = BASE64_STANDARD.decode(picture["data"].as_str().unwrap()).unwrap();
+        std::fs::write(Path::new(&folder).join(format!("{name}.png")), bytes).unwrap();
     }
 }
