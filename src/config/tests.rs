@@ -25,7 +25,7 @@ struct Line {
 fn flags(words: &str) -> Flags {
     let Line { global, pools, daemon } =
         Line::parse_from(["hashloom"].into_iter().chain(words.split_whitespace()));
-    Flags { global, pools: Some(pools), daemon, is_check: true, ..Flags::default() }
+    Flags { global, pools: Some(pools), daemon, ..Flags::default() }
 }
 
 /// Goes through a real file, which has a password file beside it.
@@ -58,8 +58,13 @@ fn every_example_loads_and_what_check_prints_loads_to_the_same() {
     let examples: Vec<_> = examples.map(|file| fs::read(file.unwrap().path()).unwrap()).collect();
     assert!(!examples.is_empty());
     for example in examples {
-        let shown = load(example, "").unwrap().shown;
-        assert_eq!(load(&shown, "").unwrap().shown, shown);
+        let check = |text: &str| {
+            Config::parse(text, Path::new(""), &Flags { is_check: true, ..flags("") })
+                .unwrap()
+                .shown
+        };
+        let shown = check(str::from_utf8(&example).unwrap());
+        assert_eq!(check(&shown), shown);
     }
 }
 

@@ -24,7 +24,7 @@ use crate::monitor::{Status, api};
 use crate::net::{ByteStream, Dialler, NetError};
 
 const MINE: Role = Role::Mine { shares_limit: None, time_limit: None };
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const SPEED: f64 = 1000.0;
 
 /// Agrees to everything, and gives one job whose target half a percent of the nonces meet.
@@ -98,7 +98,7 @@ impl Rig {
             if holds(&status) {
                 return status;
             }
-            assert!(began.elapsed() < PATIENCE, "stuck at {}", status.line());
+            assert!(began.elapsed() < TIMEOUT, "stuck at {}", status.line());
             sleep(Duration::from_millis(50)).await;
         }
     }
@@ -288,7 +288,7 @@ async fn a_sensor_that_blocks_stalls_neither_mining_nor_the_other_cards() {
     let rig = Rig::mining("watchdog.slow_fraction = 0", sensors).await;
     let status = rig.until(|status| status.devices[1].sensors.power_watts.is_some()).await;
     rig.until(|later| later.devices[0].status.hashes > status.devices[0].status.hashes).await;
-    assert!(timeout(PATIENCE, rig.service.stop()).await.is_ok());
+    assert!(timeout(TIMEOUT, rig.service.stop()).await.is_ok());
 }
 
 #[tokio::test(start_paused = true)]

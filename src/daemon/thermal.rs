@@ -16,7 +16,7 @@ use crate::monitor::Monitor;
 
 const READ_INTERVAL: Duration = Duration::from_secs(1);
 /// After this long without an answer, the last reading is too old to show.
-const READ_PATIENCE: Duration = Duration::from_secs(3);
+const READ_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Decides for one card, and says why.
 #[derive(Default)]
@@ -79,7 +79,7 @@ pub(super) async fn run(
             let (sensors, info) = (sensors.clone(), info.clone());
             let mut call = spawn_blocking(move || sensors.read(&info));
             let reading = loop {
-                match timeout(READ_PATIENCE, &mut call).await {
+                match timeout(READ_TIMEOUT, &mut call).await {
                     Ok(reading) => break reading.unwrap_or_default(),
                     Err(_) => take(None),
                 }

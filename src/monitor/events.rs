@@ -98,8 +98,8 @@ fn wording(message: &str) -> impl Iterator<Item = &str> {
 }
 
 pub(crate) fn layer<S: Subscriber + for<'a> LookupSpan<'a>>() -> impl Layer<S> {
-    let left_out =
-        ["status", "device", "proof", "wire", "block"].map(|target| (target, LevelFilter::OFF));
+    let left_out = ["status", "device", "proof", "wire", "block", "miner"]
+        .map(|target| (target, LevelFilter::OFF));
     let wanted = Targets::new().with_default(Level::INFO).with_target(THROTTLED, Level::TRACE);
     Events::default().with_filter(wanted.with_targets(left_out))
 }

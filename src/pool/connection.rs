@@ -10,7 +10,7 @@ use futures_util::{FutureExt, SinkExt, StreamExt, stream};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
-use tracing::debug;
+use tracing::{debug, info};
 
 use super::Shared;
 use super::refusal::Refusal;
@@ -44,8 +44,11 @@ pub(super) async fn attend(pool: Arc<Shared>, socket: TcpStream, peer: SocketAdd
     debug!("miner {peer} connected");
     let mut connection = Connection { pool, peer, tally: Tally::default() };
     let why = connection.converse(socket, number).await.err().map(|why| format!(": {why:.200}"));
-    let (may_log, why) = (connection.pool.farewells.allow(), why.unwrap_or_default());
-    throttled!(may_log, info, "miner {peer} left with {}{why}", connection.tally);
+    // Not among the dashboard's events, which strangers could otherwise fill.
+    if connection.pool.farewells.allow() {
+        let (tally, why) = (connection.tally, why.unwrap_or_default());
+        info!(target: "miner", "miner {peer} left with {tally}{why}");
+    }
 }
 
 impl Connection {
@@ -116,7 +119,7 @@ impl Connection {
                 (Ok(Some(login)), Some(source)) => {
                     let payout = source.payout_for(&login.name).await;
                     if let Err(why) = &payout {
-                        let (may_log, peer) = (self.pool.refusals.allow(), self.peer);
+                        let (may_log, peer) = (self.pool.refusals.allow(), self.peer.ip());
                         throttled!(may_log, warn, "refused a login from {peer}: {why:.300}");
                     }
                     session.finish_vetting(login, payout, Instant::now())
@@ -144,7 +147,8 @@ impl Connection {
                 Ok(_) => debug!("accepted a share from {peer}"),
                 Err(Refusal::STALE) => debug!("stale share from {peer}"),
                 Err(Refusal(_, why)) if self.tally.rejected <= LOGGED_REJECTIONS => {
-                    throttled!(pool.refusals.allow(), warn, "rejected a share from {peer}: {why}");
+                    let (may_log, host) = (pool.refusals.allow(), peer.ip());
+                    throttled!(may_log, warn, "rejected a share from {host}: {why}");
                 }
                 Err(_) => {}
             }

@@ -177,7 +177,7 @@ async fn accept_miners(pool: Arc<Shared>, listener: TcpListener) {
                 number += 1;
                 miners.spawn(connection::attend(pool.clone(), socket, peer, number));
             } else {
-                let may_log = pool.refusals.allow();
+                let (may_log, peer) = (pool.refusals.allow(), peer.ip());
                 throttled!(may_log, warn, "refused {peer}: the pool takes at most {MAX_MINERS} miners");
             },
         }

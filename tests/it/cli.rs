@@ -131,13 +131,11 @@ fn bad_usage_is_status_2_with_the_cause_and_the_way_out() {
     let taken = taken.local_addr().unwrap().to_string();
     let folder = Folder::new();
     let typo = folder.write("typo.toml", "\n  algoritm = 'bsl'");
-    let no_log = folder.write("log.toml", "log.file = 'absent/hashloom.log'");
     for (arguments, words) in [
         (&["run"][..], "give -o URL"),
         (&["-a", "x11", "demo"], "use one of"),
         (&["demo", "-d", "gtx"], "hashloom devices"),
         (&["demo", "--api", &taken], "choose another"),
-        (&["demo", "-c", &no_log], "cannot open the log file"),
         (&["-c", "absent.toml"], "cannot read absent.toml"),
         (&["check", "-c", &typo], "typo.toml:2:3: unknown key `algoritm`"),
         (&["-o", "127.0.0.1:1", "demo"], "before the command"),

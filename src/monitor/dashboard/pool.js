@@ -21,13 +21,13 @@ let latest = null;
 
 function tiles({ hashes_per_second: rate, workers, shares, blocks, next_block: next, mode }) {
   const online = workers.filter((worker) => worker.connections > 0).length;
-  const wait = next && rate > 0 && `one in about ${duration(Math.max(1, next.hashes / rate))}`;
+  const wait = next && rate > 0 && `a block in about ${duration(Math.max(1, next.hashes / rate))}`;
   return [
     tile('Total rate', scaled(rate), 'by recent shares'),
     tile('Workers online', count(online), `${count(workers.length - online)} offline`),
     tile('Accepted shares', count(shares.accepted), `${count(shares.rejected)} rejected, ${count(shares.stale)} stale`),
     tile('Accepted blocks', mode === 'test' ? null : count(blocks.accepted), mode === 'test' ? 'there is no node' : `of ${count(blocks.found)} found`),
-    tile('Next block', next && count(next.height), wait),
+    tile('Next height', next && count(next.height), wait),
   ];
 }
 
@@ -40,7 +40,7 @@ function showWorkers() {
   const shown = workers.filter(({ name }) => name.toLowerCase().includes(wanted))
     .sort((a, b) => isOnline(a) - isOnline(b) || byName(a.name, b.name))
     .slice(0, MAX_ROWS);
-  const some = shown.length < workers.length && `${count(shown.length)} of ${count(workers.length)}`;
+  const some = shown.length < workers.length ? `${count(shown.length)} of ${count(workers.length)}` : `${count(workers.length)} in all`;
   fill(byId('workers-shown'), workers.length === 0 ? 'None has logged in yet' : some);
   byId('workers-list').hidden = shown.length === 0;
   const describe = ({ name, connections }) => [element('b', '', name || MISSING), connections > 1 && element('span', 'muted', ` ${count(connections)} connections`)];
@@ -57,8 +57,10 @@ function showNodes(status) {
   byId('nodes-panel').hidden = status.nodes.length === 0;
   showTable('nodes', 'Node', status.nodes, describeUpstream(status), {
     State: (node) => badge(node.state === 'mining' ? (node.unpaid ? 'unpaid' : 'serving') : node.state),
-    'Next block': (node) => (node.next_block ? count(node.next_block.height) : MISSING),
-    ...shareColumns((node) => node.shares),
+    'Next height': (node) => (node.next_block ? count(node.next_block.height) : MISSING),
+    'Blocks accepted': (node) => count(node.shares.accepted),
+    Rejected: (node) => count(node.shares.rejected),
+    Stale: (node) => count(node.shares.stale),
   });
 }
 

@@ -46,9 +46,14 @@ fn prometheus_scrapes_the_daemon_and_answers_a_query_for_its_rate() {
         });
     }
 
-    let metrics = fs::File::open(folder.write("metrics", daemon.get("/metrics").1)).unwrap();
-    let lint = Command::new("promtool").args(["check", "metrics"]).stdin(metrics).output().unwrap();
-    assert!(lint.status.success(), "{lint:?}");
+    let pool = Daemon::start(&["pool", "--listen", "127.0.0.1:0"]);
+    let rig = Daemon::start(&["-o", pool.status()["listen"].as_str().unwrap(), "-u", "me"]);
+    rig.wait_for_more_shares();
+    for process in [daemon, pool] {
+        let metrics = fs::File::open(folder.write("metrics", process.get("/metrics").1)).unwrap();
+        let lint = Command::new("promtool").args(["check", "metrics"]).stdin(metrics).output();
+        assert!(lint.as_ref().unwrap().status.success(), "{lint:?}");
+    }
 }
 
 #[test]

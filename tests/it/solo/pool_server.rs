@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::mock::MockNode;
 use super::{BECH32_ADDRESS, BECH32_SCRIPT, UNREACHABLE_BITS};
 use crate::service::Daemon;
-use crate::support::{Browser, Folder, PATIENCE, Process, eventually, hashloom};
+use crate::support::{Browser, BuiltInPool, Folder, PATIENCE, Process, eventually, hashloom};
 
 const OTHER_ADDRESS: &str = "bcrt1qrp33g0q5c5txsp9arysrx4k6zdkfs4nce4xj0gdcccefvpysxf3qzf4jry";
 /// Every hash meets it.
@@ -276,6 +276,32 @@ fn sighup_changes_the_address_under_the_miners_and_a_bad_file_changes_nothing() 
     reload("", "reloaded");
     while miner.next_job().is_some() {}
     assert_eq!(pool.daemon.status()["mode"], "each-miner");
+}
+
+#[test]
+fn a_rig_lands_blocks_over_every_transport_and_sighup_renews_the_certificate() {
+    let folder = Folder::new();
+    let [certificate, key] = ["cert.pem", "key.pem"].map(|name| folder.path(name));
+    for (scheme, has_tls) in
+        [("stratum+tcp", false), ("stratum+ssl", true), ("ws", false), ("wss", true)]
+    {
+        let node = node("1f00ffff");
+        let url = node.url();
+        let mut arguments = vec!["-a", "sha256d", "-o", &url, "-u", "me:hunter2"];
+        arguments
+            .extend(["--tls-cert", &certificate, "--tls-key", &key].iter().filter(|_| has_tls));
+        folder.certify("expired.example");
+        let mut pool = BuiltInPool::start(&format!("{scheme}://127.0.0.1:0"), &arguments);
+        folder.certify("127.0.0.1");
+        pool.process.signal("HUP");
+        pool.process.wait_for_line("reloaded");
+        let mut rig =
+            folder.miner("sha256d", &pool.url, if has_tls { "tls_ca = 'ca.pem'" } else { "" });
+        let _rig = Process::spawn(rig.args(["-u", BECH32_ADDRESS, "-w", "rig1"]));
+        let paid = node.wait_until(|it| it.blocks.len() >= 2).blocks[1].txdata[0].output[0].clone();
+        assert_eq!(paid.script_pubkey.to_hex_string(), BECH32_SCRIPT);
+        assert!(!pool.process.stderr().contains("rejected a share"));
+    }
 }
 
 #[test]
