@@ -37,7 +37,7 @@ pub(crate) struct NodeSupply {
     /// Known from the first login.
     payout: Option<Payout>,
     /// The template with that payout.
-    job: Option<PoolJob>,
+    job: Option<Box<PoolJob>>,
 }
 
 /// Why the miner needs a new job.
@@ -108,7 +108,7 @@ impl Supply {
                     return Err("the pool's algorithm has changed".into());
                 }
                 let parent = new.parent;
-                let is_same_block = job.replace(new).is_some_and(|old| old.parent == parent);
+                let is_same_block = job.replace(new.into()).is_some_and(|old| old.parent == parent);
                 Ok(if is_same_block { News::Template } else { News::Block })
             }
             _ => Ok(News::Nothing),
@@ -145,7 +145,7 @@ impl Supply {
                 (random_work(setup.dialect, &setup.algorithm, time, random), None)
             }
             Self::Node(node) => {
-                let job = node.job.clone().expect("a miner has a payout before it has a job");
+                let job = *node.job.clone().expect("a miner has a payout before it has a job");
                 (node_work(&job, number), Some(job))
             }
         };

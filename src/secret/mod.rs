@@ -21,7 +21,8 @@ pub(crate) struct Login {
 impl Login {
     /// The name and the password, if the user looks like `name:password` or `name -p password`.
     pub(crate) fn password_in_user(&self) -> Option<(&str, &str)> {
-        let (name, rest) = self.user.split_once([':', ' ', '\t'])?;
+        let marks = [":", " -p ", " --pass ", " --password "];
+        let (name, rest) = marks.iter().find_map(|mark| self.user.split_once(mark))?;
         // As in `bitcoincash:ADDRESS.rig` and `solo:ADDRESS`.
         let is_address = rest.bytes().take_while(u8::is_ascii_alphanumeric).count() >= 26;
         (!is_address).then_some((name, rest))

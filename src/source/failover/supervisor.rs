@@ -131,7 +131,7 @@ impl Supervisor {
     fn open(&mut self, upstream: UpstreamSettings<Protocol>) -> Entry {
         let status = UpstreamStatus {
             url: upstream.to_string(),
-            user: upstream.login.user.clone(),
+            user: upstream.login.shown_user(),
             algorithm: upstream.algorithm.name.clone(),
             ..UpstreamStatus::default()
         };
