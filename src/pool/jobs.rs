@@ -8,7 +8,7 @@ use tracing::debug;
 use super::dialect::{Share, Work};
 use super::fingerprints::Fingerprints;
 use super::refusal::{Refusal, Verdict};
-use crate::source::solo::PoolJob;
+use crate::source::solo::MinerJob;
 use crate::work::{Algorithm, Hashed, Target};
 
 /// More than a miner of the test pool queues.
@@ -24,7 +24,7 @@ pub(super) struct Job {
     pub difficulty: f64,
     pub target: Target,
     /// What a block is built from, unless the job is a random one.
-    pub of_node: Option<PoolJob>,
+    pub of_node: Option<MinerJob>,
 }
 
 struct OpenJob {
@@ -38,7 +38,7 @@ struct OpenJob {
 
 /// A share that meets the network's target.
 pub(super) struct Solution {
-    pub job: PoolJob,
+    pub job: MinerJob,
     pub extranonce: [u8; 8],
     pub hashed: Hashed,
 }

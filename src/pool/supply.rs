@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::Setup;
 use super::dialect::{node_work, random_work};
 use super::jobs::Job;
-use crate::source::solo::{Payout, PoolJob, PoolTemplate};
+use crate::source::solo::{MinerJob, Payout, PoolTemplate};
 use crate::work::Target;
 
 /// Miners stay for this long without work from a node. It covers a move to the backup node, and a
@@ -37,7 +37,7 @@ pub(crate) struct NodeSupply {
     /// Known from the first login.
     payout: Option<Payout>,
     /// The template with that payout.
-    job: Option<Box<PoolJob>>,
+    job: Option<Box<MinerJob>>,
 }
 
 /// Why the miner needs a new job.

@@ -87,6 +87,7 @@ async function main() {
       height: entry.height,
       txs: block.txs.length,
       witness: block.hasWitness(),
+      pays: block.txs[0].outputs[0].script.toJSON(),
     });
     fillMempool().catch((error) => node.emit('error', error));
   });

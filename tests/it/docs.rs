@@ -213,6 +213,7 @@ fn a_chain_is_launched_as_the_walk_through_says() {
     }
     let first = &node.wait_for_blocks(3)[0];
     assert!(log.contains(first["block"].as_str().unwrap()), "{log}");
+    servers[0].wait_for_line("accepted block");
     assert!(servers.len() == 1 && !log.contains("WARN") && !log.contains("ERROR"), "{log}");
 }
 

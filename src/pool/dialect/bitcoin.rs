@@ -4,7 +4,7 @@ use fastrand::Rng;
 use sha2::{Digest, Sha256};
 
 use super::block::{Block, check_time};
-use super::{Algorithm, Call, PoolJob, Refusal, Share, Target, WRONG_FIELDS, Work, field};
+use super::{Algorithm, Call, MinerJob, Refusal, Share, Target, WRONG_FIELDS, Work, field};
 use crate::work::CoinbaseHash;
 
 const VERSION: u32 = 0x2000_0000;
@@ -22,7 +22,7 @@ impl Bitcoin {
     }
 
     /// `mark` goes before the extranonces.
-    pub(super) fn of_node(job: &PoolJob, mark: u8) -> Self {
+    pub(super) fn of_node(job: &MinerJob, mark: u8) -> Self {
         let block = Block {
             previous: job.parent,
             coinbase_start: [&job.coinbase_start[..], &[mark]].concat().into(),

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::refusal::Refusal;
 use crate::net::json::Json;
-use crate::source::solo::PoolJob;
+use crate::source::solo::MinerJob;
 use crate::source::stratum::dialect::{ALL, Call, DialectRef};
 use crate::work::{Algorithm, Target};
 
@@ -61,7 +61,7 @@ pub(super) fn for_nodes() -> DialectRef {
 
 /// A miner starts each job from the same extranonce2. So that it searches nothing twice when only
 /// the difficulty changes, the job's `number` goes into the coinbase.
-pub(super) fn node_work(job: &PoolJob, number: u64) -> Box<dyn Work> {
+pub(super) fn node_work(job: &MinerJob, number: u64) -> Box<dyn Work> {
     Box::new(bitcoin::Bitcoin::of_node(job, number as u8))
 }
 

@@ -69,11 +69,12 @@ async fn check_headers(node: &Node, mut hash: Hash256) -> Result<(), NodeError> 
     }
     let Some(header) = missed else { return Ok(()) };
     let catalog = node.rpc.link.catalog.borrow();
-    let advice = match catalog.iter().find(|it| meets_own_target(it, &header) == Some(true)) {
-        Some(right) => format!("give -a {}", right.name),
-        None => format!("check -a; {WAIVER}"),
-    };
-    Err(unusable(format!("its chain's recent blocks were not mined with {}; {advice}", ours.name)))
+    let fitting = catalog.iter().find(|it| meets_own_target(it, &header) == Some(true));
+    let advice = fitting.map_or("check -a".into(), |it| format!("give -a {}", it.name));
+    let ours = &ours.name;
+    Err(unusable(format!(
+        "its chain's recent blocks were not mined with {ours}; {advice}; {WAIVER}"
+    )))
 }
 
 /// `None` if this header cannot tell. A merge-mined one is longer, and has its proof elsewhere.

@@ -40,7 +40,7 @@ use self::contenders::{Contenders, Step};
 use self::job::{Destination, NodeJob};
 pub(super) use self::node::Nodes;
 use self::pending::PendingBlock;
-pub(crate) use self::pool::{Payout, PoolJob, PoolSource, PoolTemplate};
+pub(crate) use self::pool::{MinerJob, Payout, PoolSource, PoolTemplate};
 use self::rpc::Client;
 use self::settings::NodeSettings;
 pub(crate) use self::settings::SoloSettings;

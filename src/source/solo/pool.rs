@@ -39,7 +39,7 @@ pub(crate) struct PoolTemplate(Arc<Job>);
 
 /// A template with its payout: the parts of a `mining.notify`.
 #[derive(Clone)]
-pub(crate) struct PoolJob {
+pub(crate) struct MinerJob {
     /// As it lies in the header.
     pub parent: [u8; 32],
     pub height: u32,
@@ -75,7 +75,7 @@ impl PoolTemplate {
     }
 
     /// An error is the reason to let the miner go.
-    pub(crate) fn job(&self, payout: &Payout) -> Result<PoolJob, String> {
+    pub(crate) fn job(&self, payout: &Payout) -> Result<MinerJob, String> {
         let node_job = self.node_job()?;
         let (template, payout) = match payout {
             Payout::Operator if node_job.payout.is_empty() => {
@@ -87,7 +87,7 @@ impl PoolTemplate {
         check_guarded(&payout, template)?;
         let parts = template.blocks.parts().ok_or("the node's work cannot be served to miners")?;
         let (start, end) = parts.coinbase.around_extranonce(&payout);
-        Ok(PoolJob {
+        Ok(MinerJob {
             parent: template.parent.0,
             height: template.height,
             version: parts.header.version.to_consensus() as u32,
@@ -196,7 +196,7 @@ impl PoolSource {
     /// Takes a share that meets the network's target. From here on it is a block like a rig's own.
     pub(crate) fn submit(
         &self,
-        job: &PoolJob,
+        job: &MinerJob,
         extranonce: [u8; 8],
         header: Vec<u8>,
         digest: Vec<u8>,

@@ -4,6 +4,7 @@ mod dcrd;
 mod http;
 mod litecoind;
 mod mock;
+mod pool;
 mod pool_server;
 mod runtime_thread;
 

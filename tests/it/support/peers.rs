@@ -74,7 +74,7 @@ impl Node {
         Self { process, port, address: ready["address"].as_str().unwrap().to_owned() }
     }
 
-    /// Waits for at least `count` new blocks: `{block, height, txs, witness}` for each.
+    /// Waits for at least `count` new blocks: `{block, height, txs, witness, pays}` for each.
     #[track_caller]
     pub(crate) fn wait_for_blocks(&self, count: usize) -> Vec<Value> {
         wait_for_events(&self.process, "block", count)

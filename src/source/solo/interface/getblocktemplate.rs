@@ -157,7 +157,6 @@ impl Interface for GetBlockTemplate {
             | "bad-prevblk") => Ok(Answer::Unclear(reason.into())),
             // A node that has crashed must first fetch its latest blocks again.
             "prev-blk-not-found" => Err(unusable("it lacks the block before")),
-            "time-too-new" => Err(unusable("its clock is behind the block's time")),
             reason => Ok(Answer::Invalid(reason.into())),
         }
     }

@@ -40,7 +40,7 @@ async fn a_hash_that_the_chains_headers_do_not_meet_is_not_mined() {
         pass(2.0).await;
         assert_eq!(states(&rig), [if refusal.is_some() { Down } else { Mining }], "{keys}");
         if let Some(words) = refusal {
-            assert!(rig.error(0).await.ends_with(words) && rig.device.records().is_empty());
+            assert!(rig.error(0).await.contains(words) && rig.device.records().is_empty());
         }
     }
 }

@@ -85,8 +85,10 @@ async fn backups_that_stall_over_every_block_keep_none_from_one_that_is_well() {
         nodes[1..].iter().for_each(|node| node.state().chain = chain.clone());
     };
     share_chain();
-    let _rig = Rig::start(&home, &Vec::from_iter(&nodes));
-    for _ in 0..16 {
+    // So fast that it is done before its node has to give way.
+    let tables = String::from_iter(nodes.iter().map(|node| node.table("")));
+    let _rig = Rig::with(&home, &Vec::from_iter(&nodes), &tables, 20_000.0);
+    for _ in 0..8 {
         own.state().sent.clear();
         own.state().add_block();
         share_chain();

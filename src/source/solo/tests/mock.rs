@@ -214,8 +214,15 @@ pub(super) struct Rig {
     home: PathBuf,
 }
 
+pub(super) fn dialler(nodes: &[&MockNode]) -> Dialler {
+    let network: Vec<MockNode> = nodes.iter().copied().cloned().collect();
+    Arc::new(move |endpoint: Endpoint| {
+        ready(network.iter().find(|node| node.host == endpoint.url.host).unwrap().connect()).boxed()
+    })
+}
+
 /// As a file in `home`.
-fn config(home: &Path, text: &str) -> Config {
+pub(super) fn config(home: &Path, text: &str) -> Config {
     let flags = Flags { pools: Some(PoolFlags::default()), ..Flags::default() };
     Config::parse(&format!("algorithm = 'sha256d'\n{text}"), &home.join("rig.toml"), &flags)
         .unwrap()
@@ -237,15 +244,15 @@ impl Rig {
         text: &str,
         speed: f64,
     ) -> Self {
-        let network: Vec<MockNode> = nodes.iter().copied().cloned().collect();
-        let dialler: Dialler = Arc::new(move |endpoint: Endpoint| {
-            ready(network.iter().find(|node| node.host == endpoint.url.host).unwrap().connect())
-                .boxed()
-        });
         let (config, device) = (config(home.as_ref(), text), Simulated::new(0, speed));
         let (engine, reports) = Engine::start(vec![device.clone()], config.watchdog);
-        let failover =
-            Failover::start(dialler, config.failover, config.catalog, engine.clone(), reports);
+        let failover = Failover::start(
+            dialler(nodes),
+            config.failover,
+            config.catalog,
+            engine.clone(),
+            reports,
+        );
         Self { failover, device, engine, home: home.as_ref().into() }
     }
 

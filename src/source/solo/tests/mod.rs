@@ -2,6 +2,7 @@ mod chains;
 mod forks;
 mod many_blocks;
 mod mock;
+mod pool;
 mod scenarios;
 mod store;
 mod templates;

@@ -283,7 +283,6 @@ fn a_nodes_own_trouble_is_no_answer_to_a_block() {
         (500, r#"{"result":null,"error":{"code":-28,"message":"Loading block index"}}"#),
         (500, r#"{"result":null,"error":{"code":-25,"message":"Disk space is too low!"}}"#),
         (200, r#"{"result":"prev-blk-not-found"}"#),
-        (200, r#"{"result":"time-too-new"}"#),
         (200, r#"{"result":null,"error":"busy"}"#),
         (502, r#"{"result":null}"#),
         (503, "Work queue depth exceeded"),
