@@ -115,14 +115,16 @@ impl JobSink for watch::Sender<Option<PoolTemplate>> {
     }
 }
 
+/// What addresses stand for, by the node's name and the address.
+type Scripts = HashMap<(String, String), Arc<[u8]>>;
+
 /// A handle to the pool's nodes.
 #[derive(Clone)]
 pub(crate) struct PoolSource {
     failover: Failover,
     templates: watch::Receiver<Option<PoolTemplate>>,
     hits: mpsc::Sender<Report>,
-    /// By the node's name and the address.
-    scripts: Arc<Mutex<HashMap<(String, String), Arc<[u8]>>>>,
+    scripts: Arc<Mutex<Scripts>>,
     /// Held while a node is asked about an address. It has the earliest time for the next question.
     next_look_up: Arc<AsyncMutex<Instant>>,
 }
