@@ -134,6 +134,18 @@ async fn a_block_that_a_pool_does_not_take_is_logged_with_its_header_however_it_
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_block_that_is_lost_just_after_one_was_taken_raises_no_alarm() {
+    let (log, pool) = (Log::capture(), with_bits_of_a_share(MockPool::new("pool", "sha256d")));
+    let rig = Rig::start(&[&pool]);
+    rig.mine(3).await;
+    pool.kill();
+    pass(5.0).await;
+    let totals = rig.finish().await;
+    assert!(totals.blocks > 0 && totals.dropped > 0, "{totals:?}");
+    assert!(!log.text().contains("a block may be lost"), "{}", log.text());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_gateway_that_sends_the_shares_bits_as_knots_do_has_found_no_block() {
     let (log, pool) = (Log::capture(), with_bits_of_a_share(MockPool::new("pool", "sia")));
     let rig = Rig::start(&[&pool]);

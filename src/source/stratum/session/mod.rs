@@ -125,6 +125,8 @@ pub(super) struct Session {
     memory: WorkMemory,
     jobs: Jobs,
     outbox: Outbox,
+    /// When the pool last accepted a share that is a block.
+    last_block: Option<Instant>,
     throttles: Throttles,
     actions: Vec<Action>,
 }
@@ -145,6 +147,7 @@ impl Session {
             jobs: Jobs::new(pool.clone(), upstream, memory.clone()),
             memory,
             outbox: Outbox::default(),
+            last_block: None,
             throttles: Throttles::default(),
             actions: Vec::new(),
             catalog,

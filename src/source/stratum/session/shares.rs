@@ -17,6 +17,9 @@ use crate::work::{Hashed, Hit};
 
 /// How often shares that a limit holds back are tried again.
 const PACING_STEP: Duration = Duration::from_millis(5);
+/// For this long after the pool has taken a block, a lost one is no cause for alarm. Only a young
+/// or test chain gives blocks so close together, and most then share a parent with the first.
+const AFTER_A_BLOCK: Duration = Duration::from_secs(30);
 /// No word is this long, so hex digits of this length are a hash or an id.
 const SHORTEST_HASH: usize = 16;
 
@@ -122,12 +125,21 @@ impl Session {
             (_, Some(_)) => Some("refused"),
             (_, None) => Some("could not be sent"),
         };
+        let follows_a_block = self.last_block.is_some_and(|at| now - at < AFTER_A_BLOCK);
+        if credit.is_block && loss.is_none() {
+            self.last_block = Some(now);
+        }
         match loss {
             _ if !credit.is_block => {}
             None => throttled!(
                 self.throttles.blocks.allows(now),
                 info,
                 "found a block on {url}, with {hashed}"
+            ),
+            Some(loss) if follows_a_block => throttled!(
+                self.throttles.blocks.allows(now),
+                info,
+                "{url} has just taken a block, and {loss} another, with {hashed}"
             ),
             Some(loss) => throttled!(
                 self.throttles.lost_blocks.allows(now),
