@@ -19,7 +19,7 @@ const LEAST_OUTCOMES: f64 = 4.0;
 /// the burst of stale shares after a new block counts for little, and so does a short outage.
 const UNIT_TIME: Duration = Duration::from_secs(2);
 
-/// `L` says how a piece of work was lost.
+/// `L` says how a piece of work was lost. In its order, causes come before what they lead to.
 #[derive(Debug)]
 pub(super) struct Acceptance<L> {
     accepted: Tally,
@@ -42,7 +42,7 @@ pub(super) struct Shortfall<L> {
     /// When work was last lost while it was failing.
     pub until: Instant,
     pub accepted_ratio: f64,
-    /// What has cost the most.
+    /// The first that has cost more than was accepted, or else what has cost the most.
     pub loss: L,
 }
 
@@ -85,6 +85,12 @@ impl<L: Ord + Copy> Acceptance<L> {
     /// Brings [`Self::shortfall`] up to date.
     pub(super) fn judge(&mut self, now: Instant) {
         let worst = self.lost.iter().max_by(|one, other| one.1.work.total_cmp(&other.1.work));
+        // A pool that refuses each share and hangs up loses more by that than by the refusals.
+        let first = self
+            .lost
+            .iter()
+            .find(|(_, lost)| lost.work > self.accepted.work && lost.outcomes > 1.0);
+        let worst = first.or(worst);
         if self.accepted.outcomes > LEAST_OUTCOMES && self.ratio() > Some(RECOVERED_RATIO) {
             self.shortfall = None;
         } else if let Some(((&loss, _), accepted_ratio)) = worst.zip(self.ratio())
