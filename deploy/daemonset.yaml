@@ -62,7 +62,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: hashloom
-          image: registry.example/hashloom:0.1.0 # built from deploy/Containerfile
+          image: registry.example/hashloom:0.2.0 # built from deploy/Containerfile
           args:
             - run
             - --config=/etc/hashloom/config.toml

@@ -28,7 +28,7 @@ int hashloom_pow_selftest(void);
 }
 #endif
 
-/* The hashes' own arithmetic, with every round written out. */
+/* The hashes' own arithmetic. */
 
 {{functions}}
 
@@ -63,15 +63,15 @@ static void run_stage(const struct hashloom_stage *stage, const uint8_t *input, 
     /* A function that hashes share may read past the row, and has to find zeros there. */
     uint32_t in[{{most_words}}] = {0}, out[{{most_words}}] = {0};
     uint32_t *const block = in + stage->state_words;
-    const uint32_t *table = stage->table;
+    const uint32_t *next = stage->table;
     size_t place = 0, number, i;
 
     for (i = 0; i < stage->state_words; i++) {
-        in[i] = *table++;
+        in[i] = *next++;
     }
     for (number = 0; number < stage->blocks; number++) {
         for (i = 0; i < stage->block_words + TWEAK_WORDS; i++) {
-            block[i] = *table++;
+            block[i] = *next++;
         }
         for (i = 0; i < 4 * stage->block_words; i++, place++) {
             if (place >= stage->input_start && place - stage->input_start < stage->input_bytes) {
@@ -89,16 +89,18 @@ static void run_stage(const struct hashloom_stage *stage, const uint8_t *input, 
     }
 }
 
-void hashloom_pow(const uint8_t *header, uint8_t *digest)
+/* Runs the stages from `start` up to `end`. */
+static void run_stages(size_t start, size_t end, const uint8_t *input, uint8_t *output)
 {
-    const size_t count = sizeof stages / sizeof stages[0];
     uint8_t between[{{most_digest_bytes}}] = {0};
     size_t i;
 
-    for (i = 0; i < count; i++) {
-        run_stage(&stages[i], i == 0 ? header : between, i + 1 == count ? digest : between);
+    for (i = start; i < end; i++) {
+        run_stage(&stages[i], i == start ? input : between, i + 1 == end ? output : between);
     }
 }
+
+{{entry}}
 
 /* Byte i of each header is first + i * step, modulo 256. */
 static const struct hashloom_answer {

@@ -4,6 +4,7 @@
 //! length needs no new kernel. The later stages, whose lengths are fixed, are unrolled.
 
 use crate::chain::Chain;
+use crate::emit::ptx::SharedTables;
 use crate::graph::{Program, Tracer};
 use crate::stages::{Blocks, TWEAK_WORDS};
 use crate::word::xor_bytes;
@@ -18,6 +19,7 @@ pub struct BatchKernel {
     pub(crate) absorb: Program,
     /// From the state to the chain's digest.
     pub(crate) finish: Program,
+    pub(crate) tables: SharedTables,
 }
 
 /// What the kernel needs to know of one message length; see `frames/batch.ptx`.
@@ -37,12 +39,15 @@ impl BatchKernel {
     /// The entry point's name, in PTX and in OpenCL C.
     pub const ENTRY: &str = "hash_batch";
 
-    /// Traces and optimises the chain. The copy to the card bounds the rate, so no pipe is balanced.
+    /// Traces and optimises the chain. It must not be [ordered](Chain::is_ordered).
+    ///
+    /// The copy to the card bounds the rate, so no pipe is balanced, and tables are at their smallest.
+    /// All that there are then fit the 48 KiB that every card has.
     pub fn new(chain: &Chain) -> Self {
-        let (stage, later) = (&chain.stages()[0], &chain.stages()[1..]);
+        let (stage, later) = (&chain.fixed_stages()[0], &chain.fixed_stages()[1..]);
         let first = &stage.function;
         let (state_words, block_words) = (first.init().len(), first.block_bytes() / 4);
-        let absorb = Tracer::trace(|tracer| {
+        let absorb = Tracer::trace(1, |tracer| {
             let mut state =
                 tracer.varying(state_words + (block_words + 1) + block_words + TWEAK_WORDS);
             let row = state.split_off(state_words + block_words + 1);
@@ -55,7 +60,7 @@ impl BatchKernel {
             first.compress(&mut state, &block[1..], &row[block_words..]);
             state
         });
-        let finish = Tracer::trace(|tracer| {
+        let finish = Tracer::trace(1, |tracer| {
             let mut state = tracer.varying(state_words);
             let mut digest = vec![state[0]; stage.digest_words()];
             first.finish(&mut state, &mut digest);
@@ -64,7 +69,13 @@ impl BatchKernel {
             fuse::digest(later, state[0], message, wanted, || tracer.next_fixed())
         });
         let (absorb, finish) = (absorb.lower(0), finish.lower(0));
-        Self { chain: chain.clone(), state_words, block_words, absorb, finish }
+        let tables = SharedTables::narrowest([&absorb, &finish]);
+        Self { chain: chain.clone(), state_words, block_words, absorb, finish, tables }
+    }
+
+    /// The shared memory that the PTX needs for each thread block.
+    pub fn shared_bytes(&self) -> u32 {
+        self.tables.bytes()
     }
 
     /// Words from one digest to the next.
@@ -84,12 +95,13 @@ impl BatchKernel {
 
     /// What the later stages' keys come to.
     pub fn launch_values(&self) -> Vec<u32> {
-        self.finish.launch_values(&fuse::key_words(&self.chain.stages()[1..]))
+        self.finish.launch_values(&fuse::key_words(&self.chain.fixed_stages()[1..]))
     }
 
     /// For messages of a length that the chain takes on a device.
     pub fn plan(&self, message_bytes: usize) -> BatchPlan {
-        let blocks = Blocks::new(&self.chain.stages()[0], message_bytes).without_leading_blocks();
+        let blocks =
+            Blocks::new(&self.chain.fixed_stages()[0], message_bytes).without_leading_blocks();
         BatchPlan {
             table: blocks.table(),
             blocks: (blocks.words.len() / self.block_words) as u32,

@@ -5,6 +5,7 @@ use std::io;
 use std::num::Wrapping;
 
 use crate::chain::{Chain, ChainError};
+use crate::order::HEADER_BYTES;
 use crate::stages::{Function, Stage};
 use crate::word::{Scalar, bytes_of, constants, words_of};
 
@@ -108,8 +109,8 @@ fn finish(stage: &Stage, mut hasher: Box<dyn Incremental>) -> Vec<u8> {
 }
 
 /// Runs `stages` over a message whose length they are known to take.
-pub(crate) fn digest(stages: &[Stage], message: &[u8]) -> Vec<u8> {
-    let digest = stages.iter().fold(Cow::Borrowed(message), |bytes, stage| {
+pub(crate) fn digest<'a>(stages: impl IntoIterator<Item = &'a Stage>, message: &[u8]) -> Vec<u8> {
+    let digest = stages.into_iter().fold(Cow::Borrowed(message), |bytes, stage| {
         let mut hasher = start(stage);
         hasher.absorb(&bytes);
         Cow::Owned(finish(stage, hasher))
@@ -127,13 +128,24 @@ pub struct Hasher<'a> {
 impl<'a> Hasher<'a> {
     /// Starts an empty message.
     pub fn new(chain: &'a Chain) -> Self {
-        Self { chain, first: start(&chain.stages()[0]), length: 0 }
+        // An ordered chain has no first stage until the whole header is there.
+        let keep = |header: &mut Vec<u8>, bytes: &[u8]| {
+            header.extend(bytes.iter().take(HEADER_BYTES - header.len()))
+        };
+        let first = match chain.order() {
+            Some(_) => incremental(Vec::new(), keep, |header| header),
+            None => start(&chain.fixed_stages()[0]),
+        };
+        Self { chain, first, length: 0 }
     }
 
     /// The digest, unless the chain refuses a message of this length.
     pub fn finish(self) -> Result<Vec<u8>, ChainError> {
         self.chain.check_input(self.length)?;
-        let stages = self.chain.stages();
+        if self.chain.is_ordered() {
+            return self.chain.digest(&self.first.digest());
+        }
+        let stages = self.chain.fixed_stages();
         Ok(digest(&stages[1..], &finish(&stages[0], self.first)))
     }
 }

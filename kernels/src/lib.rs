@@ -4,6 +4,7 @@
 //! This crate serves `hashloom` alone, which pins its exact version. Programs should use that
 //! crate's interface.
 
+mod aes;
 mod batch;
 mod chain;
 mod emit;
@@ -11,9 +12,12 @@ mod fuse;
 mod graph;
 mod host;
 mod lanes;
+mod order;
+mod passes;
 mod proof_of_work;
 mod search;
 mod stages;
+mod table;
 #[cfg(test)]
 mod tests;
 mod tuning;
@@ -23,9 +27,10 @@ pub use batch::{BatchKernel, BatchPlan};
 pub use chain::{Chain, ChainError};
 pub use host::Hasher;
 pub use lanes::{CpuPath, LoadedHeader};
+pub use passes::{Pass, Passes};
 pub use proof_of_work::{Accept, ByteOrder, DescriptionError, Layout, ProofOfWork, Rule};
 pub use search::{SearchKernel, SearchLauncher};
-pub use tuning::Tuning;
+pub use tuning::{Chip, Tuning};
 
 /// A program that uses the library in a debug build leaves this crate unoptimised, and an unrolled
 /// hash on vector lanes then has a frame of megabytes.

@@ -1,9 +1,13 @@
 //! What a search kernel is compiled from: a chain, where the nonce lies, and how a digest is judged.
 
+use std::collections::HashSet;
+
+use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
 use crate::chain::{Chain, ChainError};
 use crate::host;
+use crate::order::{CHOICES, Order};
 use crate::word::{Word, low_bytes_mask};
 
 const MAX_HEADER_BYTES: usize = 1024;
@@ -208,10 +212,21 @@ impl ProofOfWork {
                 format!("1 to {MAX_COMPARE_BYTES} bytes are compared, not {}", rule.compare_bytes);
             return refuse("compare_bytes", problem);
         }
-        if let Err(error @ ChainError::InputLength { wanted, .. }) =
-            chain.check_input(header_bytes as u64)
+        match chain.check_input(header_bytes as u64) {
+            Err(error @ ChainError::InputLength { wanted, .. }) => {
+                return refuse("chain", format!("{error}, or set header_bytes = {wanted}"));
+            }
+            Err(error) => return refuse("header_bytes", error.to_string()),
+            Ok(()) => {}
+        }
+        if let Some(field) = chain.order().map(Order::field)
+            && field.start < nonce_offset + nonce_bytes
+            && nonce_offset < field.end
         {
-            return refuse("chain", format!("{error}, or set header_bytes = {wanted}"));
+            let (first, last) = (field.start, field.end - 1);
+            let problem =
+                format!("bytes {first} to {last} decide the order, so the nonce cannot lie there");
+            return refuse("nonce_offset", problem);
         }
         let longest = chain.longest_device_input();
         if header_bytes > longest {
@@ -253,14 +268,40 @@ impl ProofOfWork {
     /// Whether every [rank](Rule::rank) that the rule allows is as likely as the next. That takes
     /// a hash, and no input to a stage so short that the same digests keep coming.
     pub fn has_even_ranks(&self) -> bool {
-        let stages = self.chain.stages();
-        let inner = stages[..stages.len() - 1].iter().map(|stage| stage.function.digest_bytes());
+        let stages: Vec<_> = self.chain.all_stages().collect();
+        let fed = stages.len() - usize::from(!self.chain.is_ordered());
+        let inner = stages[..fed].iter().map(|stage| stage.function.digest_bytes());
         let has_hash = stages.iter().any(|stage| stage.function.exact_input().is_none());
         has_hash && inner.chain([self.layout.header_bytes]).all(|bytes| bytes >= 8)
     }
 
+    /// A random header of average cost: an ordered chain runs each of its choices once.
+    pub fn typical_header(&self, random: &mut Rng) -> Vec<u8> {
+        let mut header = self.random_header(random);
+        self.chain.order().inspect(|order| order.set_each_once(&mut header));
+        header
+    }
+
+    /// Random headers that between them run every pass: one, unless the chain is ordered.
+    pub fn covering_headers(&self, random: &mut Rng) -> Vec<Vec<u8>> {
+        let wanted = if self.chain.is_ordered() { 2 * CHOICES } else { 1 };
+        let (mut headers, mut seen) = (Vec::new(), HashSet::new());
+        while seen.len() < wanted {
+            let (header, before) = (self.random_header(random), seen.len());
+            let parts = self.chain.part_numbers(&header).into_iter().enumerate();
+            seen.extend(parts.map(|(place, part)| (place == 0, part)));
+            headers.extend((seen.len() > before).then_some(header));
+        }
+        headers
+    }
+
+    /// Any header.
+    pub fn random_header(&self, random: &mut Rng) -> Vec<u8> {
+        (0..self.layout.header_bytes).map(|_| random.u8(..)).collect()
+    }
+
     /// The host's digest of a header of the layout's length.
     pub fn digest(&self, header: &[u8]) -> Vec<u8> {
-        host::digest(self.chain.stages(), header)
+        host::digest(self.chain.stages_for(header), header)
     }
 }

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::graph::{Op, Program};
+use crate::graph::Op;
+use crate::passes::Pass;
 
 /// Past this many operations a kernel outgrows the instruction cache. Its threads then have to
 /// stay in step to share each fetch, and a loop lets them drift apart.
@@ -10,8 +11,30 @@ const LONG_KERNEL: usize = 2600;
 
 /// Below this many, a kernel fits the fastest cache, and the frame's own instructions start to count.
 const SHORT_KERNEL: usize = 1000;
-/// A larger state does not fit the 64 registers that each of 1,024 resident threads can have.
-const MAX_SMALL_STATE_WORDS: usize = 48;
+
+/// What a kernel has to know of an NVIDIA chip.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Chip {
+    /// The compute capability, such as 90.
+    pub arch: u32,
+    /// The most shared memory that a thread block can have.
+    pub shared_bytes: usize,
+}
+
+impl Chip {
+    /// With the shared memory that NVIDIA's programming guide gives, for when no card can be asked.
+    pub fn of_arch(arch: u32) -> Self {
+        let kibibytes = match arch {
+            ..70 => 48,
+            70 | 72 => 96,
+            75 => 64,
+            80 | 87 => 163,
+            90..120 => 227,
+            _ => 99,
+        };
+        Self { arch, shared_bytes: kibibytes << 10 }
+    }
+}
 
 /// How a search kernel is shaped. No choice changes its results.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,16 +55,19 @@ impl Tuning {
     pub const PLAIN: Self =
         Self { balance: 0, block_threads: 256, nonces_per_thread: 1, free_registers: false };
 
-    /// For a program that has not been balanced, on an NVIDIA chip of compute capability `arch`.
-    /// `state_words` is the largest state of any of its stages.
-    pub(crate) fn for_nvidia(plain: &Program, state_words: usize, arch: u32) -> Self {
-        let instructions = &plain.thread.instructions;
-        let (short, long) = (instructions.len() < SHORT_KERNEL, instructions.len() > LONG_KERNEL);
-        let wide = instructions.iter().any(|instruction| instruction.op == Op::Sum64);
-        let large_state = state_words > MAX_SMALL_STATE_WORDS;
+    /// A good tuning for a pass on an NVIDIA chip of compute capability `arch`, such as 90.
+    pub fn for_nvidia(pass: &Pass, arch: u32) -> Self {
+        let (plain, registers) = (pass.trace(4).lower(0), pass.registers());
+        let (short, long) = (plain.operations() < SHORT_KERNEL, plain.operations() > LONG_KERNEL);
+        let wide = plain.executed().any(|(instruction, _)| instruction.op == Op::Sum64);
+        let has_tables = !plain.pages().is_empty();
+        let overlaps = has_tables && pass.stages.len() > 1;
+        // A digest takes registers that a header does not, and so do the moves.
+        let is_crowded = pass.digest_words()[0] > 0 && registers == 64 && plain.loops.is_empty();
         let balance = match arch {
             // Multiplying is slow before Volta, and has no pipe of its own.
             ..70 => 0,
+            90 if overlaps || (is_crowded && long && !wide) || (wide && registers == 128) => 80,
             90 if long || wide => 100,
             90 if short => 80,
             90 => 88,
@@ -49,22 +75,20 @@ impl Tuning {
             _ => 60,
         };
         let (block_threads, nonces_per_thread) = match () {
-            // Two such thread blocks leave each thread 80 registers.
-            _ if large_state => (384, 1),
+            _ if overlaps => (384, 1),
+            // One thread block has the tables, and so the multiprocessor, to itself.
+            _ if has_tables => (65_536 / registers / 128 * 128, 1),
+            _ if registers == 128 => (256, 1),
+            // Two such thread blocks leave each thread 80 registers, and one 168.
+            _ if registers > 64 => (384, 1),
+            _ if pass.stages.is_empty() => (256, 4),
             _ if long => (512, 1),
             _ if short => (256, 32),
             _ if wide => (512, 4),
             _ => (512, 8),
         };
-        let free_registers = wide || large_state || !(short || long);
+        let free_registers = wide || registers > 64 || !(short || long);
         Self { balance, block_threads, nonces_per_thread, free_registers }
-    }
-
-    /// The registers that each thread can have, of a multiprocessor's 65,536. Those are dealt out
-    /// in eights, to four warps at a time.
-    pub(crate) fn max_registers(&self) -> u32 {
-        let threads = if self.free_registers { self.block_threads } else { 1024 };
-        65_536 / (1024 / threads * threads).next_multiple_of(128) / 8 * 8
     }
 
     /// Nonces that one thread block covers.

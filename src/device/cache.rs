@@ -5,7 +5,7 @@ use std::env;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use hashloom_kernels::ProofOfWork;
+use hashloom_kernels::Passes;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tracing::{debug, warn};
@@ -55,16 +55,19 @@ pub(crate) struct CacheEntry {
 }
 
 impl CacheEntry {
-    /// Finds the entry for a proof of work on a card. It takes a while, since it prints the kernel.
-    pub(crate) fn new(
+    /// Finds the entry of each pass on a card. It takes a while, since it prints their kernels.
+    pub(crate) fn of_each(
         folder: Option<&Path>,
         info: &DeviceInfo,
         gpu: &dyn Gpu,
-        pow: &ProofOfWork,
-    ) -> Self {
-        let (default, kernel) = gpu.default_kernel(pow);
-        let path = folder.map(|folder| path_in(folder, info, &kernel));
-        Self { path, default: replaced_default().unwrap_or(default) }
+        passes: &Passes,
+    ) -> Vec<Self> {
+        let replaced = replaced_default();
+        let entry = |(default, kernel): (Profile, String)| Self {
+            path: folder.map(|folder| path_in(folder, info, &kernel)),
+            default: replaced.unwrap_or(default),
+        };
+        gpu.default_kernels(passes).into_iter().map(entry).collect()
     }
 
     /// What the file holds, unless it is missing or damaged.
@@ -95,11 +98,16 @@ impl CacheEntry {
     }
 }
 
-/// What a search starts with: the latest tuned profile, or else the default.
-pub(super) fn first_profile(info: &DeviceInfo, gpu: &dyn Gpu, pow: &ProofOfWork) -> Profile {
-    let entry = CacheEntry::new(state::cache_folder().as_deref(), info, gpu, pow);
-    let tuned = entry.read().and_then(|cached| cached.latest());
-    tuned.inspect(|profile| debug!("using the tuned {profile:?}")).unwrap_or(entry.default)
+/// What each pass starts with: the latest tuned profile, or else the default.
+pub(super) fn first_profiles(info: &DeviceInfo, gpu: &dyn Gpu, passes: &Passes) -> Vec<Profile> {
+    let first = |entry: &CacheEntry| {
+        let tuned = entry.read().and_then(|cached| cached.latest());
+        tuned.inspect(|profile| debug!("using the tuned {profile:?}")).unwrap_or(entry.default)
+    };
+    CacheEntry::of_each(state::cache_folder().as_deref(), info, gpu, passes)
+        .iter()
+        .map(first)
+        .collect()
 }
 
 fn replaced_default() -> Option<Profile> {
@@ -110,7 +118,7 @@ fn replaced_default() -> Option<Profile> {
     })
 }
 
-/// A kernel's file. Its text stands for the algorithm, and for any change to the compiler that
+/// A kernel's file. Its text stands for the pass, and for any change to the compiler that
 /// alters it.
 fn path_in(folder: &Path, info: &DeviceInfo, kernel: &str) -> PathBuf {
     let key = Sha256::digest([&info.name, &info.driver, kernel].join("\n"));

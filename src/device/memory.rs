@@ -1,12 +1,5 @@
 //! Keeps down the host memory that a GPU's driver and the C allocator take.
 
-use std::time::Duration;
-
-use parking_lot::{Mutex, MutexGuard};
-
-/// After this, the turn may be held by a call to a card that has hung.
-const TURN_PATIENCE: Duration = Duration::from_secs(60);
-
 /// The driver maps some 6 MiB for each queue to a card, and by default makes many more, and far
 /// longer ones, than a search fills. With fewer queues than streams, though, a new job would wait
 /// behind the launches that it is to cut short.
@@ -36,18 +29,6 @@ pub(crate) fn keep_small() {
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
     }
-}
-
-/// Does a step of a compile, or one as large, while no other is under way, since each takes much of
-/// the daemon's memory. A step lasts some seconds, so no long compile holds up a short one.
-pub(crate) fn in_turn<T>(step: impl FnOnce() -> T) -> T {
-    static TURN: Mutex<()> = Mutex::new(());
-    let turn = TURN.try_lock_for(TURN_PATIENCE);
-    release_freed();
-    let result = step();
-    release_freed();
-    turn.into_iter().for_each(MutexGuard::unlock_fair);
-    result
 }
 
 /// A compiler frees tens of megabytes in small pieces, which glibc would otherwise keep.

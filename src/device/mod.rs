@@ -11,6 +11,7 @@ pub(crate) mod exit;
 pub(crate) mod memory;
 #[allow(unsafe_code)]
 mod opencl;
+mod passes;
 pub(crate) mod profile;
 mod results;
 mod select;
@@ -24,7 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use hashloom_kernels::{Chain, ProofOfWork, SearchKernel};
+use hashloom_kernels::{Chain, Passes, ProofOfWork, SearchKernel};
 pub(crate) use select::{DeviceSettings, SelectError, list, open, thread_count};
 pub(crate) use selector::Selector;
 use serde::Serialize;
@@ -160,6 +161,11 @@ pub(crate) trait Device: Send + Sync {
         self.parallelism() + 1
     }
 
+    /// How many launches of a long search are kept waiting behind those that run.
+    fn launches_ahead(&self) -> usize {
+        1
+    }
+
     /// Whether it hashes on the host's own cores, which other programs use too.
     fn is_processor(&self) -> bool {
         false
@@ -187,8 +193,13 @@ pub(crate) trait Kernel: Send + Sync {
     /// How long a launch should take.
     fn launch_time(&self) -> Duration;
 
-    /// How it was built, if it is a GPU's.
-    fn profile(&self) -> Option<Profile> {
+    /// How each of its passes was built, if it is a GPU's.
+    fn profiles(&self) -> &[Profile] {
+        &[]
+    }
+
+    /// Its passes, if it is a GPU's.
+    fn passes(&self) -> Option<&Passes> {
         None
     }
 
@@ -197,13 +208,13 @@ pub(crate) trait Kernel: Send + Sync {
 }
 
 pub(crate) trait Gpu {
-    /// How searches run until they are tuned, and a text that stands for the kernel that this gives.
-    fn default_kernel(&self, pow: &ProofOfWork) -> (Profile, String);
+    /// For each pass: how it runs until it is tuned, and the text that this gives.
+    fn default_kernels(&self, passes: &Passes) -> Vec<(Profile, String)>;
 
     fn choices(&self) -> Choices;
 
-    /// The same device, running every search with `profile`.
-    fn with_profile(&self, profile: Profile) -> Arc<dyn Device>;
+    /// The same device, running a search's passes with these.
+    fn with_profiles(&self, profiles: Vec<Profile>) -> Arc<dyn Device>;
 
     /// Compiles a batch kernel. Blocks.
     fn batch_hasher(&self, chain: &Chain) -> Result<Box<dyn BatchHasher>, Fault>;

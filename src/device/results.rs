@@ -9,12 +9,12 @@ pub(super) const HEAD_WORDS: usize = 2;
 pub(super) const WORDS: usize = HEAD_WORDS + MAX_CANDIDATES;
 
 /// What a launch of `count` nonces achieved. Nothing in `words` is trusted to be in range.
-pub(super) fn decode(words: &[u32], count: u32, block_nonces: u32, took: Duration) -> Searched {
+pub(super) fn decode(words: &[u32], count: u32, took: Duration) -> Searched {
     let (found, lowest_skipped) = (words[0] as usize, !words[1]);
     let Some(offsets) = words[HEAD_WORDS..].get(..found) else {
         return Searched { overflowed: true, took, ..Searched::default() };
     };
-    let searched = lowest_skipped.saturating_mul(block_nonces).min(count);
+    let searched = lowest_skipped.min(count);
     // Candidates past a skipped block will be found again. Those past the launch are faults, for
     // the host's check to find.
     let mut candidates: Vec<u32> =
@@ -30,14 +30,14 @@ mod tests {
     fn decoded(head: &[u32]) -> (u32, Vec<u32>, bool) {
         let mut words = head.to_vec();
         words.resize(WORDS, 0);
-        let searched = decode(&words, 1000, 256, Duration::ZERO);
+        let searched = decode(&words, 1000, Duration::ZERO);
         (searched.count, searched.candidates, searched.overflowed)
     }
 
     #[test]
     fn only_the_blocks_below_the_first_skipped_one_count() {
         assert_eq!(decoded(&[2, 0, 900, 3]), (1000, vec![3, 900], false));
-        assert_eq!(decoded(&[2, !2, 900, 511]), (512, vec![511], false));
+        assert_eq!(decoded(&[2, !512, 900, 511]), (512, vec![511], false));
         assert_eq!(decoded(&[0, !0]), (0, vec![], false));
     }
 

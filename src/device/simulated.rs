@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, pending};
-use hashloom_kernels::{Chain, ProofOfWork};
+use hashloom_kernels::{Chain, Passes, ProofOfWork};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, advance, sleep, sleep_until};
@@ -88,7 +88,7 @@ pub(crate) struct Simulated {
     hashes_per_second: f64,
     epoch: watch::Sender<u64>,
     state: Arc<Mutex<State>>,
-    chip: Option<(Arc<dyn Chip>, Profile)>,
+    chip: Option<(Arc<dyn Chip>, Vec<Profile>)>,
 }
 
 struct State {
@@ -133,7 +133,7 @@ impl Simulated {
     }
 
     pub(crate) fn tunable(hashes_per_second: f64, chip: Arc<dyn Chip>) -> Arc<Self> {
-        let chip = Some((chip.clone(), chip.default_profile()));
+        let chip = Some((chip.clone(), Vec::new()));
         Arc::new(Self { chip, ..Self::clone(&Self::new(0, hashes_per_second)) })
     }
 
@@ -157,20 +157,21 @@ impl Simulated {
     }
 
     /// Books the device's time for `count` nonces, behind what it already has to do.
-    fn book(&self, count: u32, is_work: bool) -> (Behaviour, Instant, Instant) {
+    fn book(&self, count: u32, weight: f64, is_work: bool) -> (Behaviour, Instant, Instant) {
         let mut state = self.state.lock();
         let slowdown = if let Behaviour::Slow(times) = state.behaviour { times } else { 1 };
         let start = state.busy_until.max(Instant::now());
         let (mut speed, mut behaviour) = (self.hashes_per_second, state.behaviour);
-        if let Some((chip, profile)) = self.chip.as_ref().filter(|_| is_work) {
-            speed *= chip.run(*profile, start);
+        if let Some((chip, profiles)) = self.chip.as_ref().filter(|_| is_work) {
+            let slowness: f64 = profiles.iter().map(|&it| 1.0 / chip.run(it, start)).sum();
+            speed *= profiles.len() as f64 / slowness;
             if behaviour == Behaviour::Healthy {
-                behaviour = chip.behaviour(*profile);
+                behaviour = chip.behaviour(profiles[0]);
             }
         }
         // Only the first nonces are hashed, so the rest of a trial would only waste time.
         let count = if is_work { count } else { count.min(HASHED_PER_LAUNCH) };
-        let time = Duration::from_secs_f64(f64::from(count) / speed) * slowdown;
+        let time = Duration::from_secs_f64(f64::from(count) * weight / speed) * slowdown;
         let least = if let Behaviour::Coarse(least) = behaviour { least } else { Duration::ZERO };
         state.busy_until = start + time.max(least);
         (behaviour, start, state.busy_until)
@@ -178,16 +179,17 @@ impl Simulated {
 }
 
 impl Gpu for Simulated {
-    fn default_kernel(&self, _: &ProofOfWork) -> (Profile, String) {
-        (self.chip.as_ref().unwrap().0.default_profile(), "simulated".into())
+    fn default_kernels(&self, passes: &Passes) -> Vec<(Profile, String)> {
+        let default = self.chip.as_ref().unwrap().0.default_profile();
+        passes.all().iter().map(|pass| (default, pass.name())).collect()
     }
 
     fn choices(&self) -> Choices {
         Choices::PTX
     }
 
-    fn with_profile(&self, profile: Profile) -> Arc<dyn Device> {
-        let chip = self.chip.clone().map(|(chip, _)| (chip, profile));
+    fn with_profiles(&self, profiles: Vec<Profile>) -> Arc<dyn Device> {
+        let chip = self.chip.clone().map(|(chip, _)| (chip, profiles));
         Arc::new(Self { chip, ..self.clone() })
     }
 
@@ -219,9 +221,15 @@ impl Device for Simulated {
 
     fn prepare(&self, pow: &ProofOfWork) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
         let how = self.state.lock().compiles.iter().rfind(|it| it.0 == *pow).map(|it| it.1);
-        let how = how.or(self.chip.as_ref().map(|(chip, profile)| chip.compile(*profile)));
+        let passes =
+            (self.chip.is_some() || pow.chain().is_ordered()).then(|| Arc::new(Passes::new(pow)));
+        let mut device = self.clone();
+        if let Some(((chip, profiles), passes)) = device.chip.as_mut().zip(passes.as_ref()) {
+            profiles.resize(passes.all().len(), chip.default_profile());
+        }
+        let how = how.or(device.chip.as_ref().map(|(chip, profiles)| chip.compile(profiles[0])));
         let is_wrong = how == Some(Compile::GoesWrong);
-        let kernel = SimulatedKernel { device: self.clone(), pow: pow.clone(), is_wrong };
+        let kernel = SimulatedKernel { device, pow: pow.clone(), passes, is_wrong };
         async move {
             match how {
                 Some(Compile::Takes(time)) => sleep(time).await,
@@ -247,6 +255,7 @@ impl Device for Simulated {
 struct SimulatedKernel {
     device: Simulated,
     pow: ProofOfWork,
+    passes: Option<Arc<Passes>>,
     is_wrong: bool,
 }
 
@@ -331,13 +340,18 @@ impl Kernel for SimulatedKernel {
         Duration::from_millis(20)
     }
 
-    fn profile(&self) -> Option<Profile> {
-        self.device.chip.as_ref().map(|&(_, profile)| profile)
+    fn profiles(&self) -> &[Profile] {
+        self.device.chip.as_ref().map_or(&[], |(_, profiles)| profiles)
+    }
+
+    fn passes(&self) -> Option<&Passes> {
+        self.passes.as_deref()
     }
 
     fn search(&self, launch: Launch) -> BoxFuture<'static, Result<Searched, Fault>> {
         let reach = self.reach(&launch);
-        let (behaviour, start, end) = self.device.book(reach, !launch.is_trial());
+        let weight = self.passes.as_ref().map_or(1.0, |passes| passes.weight(&launch.header));
+        let (behaviour, start, end) = self.device.book(reach, weight, !launch.is_trial());
         if behaviour == Behaviour::Hung {
             return pending().boxed();
         }

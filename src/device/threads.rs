@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use hashloom_kernels::Passes;
 use tokio::sync::oneshot;
 
 use super::profile::Profile;
@@ -78,13 +79,13 @@ impl<T: Send + Sync, S: Send> DriverObject<T, S> {
     pub(super) fn into_kernel(
         self,
         launch_time: Duration,
-        profile: Option<Profile>,
+        built: Option<(Arc<Passes>, Vec<Profile>)>,
         search: RunLaunch<T, S>,
     ) -> Box<dyn Kernel> {
-        Box::new(ThreadedKernel { program: self, launch_time, profile, search })
+        Box::new(ThreadedKernel { program: self, launch_time, built, search })
     }
 
-    fn shared(&self) -> &Arc<T> {
+    pub(super) fn shared(&self) -> &Arc<T> {
         self.value.as_ref().expect("not yet dropped")
     }
 }
@@ -115,7 +116,8 @@ type RunLaunch<T, S> = fn(&mut S, &T, &Launch) -> Result<Searched, Fault>;
 struct ThreadedKernel<T: Send + Sync + 'static, S: Send + 'static> {
     program: DriverObject<T, S>,
     launch_time: Duration,
-    profile: Option<Profile>,
+    /// A GPU's passes, and the profile of each.
+    built: Option<(Arc<Passes>, Vec<Profile>)>,
     search: RunLaunch<T, S>,
 }
 
@@ -124,8 +126,12 @@ impl<T: Send + Sync, S: Send> Kernel for ThreadedKernel<T, S> {
         self.launch_time
     }
 
-    fn profile(&self) -> Option<Profile> {
-        self.profile
+    fn profiles(&self) -> &[Profile] {
+        self.built.as_ref().map_or(&[], |(_, profiles)| profiles)
+    }
+
+    fn passes(&self) -> Option<&Passes> {
+        self.built.as_ref().map(|(passes, _)| &**passes)
     }
 
     fn search(&self, launch: Launch) -> BoxFuture<'static, Result<Searched, Fault>> {

@@ -24,8 +24,8 @@ pub(super) enum Action {
     Launch { job: Arc<Job>, kernel: Arc<PacedKernel>, epoch: u64, is_practice: bool },
 }
 
-/// The next action of worker `number`, which has `running` launches. It launches until one more
-/// is queued than the device runs at once, so that the device never waits.
+/// The next action of worker `number`, which has `running` launches. It launches until more
+/// are queued than the device runs at once, so that the device never waits.
 pub(super) fn next_action(
     board: &Board,
     number: usize,
@@ -61,7 +61,8 @@ pub(super) fn next_action(
     // Somebody waits for a first hit, so it is not left to a rival.
     let tuner = &prepared.tuner;
     let kernel = if job.first_hit_wins { tuner.champion() } else { tuner.next_kernel() };
-    let has_room = running <= device.parallelism();
+    let ahead = if job.first_hit_wins { 1 } else { device.launches_ahead() };
+    let has_room = running < device.parallelism() + ahead;
     match quick_job(board, &job, &kernel).or(has_room.then_some(job)) {
         Some(job) => {
             Action::Launch { job, kernel, epoch: board.epoch, is_practice: real_job.is_none() }

@@ -16,9 +16,9 @@ const LONG_TRIAL_NONCES: u32 = 100_000;
 /// is not worth waking another.
 const MAX_INLINE_COST: usize = 256;
 
-/// What one digest costs the host, roughly, in blocks hashed.
+/// What one digest costs the host, roughly, in microseconds.
 pub(super) fn host_cost(pow: &ProofOfWork) -> usize {
-    pow.chain().stage_count() + pow.layout().header_bytes / 128
+    pow.chain().host_cost() + pow.layout().header_bytes / 128
 }
 
 /// Does hashing of this cost, off the runtime's thread unless it is brief.
@@ -66,11 +66,11 @@ pub(super) async fn hits(
     .await
 }
 
-/// A random launch, and its candidates.
-pub(super) async fn plant(algorithm: Arc<Algorithm>) -> (Launch, Vec<u32>) {
+/// A launch of random nonces of this header, and its candidates.
+pub(super) async fn plant(algorithm: Arc<Algorithm>, header: Vec<u8>) -> (Launch, Vec<u32>) {
     let (cost, mut random) =
         (PLANTED_NONCES as usize * host_cost(&algorithm), fastrand::Rng::new());
-    on_host(cost, move || random_launch(&algorithm, &mut random)).await
+    on_host(cost, move || random_launch(&algorithm, header.into(), &mut random)).await
 }
 
 /// A launch too long for the host to check, with some fifty candidates, on which two kernels
@@ -80,9 +80,12 @@ pub(super) fn long_trial(pow: &ProofOfWork, header: Arc<[u8]>) -> Launch {
     Launch { count, rank_limit: u32::MAX / LONG_TRIAL_NONCES * 50, ..Launch::trial(header) }
 }
 
-fn random_launch(pow: &ProofOfWork, random: &mut fastrand::Rng) -> (Launch, Vec<u32>) {
+fn random_launch(
+    pow: &ProofOfWork,
+    header: Arc<[u8]>,
+    random: &mut fastrand::Rng,
+) -> (Launch, Vec<u32>) {
     let (layout, rule) = (pow.layout(), pow.rule());
-    let header: Arc<[u8]> = (0..layout.header_bytes).map(|_| random.u8(..)).collect();
     let indices = IndexRange::full(layout).count;
     let count = indices.min(PLANTED_NONCES.into()) as u32;
     // Aligned, so that the upper 32 bits stay the same.

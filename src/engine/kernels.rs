@@ -109,24 +109,24 @@ impl Kernels {
     pub(super) fn fall_back(&mut self) {
         let device = self.context.device.clone();
         let Some((gpu, old)) = device.as_gpu().zip(self.ready.front()) else { return };
-        let Some(profile) = old.tuner.champion().profile() else { return };
-        let plain = profile.plain();
+        let profiles = old.tuner.champion().profiles().to_vec();
+        let plain = Vec::from_iter(profiles.iter().map(|profile| profile.plain()));
         let period = match old.plain_period {
-            None if profile == plain => return,
+            None if profiles == plain => return,
             None => FIRST_PLAIN_PERIOD,
             // The card is to blame. The period starts anew, so as to end when the card works.
-            Some(period) if profile == plain => period,
+            Some(period) if profiles == plain => period,
             Some(period) => (2 * period).min(LONGEST_PLAIN_PERIOD),
         };
         let algorithm = old.algorithm.clone();
-        if profile != plain {
+        if let Some(profile) = profiles.iter().find(|it| **it != it.plain()) {
             let (id, name, minutes) = (&device.info().id, &algorithm.name, period.as_secs() / 60);
             warn!(
                 "{id} keeps failing on {name} with {profile}, so it runs plain code for {minutes} minutes"
             );
         }
         self.ready.pop_front();
-        self.start_compile(gpu.with_profile(plain), algorithm, Some(period));
+        self.start_compile(gpu.with_profiles(plain), algorithm, Some(period));
     }
 
     fn start_compile(

@@ -30,6 +30,8 @@ const STALL_FACTOR: f64 = 4.0;
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Timing {
     pub hashes: u32,
+    /// What each costs beside an average one. Only an ordered chain's differ.
+    pub weight: f64,
     /// The device's own time for them.
     pub took: Duration,
     pub ended: Instant,
@@ -123,20 +125,21 @@ impl Pace {
         is_complete: bool,
         is_full_sized: bool,
     ) -> Observation {
-        let Timing { hashes, took, .. } = timing;
+        let Timing { hashes, weight, took, .. } = timing;
         // A card may have slowed so far that new jobs cut every one of its launches short.
         let is_overdue = hashes > 0 && took.as_secs_f64() > 2.0 * self.launch_seconds;
         let is_long_enough = is_full_sized || took.as_secs_f64() >= self.launch_seconds / 8.0;
         let shows_speed = is_overdue || is_complete && is_long_enough;
         Observation {
-            relative_rate: if shows_speed { self.record(hashes, took) } else { None },
+            relative_rate: if shows_speed { self.record(hashes, weight, took) } else { None },
             is_hiccup: !std::mem::replace(&mut self.last_overdue, is_overdue) && is_overdue,
         }
     }
 
     /// Counts a launch that shows the speed. At the close of each window, returns the
-    /// window's rate as a fraction of the best.
-    fn record(&mut self, hashes: u32, took: Duration) -> Option<f64> {
+    /// window's rate as a fraction of the best. That is weighed, so that a dear order of stages is
+    /// not taken for a failing card.
+    fn record(&mut self, hashes: u32, weight: f64, took: Duration) -> Option<f64> {
         let (hashes, seconds) = (f64::from(hashes), took.as_secs_f64());
         let due = self.launch_seconds * (hashes / f64::from(self.full_size())).max(1.0);
         let stalled = self.recent.seconds > 0.0 && seconds > STALL_FACTOR * due;
@@ -147,7 +150,7 @@ impl Pace {
         let kept = (-seconds.max(self.launch_seconds) / MEMORY_SECONDS).exp();
         self.recent.hashes = self.recent.hashes * kept + hashes;
         self.recent.seconds = self.recent.seconds * kept + seconds;
-        self.window.hashes += hashes;
+        self.window.hashes += hashes * weight;
         self.window.seconds += seconds;
         (self.window.seconds >= WINDOW_SECONDS).then(|| {
             let window = std::mem::take(&mut self.window);
@@ -168,7 +171,7 @@ mod tests {
         let mut pace = Pace::new(launch);
         let times = (0..2000).map(|i| if i == 700 { Duration::from_secs(600) } else { launch });
         let record = |took| {
-            let fraction = pace.record(1_000_000, took);
+            let fraction = pace.record(1_000_000, 1.0, took);
             assert!(pace.full_size().abs_diff(1_000_000) < 10);
             fraction
         };

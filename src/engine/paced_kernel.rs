@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use hashloom_kernels::Passes;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 use tracing::debug;
@@ -16,7 +17,7 @@ use crate::device::profile::Profile;
 use crate::device::{Device, Fault, Kernel, Launch, Searched};
 use crate::work::Algorithm;
 
-/// How long a compile may take. A driver needs minutes for sixteen stages over the longest header.
+/// How long a compile may take. A driver needs minutes for a long chain over the longest header.
 pub(super) const COMPILE_TIMEOUT: Duration = Duration::from_secs(900);
 
 /// A kernel, with what its launches have shown of it.
@@ -47,8 +48,13 @@ impl PacedKernel {
         self.kernel.search(launch)
     }
 
-    pub(super) fn profile(&self) -> Option<Profile> {
-        self.kernel.profile()
+    /// One for each pass, if it is a GPU's.
+    pub(super) fn profiles(&self) -> &[Profile] {
+        self.kernel.profiles()
+    }
+
+    pub(super) fn passes(&self) -> Option<&Passes> {
+        self.kernel.passes()
     }
 
     pub(super) fn pace(&self) -> MutexGuard<'_, Pace> {

@@ -308,6 +308,26 @@ async fn a_processor_that_other_programs_starve_is_neither_slow_nor_hung() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_dear_order_of_stages_is_no_fault_of_the_card_but_a_slow_card_still_is() {
+    let (rig, chain) = (Rig::new(&[1e9]), format!("by-previous[{}sha3-256]", "blake3|".repeat(15)));
+    let mine = |digits: u8| {
+        let ledger = Ledger::new(u64::MAX, IndexRange { first: 0, count: 1 << 32 });
+        let space = Space::new(algorithm(&chain), ledger, move |_| vec![digits; 80]);
+        rig.engine
+            .publish(Arc::new(Job::new(space, Target(Default::default()))), Switch::Interrupt);
+    };
+    let mut hashes = Vec::new();
+    for digits in [0x00, 0xff] {
+        mine(digits);
+        sleep(35 * SECOND).await;
+        hashes.push(rig.device(0).hashes);
+    }
+    assert!(hashes[1] - hashes[0] < hashes[0] / 3 && rig.device(0).faults == 0, "{hashes:?}");
+    rig.devices[0].behave(Behaviour::Slow(30));
+    rig.until_state(DeviceState::SetAside).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_source_that_stops_reading_is_no_fault_of_the_device() {
     let device = Simulated::new(0, 1e4);
     let (engine, mut reports) = Engine::start(vec![device.clone()], WatchdogSettings::default());

@@ -203,17 +203,23 @@ impl Worker {
     /// Has the kernel in use find a planted nonce.
     async fn self_test(&mut self, algorithm: Arc<Algorithm>) -> Result<(), Trouble> {
         // A routine test is part of searching.
-        if self.kernels.in_use().is_some_and(|it| it.tested_at.is_none()) {
+        let is_first = self.kernels.in_use().is_some_and(|it| it.tested_at.is_none());
+        if is_first {
             self.gauges.set_state(self.number, DeviceState::Preparing);
         }
         let limit = self.hang_timeout();
-        let (launch, planted) = confirm::plant(algorithm).await;
-        let nonces = launch.count;
-        let search = self.kernels.tuner().champion().search(launch);
-        let Searched { count, candidates, .. } =
-            answer(limit, search).await.ok_or(Trouble::Hung(limit))??;
-        if (count, candidates) != (nonces, planted) {
-            return Err(Trouble::Misbehaved("did not find exactly the planted nonce".into()));
+        // The first test covers every pass. Routine ones come to them all by chance.
+        let mut headers = algorithm.covering_headers(&mut fastrand::Rng::new());
+        headers.truncate(if is_first { usize::MAX } else { 1 });
+        for header in headers {
+            let (launch, planted) = confirm::plant(algorithm.clone(), header).await;
+            let nonces = launch.count;
+            let search = self.kernels.tuner().champion().search(launch);
+            let Searched { count, candidates, .. } =
+                answer(limit, search).await.ok_or(Trouble::Hung(limit))??;
+            if (count, candidates) != (nonces, planted) {
+                return Err(Trouble::Misbehaved("did not find exactly the planted nonce".into()));
+            }
         }
         self.kernels.note_tested();
         if std::mem::take(&mut self.on_probation) {
@@ -317,13 +323,15 @@ impl Worker {
 
     /// Gives a launch's timing to the pace and the tuner. An error says that the card has slowed.
     fn time_launch(&self, launch: &RunningLaunch, result: &Searched) -> Result<(), Trouble> {
-        let timing = Timing { hashes: result.count, took: result.took, ended: Instant::now() };
         let RunningLaunch { job, lease, kernel, is_full_sized, .. } = launch;
+        let weight = kernel.passes().map_or(1.0, |passes| passes.weight(&lease.header));
+        let timing =
+            Timing { hashes: result.count, weight, took: result.took, ended: Instant::now() };
         let is_complete = result.count == lease.count;
         kernel.pace().note_crowding(lease.count, result.overflowed);
         let observed = kernel.pace().observe(timing, is_complete, *is_full_sized);
         if is_complete && !observed.is_hiccup && !job.first_hit_wins {
-            self.kernels.tuner().count_launch(kernel, timing);
+            self.kernels.tuner().count_launch(kernel, &lease.header, timing);
         }
         // A processor shares its cores with other programs, so its rate proves nothing.
         match observed.relative_rate.filter(|_| !self.device.is_processor()) {

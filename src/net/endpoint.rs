@@ -118,6 +118,9 @@ async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
     }
     let (stream, _slower) = select_ok(attempts).await?;
     stream.set_nodelay(true)?;
+    // Linux would take megabytes at once, and a slow upload would then look like a stalled one.
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(32 << 10);
     Ok(stream)
 }
 

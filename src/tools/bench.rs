@@ -34,7 +34,11 @@ struct Line<'a, T> {
 }
 
 pub(super) fn run(arguments: &Arguments, context: &Context) -> Result<(), Failure> {
-    let (devices, algorithms) = (context.open_devices()?, context.chosen_or_all());
+    let (devices, mut algorithms) = (context.open_devices()?, context.chosen_or_all());
+    // An ordered chain takes only its header, so its batches are measured only when asked for.
+    if arguments.batch.is_some() && algorithms.len() > 1 {
+        algorithms.retain(|algorithm| !algorithm.chain().is_ordered());
+    }
     let has_gpu = devices.iter().any(|device| device.as_gpu().is_some());
     let sensors = if has_gpu { Sensors::open() } else { Sensors::default() };
     let seconds = arguments.seconds.as_secs_f64();

@@ -1,6 +1,6 @@
 //! `hashloom emit`.
 
-use hashloom_kernels::{SearchKernel, Tuning};
+use hashloom_kernels::{Chip, Pass, Passes, SearchKernel, Tuning};
 use tracing::warn;
 
 use super::{Context, print};
@@ -21,6 +21,9 @@ pub(crate) struct Arguments {
     /// The NVIDIA chip to tune for
     #[arg(long, value_parser = parse_arch, default_value = "sm_90")]
     arch: u32,
+    /// Only this one of a long chain's kernels, from 1 on; each is a module of its own
+    #[arg(long, value_name = "N")]
+    pass: Option<std::num::NonZeroUsize>,
 }
 
 fn parse_arch(text: &str) -> Result<u32, &'static str> {
@@ -35,12 +38,21 @@ fn parse_arch(text: &str) -> Result<u32, &'static str> {
 
 pub(super) fn run(arguments: &Arguments, context: &Context) -> Result<(), Failure> {
     let algorithm = context.one_algorithm()?;
-    let text = match arguments.target {
-        Language::Ptx => {
-            SearchKernel::new(&algorithm, SearchKernel::default_tuning(&algorithm, arguments.arch))
-                .ptx(arguments.arch)
+    let each_pass = |text: &dyn Fn(&Pass) -> String| -> Result<String, Failure> {
+        let passes = Passes::new(&algorithm);
+        match (passes.all(), arguments.pass) {
+            (all, None) => Ok(Vec::from_iter(all.iter().map(text)).join("\n")),
+            (all, Some(number)) => all.get(number.get() - 1).map(text).ok_or_else(|| {
+                Failure::Usage(format!("--pass: {} has {}", algorithm.name, all.len()))
+            }),
         }
-        Language::Opencl => SearchKernel::new(&algorithm, Tuning::PLAIN).opencl(),
+    };
+    let text = match arguments.target {
+        Language::Ptx => each_pass(&|pass| {
+            let tuning = Tuning::for_nvidia(pass, arguments.arch);
+            SearchKernel::ptx(pass, tuning, Chip::of_arch(arguments.arch)).text
+        })?,
+        Language::Opencl => each_pass(&|pass| SearchKernel::opencl(pass).text)?,
         Language::C => {
             if algorithm.chain().has_key() {
                 warn!(

@@ -48,7 +48,7 @@ pub(super) fn measure_batch(
     seconds: f64,
 ) -> Result<BatchRates, Failure> {
     chain.check_input(message_bytes as u64).map_err(Failure::usage)?;
-    let has_gpu = devices.iter().any(|device| device.as_gpu().is_some());
+    let has_gpu = !chain.is_ordered() && devices.iter().any(|device| device.as_gpu().is_some());
     let longest = chain.longest_device_input();
     if has_gpu && message_bytes > longest {
         let problem = format!("a GPU hashes messages of up to {longest} bytes with {chain}");

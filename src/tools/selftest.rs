@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use hashloom_kernels::Chain;
+use hashloom_kernels::{Chain, Passes};
 use tokio::time::sleep;
 
 use super::cases::{
@@ -48,7 +48,12 @@ fn checks(
     let search = |name: String, algorithm: Arc<Algorithm>, edge: Edge| -> (String, Check) {
         (name, Box::new(move |device, random| check_search(device, random, &algorithm, edge)))
     };
-    let named = context.algorithms().into_iter().zip(Edge::ALL[..3].iter().cycle());
+    // OpenCL compilers take minutes over the long chains, and over a batch for each stage.
+    let is_slow_to_compile =
+        device.info().kind == DeviceKind::OpenCl && !context.algorithm_from_flag;
+    let is_quick = |it: &Arc<Algorithm>| !is_slow_to_compile || Passes::new(it).all().len() == 1;
+    let named =
+        context.algorithms().into_iter().filter(is_quick).zip(Edge::ALL[..3].iter().cycle());
     let mut checks: Vec<_> = named
         .map(|(algorithm, &edge)| search(format!("search {}", algorithm.name), algorithm, edge))
         .collect();
@@ -57,8 +62,7 @@ fn checks(
     }
     // OpenCL compilers take a third of the whole test over the longest header, for a path that
     // only CUDA has.
-    let is_worthwhile =
-        |edge: &Edge| *edge != Edge::LongestHeader || device.info().kind != DeviceKind::OpenCl;
+    let is_worthwhile = |edge: &Edge| *edge != Edge::LongestHeader || !is_slow_to_compile;
     for edge in Edge::ALL.into_iter().filter(is_worthwhile) {
         // Over the longest header, other stages take a driver too long to compile.
         let chain =
@@ -72,11 +76,9 @@ fn checks(
         };
         checks.push(search(format!("search {} {purpose}", algorithm.chain()), algorithm, edge));
     }
-    if device.info().kind == DeviceKind::Cuda {
-        let (chain, edge) = ("sha512+luffa-384+bls12-381-reduce+sha3-256", Edge::TopOfTheNonces);
-        let algorithm = random_algorithm(&mut Rng::with_seed(0), chain.into(), edge);
-        checks.push(search(format!("search {chain}, compiled in pieces"), algorithm, edge));
-    }
+    let (chain, edge) = (random_stages(random).join("+"), Edge::TopOfTheNonces);
+    let algorithm = random_algorithm(random, chain, edge);
+    checks.push(search("search a chain of every stage".into(), algorithm, edge));
     // Any algorithm would do, if its launches are long enough to interrupt.
     let slow = Catalog::built_in().resolve(Catalog::DEFAULT)?;
     checks.push((
@@ -86,7 +88,12 @@ fn checks(
     // Every kind of stage comes first in one batch, where it loops, and later in another.
     let firsts = Chain::random_stage_names(random);
     let laters = random_stages(random).into_iter().cycle().skip(1);
-    for (first, later) in firsts.iter().zip(laters).filter(|_| device.as_gpu().is_some()) {
+    for (first, later) in firsts
+        .iter()
+        .zip(laters)
+        .step_by(if is_slow_to_compile { 2 } else { 1 })
+        .filter(|_| device.as_gpu().is_some())
+    {
         let chain: Chain = format!("{first}+{later}").parse().expect("the lengths fit");
         checks.push((
             format!("batch {chain}"),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hashloom_kernels::Tuning;
+use hashloom_kernels::{Passes, Tuning};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
@@ -65,8 +65,9 @@ pub(super) fn run(arguments: &Arguments, context: &Context) -> Result<(), Failur
             "BALANCE  REGISTERS  NONCES  THREADS  LAUNCH{}",
             Measurement::HEADINGS
         ))?;
+        let entries = CacheEntry::of_each(None, info, gpu, &Passes::new(&algorithm));
         let device: Arc<dyn Device> =
-            gpu.with_profile(CacheEntry::new(None, info, gpu, &algorithm).default);
+            gpu.with_profiles(entries.iter().map(|it| it.default).collect());
         block_on(async {
             let engine = start_endless_search(vec![device], &algorithm);
             engine.tune(settings.clone());
@@ -87,11 +88,21 @@ async fn follow(engine: &Engine, info: &DeviceInfo, sensors: &Sensors) -> Result
         sleep(READ_INTERVAL).await;
         all_are_searching(engine)?;
         let Some(tuning) = engine.status().devices.remove(0).tuning else { continue };
-        for &(profile, score) in tuning.scores.iter().skip(printed) {
+        for &(ref pass, profile, score) in tuning.scores.iter().skip(printed) {
+            pass.iter().try_for_each(|name| print(format_args!("The {name} pass:")))?;
             print(format_args!("{}{}", columns(profile), measurement(score).columns()))?;
         }
         printed = tuning.scores.len();
         if tuning.state == TuningState::Tuned {
+            if tuning.pass.is_some() {
+                let folder = tuning.kept_in.and_then(|path| {
+                    Some(format!(", and is kept in {}", path.parent()?.display()))
+                });
+                return print(format_args!(
+                    "The best of each pass is chosen{}",
+                    folder.unwrap_or_default()
+                ));
+            }
             let kept = tuning.kept_in.map(|path| format!(", and is kept in {}", path.display()));
             let best = columns(tuning.profile);
             return print(format_args!("{best}  is best{}", kept.unwrap_or_default()));

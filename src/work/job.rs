@@ -56,11 +56,8 @@ impl Job {
     /// nothing meets.
     pub(crate) fn endless(algorithm: Arc<Algorithm>) -> Self {
         let (layout, rule) = (*algorithm.layout(), algorithm.rule());
-        let header = move |number: u64| {
-            let mut header = vec![0; layout.header_bytes];
-            fastrand::Rng::with_seed(number).fill(&mut header);
-            header
-        };
+        let pow = algorithm.clone();
+        let header = move |number: u64| pow.typical_header(&mut fastrand::Rng::with_seed(number));
         let target = match rule.accept {
             Accept::AtMost => Target(Default::default()),
             Accept::AtLeast => Target::MAX.top_bytes(rule),

@@ -133,7 +133,7 @@ fn bad_usage_is_status_2_with_the_cause_and_the_way_out() {
     let typo = folder.write("typo.toml", "\n  algoritm = 'bsl'");
     for (arguments, words) in [
         (&["run"][..], "give -o URL"),
-        (&["-a", "x11", "demo"], "use one of"),
+        (&["-a", "scrypt", "demo"], "use one of"),
         (&["demo", "-d", "gtx"], "hashloom devices"),
         (&["demo", "--api", &taken], "choose another"),
         (&["-c", "absent.toml"], "cannot read absent.toml"),

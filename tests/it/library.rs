@@ -40,6 +40,8 @@ fn a_built_in_name_stands_for_its_stages_and_a_stage_keeps_its_meaning() {
     assert_eq!(named, digest("sha256+sha256+luffa-512", &header).unwrap());
 
     let refusal = |chain: &str| digest(chain, b"").unwrap_err().to_string();
-    assert!(refusal(&["sha256q"; 5].join("+")).contains("at most 16 stages, not 20"));
+    assert!(refusal(&["sha256q"; 17].join("+")).contains("at most 64 stages, not 68"));
+    assert!(refusal("x16r").contains("header of 80 bytes, but would get 0"));
+    assert!(refusal("x16r+sha256").contains("is a whole chain"));
     assert!(refusal("sha256d+scrypt").contains("unknown stage \"scrypt\""));
 }

@@ -58,10 +58,10 @@ fn search(arguments: &[&str], header_bytes: usize) -> Process {
 }
 
 #[test]
-fn a_chain_has_16_stages() {
-    for (stages, is_within) in around(16) {
+fn a_chain_has_64_stages() {
+    for (stages, is_within) in around(64) {
         let chain = vec!["sha256"; stages].join("+");
-        assert_outcome(search(&["-a", &chain], 80), is_within, 2, "at most 16");
+        assert_outcome(search(&["-a", &chain], 80), is_within, 2, "at most 64");
     }
 }
 

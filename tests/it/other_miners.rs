@@ -186,7 +186,10 @@ fn refusals_come_together_with_the_way_out_and_without_secrets() {
         ("--pool a:1 --disable-gpu-amd", &["give -d the cards"]),
         ("--temp-limit tc[60-70]tm[105-115]", &["--max-temp"]),
         ("-a sha256d --benchmark", &["hashloom bench"]),
-        ("--pool a:1 --dualpass s3cret-word --api-key=s3cret", &["no dual mining", "firewall"]),
+        (
+            "--pool a:1 --dualpass s3cret-word --api-key=s3cret",
+            &["no dual mining", "--api-token-file"],
+        ),
         ("-a sha3x -p me:s3cret-word@a.example:1 -u W", &["for lolMiner's -p, write -o"]),
         ("-o a:1 -O s3cret-word", &["USER:PASSWORD"]),
         ("-o a:1 -i -p s3cret-word", &["-i: it needs a value"]),

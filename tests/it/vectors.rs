@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::shared;
 use crate::tools::run;
@@ -19,7 +19,8 @@ fn text<'a>(row: &'a Value, field: &str) -> &'a str {
 /// Checks all the rows of every `stride`th chain.
 fn assert_digests(device: &str, stride: usize) {
     let mut by_chain: BTreeMap<String, [String; 2]> = BTreeMap::new();
-    let files = "sha256 blake2b blake2b-sizes luffa bls12-381-reduce chains more-stages";
+    let files =
+        "sha256 blake2b blake2b-sizes luffa bls12-381-reduce chains more-stages family-stages";
     for row in files.split(' ').flat_map(rows) {
         let [inputs, outputs] = by_chain.entry(text(&row, "chain").into()).or_default();
         inputs.extend([text(&row, "input"), "\n"]);
@@ -30,6 +31,38 @@ fn assert_digests(device: &str, stride: usize) {
         assert!(
             run(&["hash", "-d", device, "--hex", "--chain", &chain], inputs).results() == outputs,
             "{chain}"
+        );
+    }
+}
+
+/// Checks the rows of every `stride`th built-in algorithm of the X11 family, as a batch and as searches.
+fn assert_family(device: &str, stride: usize) {
+    let rows = rows("family-algorithms");
+    let by_name = Vec::from_iter(rows.chunk_by(|a, b| a["built_in"] == b["built_in"]));
+    assert!(by_name.len() >= 20);
+    for rows in by_name.into_iter().step_by(stride) {
+        let name = text(&rows[0], "built_in");
+        let headers: String = rows.iter().flat_map(|row| [text(row, "header"), "\n"]).collect();
+        let digests = run(&["hash", "-d", device, "--hex", "--chain", name], headers).results();
+        let expected = Vec::from_iter(rows.iter().map(|row| text(row, "digest")));
+        assert_eq!(Vec::from_iter(digests.lines().map(|it| &it[..64])), expected, "{name}");
+
+        // A target that the digest just meets pins the kernel's rank from one side, and the host
+        // refuses any other nonce that the kernel ranks too well.
+        let query = |row: &Value| {
+            let [header, mut target] =
+                ["header", "digest"].map(|it| hex::decode(text(row, it)).unwrap());
+            target.reverse();
+            let start = u32::from_le_bytes(header[76..].try_into().unwrap());
+            let (header, target) = (&row["header"], hex::encode(target));
+            format!("{}\n", json!({"header": header, "target": target, "start": start, "count": 1}))
+        };
+        let queries: String = rows.iter().map(query).collect();
+        let hits = run(&["search", "-a", name, "-d", device, "--stdin"], queries).json_lines();
+        assert_eq!(
+            Vec::from_iter(hits.iter().map(|it| &text(it, "digest")[..64])),
+            expected,
+            "{name}"
         );
     }
 }
@@ -47,7 +80,8 @@ fn chance_of_a_hit(row: &Value) -> f64 {
 fn assert_proofs(device: &str, stride: usize, window: u64) {
     let folder = tempfile::tempdir().unwrap();
     let config = folder.path().join("pow.toml");
-    for row in [rows("pow"), rows("more-pow")].concat().iter().step_by(stride) {
+    let family = rows("family-pow");
+    for row in [rows("pow"), rows("more-pow"), family.clone()].concat().iter().step_by(stride) {
         let mut header = hex::decode(text(row, "header")).unwrap();
         let [offset, bytes] =
             ["nonce_offset", "nonce_bytes"].map(|field| row[field].as_u64().unwrap() as usize);
@@ -58,12 +92,14 @@ fn assert_proofs(device: &str, stride: usize, window: u64) {
         header[offset..][..bytes].fill(0);
         let description = format!(
             "[algorithms.row]\nchain = {}\nheader_bytes = {}\nnonce_offset = {offset}\nnonce_bytes = {bytes}\ncompare_order = '{}'\naccept = '{}'",
-            row["algo"],
+            row.get("algo").unwrap_or(&row["built_in"]),
             header.len(),
             if row["order"] == "le" { "little" } else { "big" },
             if row["compare"] == "ge" { "at-least" } else { "at-most" },
         );
         std::fs::write(&config, description).unwrap();
+        // The X11 family is a hundred times slower.
+        let window = if family.contains(row) { window / 64 } else { window };
         let window = window.min((MOST_HITS / chance_of_a_hit(row)) as u64);
         let range = format!(
             "--start={} --count={window} --header={}",
@@ -86,7 +122,8 @@ fn assert_proofs(device: &str, stride: usize, window: u64) {
         let hits = run(&arguments.into_iter().chain(range.split(' ')).collect::<Vec<_>>(), "")
             .json_lines();
         assert!(
-            hits.iter().any(|hit| hit["header"] == row["header"] && hit["digest"] == row["digest"]),
+            hits.iter().any(|hit| hit["header"] == row["header"]
+                && text(hit, "digest").starts_with(text(row, "digest"))),
             "{}",
             row["name"]
         );
@@ -98,6 +135,7 @@ fn assert_proofs(device: &str, stride: usize, window: u64) {
 fn the_cpu_gives_every_digest_and_finds_every_proof() {
     assert_digests("cpu", 1);
     assert_proofs("cpu", 1, 100_001);
+    assert_family("cpu", 1);
 }
 
 #[test]
@@ -105,12 +143,14 @@ fn the_cpu_gives_every_digest_and_finds_every_proof() {
 fn opencl_gives_a_spread_of_digests_and_proofs() {
     assert_digests("opencl:0", 13);
     assert_proofs("opencl:0", 4, 10_001);
+    assert_family("opencl:0", 8);
 }
 
 #[test]
 #[ignore = "needs the published vectors in HASHLOOM_SHARED, and an NVIDIA GPU"]
 fn needs_gpu_cuda_gives_every_digest() {
     assert_digests("cuda:0", 1);
+    assert_family("cuda:0", 1);
 }
 
 /// The window covers a 4-byte nonce's whole range, wherever it lies, unless the target is easy.

@@ -7,7 +7,7 @@
 //! x rotated right by 19      x × 2^13 + float_shift(top_half(x), 3)
 //! ```
 //!
-//! Each move costs more instructions than it removes, so the pass keeps a running account and
+//! Each move costs more instructions than it removes, so this step keeps a running account and
 //! moves only as much as brings the two pipes to the ratio asked for. The credit is capped, so
 //! that one stage cannot spend what another saved: a thread block runs one stage at a time, and so
 //! each has to be balanced by itself.
@@ -71,6 +71,14 @@ pub(super) fn run(old: Graph, percent: u8) -> Graph {
             {
                 move_funnel(graph, &mut account, bits, args)
             }
+            Op::DoubleBytesXor if account.affords(true) => move_doubling(graph, &mut account, args),
+            Op::DotSignedBytes if percent > 0 => {
+                // The instruction can read a parameter, but has no room for a constant.
+                let weights =
+                    graph.constant_value(args[1]).map(|it| graph.push(Op::Opaque(it), &[]));
+                account.spend(0, 1);
+                graph.push(node.op, &[args[0], weights.unwrap_or(args[1]), args[2]])
+            }
             op => {
                 let (alu, fma) = cost(op, args.len());
                 account.spend(alu, fma);
@@ -83,12 +91,13 @@ pub(super) fn run(old: Graph, percent: u8) -> Graph {
 /// The ALU and FMA instructions that the assembler makes of an operation left as it is.
 fn cost(op: Op, arguments: usize) -> (usize, usize) {
     match op {
-        Op::Varying(_) | Op::Part(_) => (0, 0),
+        Op::Varying(_) | Op::Part(_) | Op::Repeat(_) => (0, 0),
         Op::Sum | Op::Xor => (arguments / 2, 0),
         // Of two terms, the high half is an add with carry, which the FMA pipe can do.
         Op::Sum64 if arguments == 4 => (1, 1),
         Op::Sum64 | Op::Subtract => (arguments / 2 - 1, 0),
-        Op::ShiftLeft(_) | Op::WideningMul => (0, 1),
+        Op::ShiftLeft(_) | Op::WideningMul | Op::MulAdd | Op::LookUp(..) => (0, 1),
+        Op::DoubleBytesXor => (3, 1),
         _ => (1, 0),
     }
 }
@@ -124,4 +133,17 @@ fn move_funnel(graph: &mut Graph, account: &mut Account, bits: u32, args: &[Id])
     account.spend(0, new_dots + 1 + usize::from(bits > dropped));
     let scale = graph.push(Op::Opaque(1 << (32 - bits)), &[]);
     graph.push(Op::MulAdd, &[args[1], scale, top])
+}
+
+/// Doubles bytes with one gate less. Let `mask` be 255 in each byte that carries. Then `2x - mask`
+/// rotates each byte, and leaves 0x1a to be xored into those, which is a multiple of the mask.
+fn move_doubling(graph: &mut Graph, account: &mut Account, args: &[Id]) -> Id {
+    const INVERSE_OF_255: u32 = 0x0101_0101_u32.wrapping_neg();
+    let (zero, two) = (graph.constant(0), graph.push(Op::Opaque(2), &[]));
+    let factor = graph.constant(INVERSE_OF_255.wrapping_mul(0x1a));
+    let mask = graph.push(Op::PickBytes(0xba98), &[args[0], zero]);
+    let rotated = graph.push(Op::MulSubtract, &[args[0], two, mask]);
+    let reduction = graph.push(Op::MulAdd, &[mask, factor, zero]);
+    account.spend(2, 2);
+    graph.push(Op::Xor, &[args[1], rotated, reduction])
 }

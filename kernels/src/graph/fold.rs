@@ -14,6 +14,10 @@ pub(super) fn simplify(graph: &mut Graph, node: &Node) -> Option<Id> {
     if args.is_empty() {
         return matches!(op, Op::Sum | Op::Xor).then(|| graph.constant(0));
     }
+    if let Op::LookUp(page, byte) = *op {
+        let (word, byte) = source_of_byte(graph, args[0], byte)?;
+        return Some(graph.push(Op::LookUp(page, byte), &[word]));
+    }
     if op.parts(args.len()) > 0 {
         return None;
     }
@@ -33,6 +37,7 @@ pub(super) fn simplify(graph: &mut Graph, node: &Node) -> Option<Id> {
             let terms: Vec<Id> = args.iter().copied().filter(|&arg| !is_zero(arg)).collect();
             Some(graph.push(*op, &terms))
         }
+        Op::MulAdd | Op::DotSignedBytes if is_zero(args[0]) || is_zero(args[1]) => Some(args[2]),
         Op::Gate(table) => trivial_gate(graph, table, args),
         Op::ShiftLeft(0) | Op::ShiftRight(0) => Some(args[0]),
         Op::Funnel(bits) if is_zero(args[0]) => {
@@ -47,6 +52,17 @@ pub(super) fn simplify(graph: &mut Graph, node: &Node) -> Option<Id> {
         }
         _ => None,
     }
+}
+
+/// The word and the place from which `word` has copied its byte `byte`, if it only moves bytes.
+fn source_of_byte(graph: &Graph, word: Id, byte: u8) -> Option<(Id, u8)> {
+    let Node { op, args } = &graph.nodes[word];
+    let place = match *op {
+        Op::Funnel(bits) if bits % 8 == 0 => byte + bits as u8 / 8,
+        Op::SwapBytes => 3 - byte,
+        _ => return None,
+    };
+    Some((args[usize::from(place / 4)], place % 4))
 }
 
 /// Spots a gate that, given its repeated, all-zero and all-one inputs, is a constant or a copy.

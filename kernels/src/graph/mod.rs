@@ -1,4 +1,4 @@
-//! A chain as a graph of 32-bit operations, and the passes that turn it into a fast kernel.
+//! A chain as a graph of 32-bit operations, and the steps that turn it into a fast kernel.
 //!
 //! Every node is constant, fixed for a launch, or varies with a thread's nonce or message. Constants
 //! [`fold`] as the graph is built. [`merge`] gathers sums and xors so that their fixed terms combine,
@@ -10,7 +10,6 @@ mod fold;
 mod merge;
 mod op;
 mod per_node;
-mod pieces;
 mod program;
 mod trace;
 mod woven;
@@ -46,6 +45,14 @@ pub(crate) struct Graph {
     known: HashTable<Id>,
     hasher: RandomState,
     outputs: Vec<Id>,
+    /// What each [`Op::Repeat`] runs.
+    loops: Vec<Loop<Self>>,
+}
+
+/// A body whose varying inputs are a state, and whose outputs are the next one.
+pub(crate) struct Loop<Body> {
+    pub times: u32,
+    pub body: Body,
 }
 
 impl Graph {
@@ -124,8 +131,12 @@ impl Graph {
         graph
     }
 
-    /// Runs every pass, each of which frees the graph before. `balance` is as in [`crate::Tuning`].
-    pub(crate) fn lower(self, balance: u8) -> Program {
-        Program::new(&balance::run(merge::run(self), balance))
+    /// Takes every step, each of which frees the graph before. `balance` is as in [`crate::Tuning`].
+    pub(crate) fn lower(mut self, balance: u8) -> Program {
+        let optimise = |graph: Self| balance::run(merge::run(graph), balance);
+        let loops = std::mem::take(&mut self.loops).into_iter();
+        let loops =
+            loops.map(|Loop { times, body }| Loop { times, body: optimise(body) }).collect();
+        Program::new(&Self { loops, ..optimise(self) })
     }
 }

@@ -1,6 +1,9 @@
 //! The operations of a graph, and what each one computes.
 
-use crate::word::joined;
+use std::num::Wrapping;
+
+use crate::table::Page;
+use crate::word::{Word, joined};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
@@ -23,6 +26,15 @@ pub(crate) enum Op {
     /// The low word of `args[1]:args[0]`, shifted right.
     Funnel(u32),
     SwapBytes,
+    /// Of two arguments, as in [`Word::pick_bytes`]. A digit with its top bit set fills the byte with
+    /// the top bit of the one that it names.
+    PickBytes(u16),
+    /// As in [`Word::double_bytes_xor`].
+    DoubleBytesXor,
+    /// The entry that this byte of the argument names. It has a part for each word.
+    LookUp(Page, u8),
+    /// The loop of this number. The arguments are its first state, and the parts its last.
+    Repeat(u32),
 
     /// Of any number of (low, high) pairs. Two parts.
     Sum64,
@@ -31,11 +43,15 @@ pub(crate) enum Op {
     /// The first half of the arguments less the second, as limbs. The parts are the limbs, then a
     /// word of all ones if that borrowed.
     Subtract,
-    /// One word of the result of the three operations above.
+    /// One word of the result of an operation that has parts.
     Part(u32),
 
     /// `a × b + c`. This and the rest run on the GPU's FMA pipe.
     MulAdd,
+    /// `a × b - c`.
+    MulSubtract,
+    /// The four bytes of `a`, weighted by the signed ones of `b`, and `c`.
+    DotSignedBytes,
     /// The two halves of `a`, weighted by the two low bytes of `b`.
     DotHalves,
     /// The four bytes of `a`, weighted by those of `b`.
@@ -50,15 +66,17 @@ impl Op {
         match self {
             Self::Sum64 | Self::WideningMul => 2,
             Self::Subtract => arguments / 2 + 1,
+            Self::LookUp(page, _) => page.table.entry_words,
+            Self::Repeat(_) => arguments,
             _ => 0,
         }
     }
 
-    /// Word `part` of the result. Inputs and parts are for the caller to resolve.
+    /// Word `part` of the result. Inputs, parts and loops are for the caller to resolve.
     pub(super) fn apply(self, args: &[u32], part: usize) -> u32 {
         let weight = |byte: usize| args[1] >> (8 * byte) & 0xff;
         match self {
-            Self::Fixed(_) | Self::Varying(_) | Self::Part(_) => {
+            Self::Fixed(_) | Self::Varying(_) | Self::Part(_) | Self::Repeat(_) => {
                 unreachable!("{self:?} computes nothing")
             }
             Self::Constant(value) | Self::Opaque(value) => value,
@@ -69,6 +87,12 @@ impl Op {
             Self::ShiftRight(bits) => args[0] >> bits,
             Self::Funnel(bits) => (joined(args) >> bits) as u32,
             Self::SwapBytes => args[0].swap_bytes(),
+            Self::PickBytes(order) => u32::from_le_bytes([0, 4, 8, 12].map(|place| {
+                let byte = joined(args).to_le_bytes()[usize::from(order >> place & 7)];
+                if order >> place & 8 == 0 { byte } else { (byte >> 7) * u8::MAX }
+            })),
+            Self::DoubleBytesXor => Wrapping(args[0]).double_bytes_xor(Wrapping(args[1])).0,
+            Self::LookUp(page, byte) => page.entry(args[0], byte.into())[part],
             Self::Sum64 => {
                 (args.chunks(2).map(joined).fold(0, u64::wrapping_add) >> (32 * part)) as u32
             }
@@ -81,6 +105,11 @@ impl Op {
                     as u32
             }
             Self::MulAdd => args[0].wrapping_mul(args[1]).wrapping_add(args[2]),
+            Self::MulSubtract => args[0].wrapping_mul(args[1]).wrapping_sub(args[2]),
+            Self::DotSignedBytes => {
+                let weights = args[1].to_le_bytes().map(u8::cast_signed);
+                Wrapping(args[0]).dot_bytes(weights, Wrapping(args[2])).0
+            }
             Self::DotHalves => (args[0] & 0xffff) * weight(0) + (args[0] >> 16) * weight(1),
             Self::DotBytes => {
                 (0..4).map(|byte| (args[0] >> (8 * byte) & 0xff) * weight(byte)).sum()

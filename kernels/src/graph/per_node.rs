@@ -2,8 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
-/// A node's index. Arguments always come before their users. The longest chain has about a million
-/// nodes, so their size decides how much memory a compile takes.
+/// A node's index. Arguments always come before their users.
 pub(crate) type Id = u32;
 
 /// A value for each node of a graph.

@@ -6,14 +6,12 @@
 //! after:   host: parameter0 = header0 + header1    thread: output parameter0 ^ nonce
 //! ```
 
-use std::collections::{BTreeMap, VecDeque};
-
 use smallvec::SmallVec;
 
-use super::{Class, Graph, Id, Op, PerNode};
+use super::{Class, Graph, Id, Loop, Op, PerNode};
+use crate::table::Page;
 
-/// In their order, registers come last.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Operand {
     Immediate(u32),
     /// One of [`Program::launch_values`].
@@ -39,37 +37,14 @@ pub(crate) struct Code {
 }
 
 impl Code {
-    pub(super) fn append(&mut self, op: Op, args: SmallVec<[Operand; 3]>) -> Operand {
+    fn append(&mut self, op: Op, args: SmallVec<[Operand; 3]>) -> Operand {
         let result = self.registers;
         self.registers += op.parts(args.len()).max(1) as u32;
         self.instructions.push(Instruction { op, args, result });
         Operand::Register(result)
     }
 
-    /// A number for each register, such that those which are never needed at once can share one.
-    pub(crate) fn shared_numbers(&self) -> Vec<u32> {
-        let register = |operand: &Operand| match *operand {
-            Operand::Register(number) => Some(number as usize),
-            _ => None,
-        };
-        let mut uses_left = vec![0u32; self.registers as usize];
-        let all_args = self.instructions.iter().flat_map(|instruction| &instruction.args);
-        all_args.chain(&self.outputs).filter_map(register).for_each(|used| uses_left[used] += 1);
-        let (mut numbers, mut free, mut unused) = (Vec::new(), VecDeque::new(), 0..);
-        for Instruction { op, args, .. } in &self.instructions {
-            // Results come first, since one may be written before the last argument is read.
-            for _ in 0..op.parts(args.len()).max(1) {
-                numbers.extend(free.pop_front().or_else(|| unused.next()));
-            }
-            for used in args.iter().filter_map(register) {
-                uses_left[used] -= 1;
-                free.extend((uses_left[used] == 0).then(|| numbers[used]));
-            }
-        }
-        numbers
-    }
-
-    pub(crate) fn evaluate(&self, parameters: &[u32], inputs: &[u32]) -> Vec<u32> {
+    fn evaluate(&self, loops: &[Loop<Self>], parameters: &[u32], inputs: &[u32]) -> Vec<u32> {
         let read = |registers: &[u32], operand: &Operand| match *operand {
             Operand::Immediate(value) => value,
             Operand::Parameter(slot) => parameters[slot as usize],
@@ -80,7 +55,14 @@ impl Code {
         for Instruction { op, args, .. } in &self.instructions {
             values.clear();
             values.extend(args.iter().map(|arg| read(&registers, arg)));
-            registers.extend((0..op.parts(args.len()).max(1)).map(|part| op.apply(&values, part)));
+            if let Op::Repeat(number) = *op {
+                let Loop { times, body } = &loops[number as usize];
+                let round = |state: Vec<u32>, _| body.evaluate(loops, parameters, &state);
+                registers.extend((0..*times).fold(values.clone(), round));
+            } else {
+                let parts = 0..op.parts(args.len()).max(1);
+                registers.extend(parts.map(|part| op.apply(&values, part)));
+            }
         }
         self.outputs.iter().map(|output| read(&registers, output)).collect()
     }
@@ -91,13 +73,24 @@ pub(crate) struct Program {
     /// Its outputs are the thread's parameters.
     host: Code,
     pub thread: Code,
-    /// The parameters that are the same for every launch, by slot.
-    pub constants: BTreeMap<u32, u32>,
+    /// What each [`Op::Repeat`] of the thread runs.
+    pub loops: Vec<Loop<Code>>,
 }
 
 impl Program {
     pub(super) fn new(graph: &Graph) -> Self {
         let mut program = Self::default();
+        program.thread = program.split(graph);
+        for Loop { times, body } in &graph.loops {
+            let body = program.split(body);
+            program.loops.push(Loop { times: *times, body });
+        }
+        program
+    }
+
+    /// Adds the graph's fixed nodes to the host's code, and returns the thread's.
+    fn split(&mut self, graph: &Graph) -> Code {
+        let mut thread = Code::default();
         let mut operands = graph.nodes.each(Operand::Immediate(0));
         let mut slots = graph.nodes.each(None);
         let mut seen_by_thread =
@@ -114,22 +107,59 @@ impl Program {
                 (Op::Fixed(index) | Op::Varying(index), _) => Operand::Input(index),
                 (Op::Part(part), Some(Operand::Register(first))) => Operand::Register(first + part),
                 (op, _) if graph.varies(id) => {
-                    let seen = |&arg: &Id| seen_by_thread(&mut program.host, &operands, arg);
-                    program.thread.append(op, node.args.iter().map(seen).collect())
+                    let seen = |&arg: &Id| seen_by_thread(&mut self.host, &operands, arg);
+                    thread.append(op, node.args.iter().map(seen).collect())
                 }
                 (op, _) => {
-                    program.host.append(op, node.args.iter().map(|&arg| operands[arg]).collect())
+                    self.host.append(op, node.args.iter().map(|&arg| operands[arg]).collect())
                 }
             };
         }
-        let seen = |&id: &Id| seen_by_thread(&mut program.host, &operands, id);
-        program.thread.outputs = graph.outputs.iter().map(seen).collect();
-        let constant = |(slot, operand): (u32, &Operand)| match *operand {
-            Operand::Immediate(value) => Some((slot, value)),
-            _ => None,
-        };
-        program.constants = (0..).zip(&program.host.outputs).filter_map(constant).collect();
-        program
+        let seen = |&id: &Id| seen_by_thread(&mut self.host, &operands, id);
+        thread.outputs = graph.outputs.iter().map(seen).collect();
+        thread
+    }
+
+    /// The thread's instructions, and each one of its loops', with how often they run.
+    pub(crate) fn executed(&self) -> impl Iterator<Item = (&Instruction, u32)> {
+        self.thread.instructions.iter().flat_map(|instruction| {
+            let (code, times) = match instruction.op {
+                Op::Repeat(number) => {
+                    let Loop { times, body } = &self.loops[number as usize];
+                    (&body.instructions[..], *times)
+                }
+                _ => (std::slice::from_ref(instruction), 1),
+            };
+            code.iter().map(move |instruction| (instruction, times))
+        })
+    }
+
+    /// How many operations a thread does.
+    pub(crate) fn operations(&self) -> usize {
+        self.executed().map(|(_, times)| times as usize).sum()
+    }
+
+    /// The pages that a thread reads, each once.
+    pub(crate) fn pages(&self) -> Vec<Page> {
+        let mut pages = Vec::new();
+        for (instruction, _) in self.executed() {
+            match instruction.op {
+                Op::LookUp(page, _) if !pages.contains(&page) => pages.push(page),
+                _ => {}
+            }
+        }
+        pages
+    }
+
+    /// What a thread computes.
+    #[cfg(test)]
+    pub(crate) fn outputs(&self, fixed_inputs: &[u32], inputs: &[u32]) -> Vec<u32> {
+        self.thread.evaluate(&self.loops, &self.launch_values(fixed_inputs), inputs)
+    }
+
+    /// Frees all but what [`Self::launch_values`] needs.
+    pub(crate) fn into_host_part(self) -> Self {
+        Self { host: self.host, ..Self::default() }
     }
 
     pub(crate) fn parameter_count(&self) -> usize {
@@ -139,7 +169,7 @@ impl Program {
     /// The parameters of one launch: midstates, merged constants and the like. Never empty, since
     /// drivers refuse an empty buffer.
     pub(crate) fn launch_values(&self, fixed_inputs: &[u32]) -> Vec<u32> {
-        let mut values = self.host.evaluate(&[], fixed_inputs);
+        let mut values = self.host.evaluate(&[], &[], fixed_inputs);
         values.resize(values.len().max(1), 0);
         values
     }

@@ -2,24 +2,29 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::ops::{Add, BitAnd, BitOr, BitXor, Not};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Not, Sub};
 
 use super::woven::WovenSymbol;
-use super::{Graph, Id, Op};
-use crate::word::{Bits, Bits64, Word, Word64, halves, operators};
+use super::{Graph, Id, Loop, Op};
+use crate::table::Page;
+use crate::word::{Bits, Bits64, LastRound, Word, Word64, halves, operators, packed};
 
 #[derive(Default)]
 pub(crate) struct Tracer {
     graph: RefCell<Graph>,
     fixed_inputs: Cell<u32>,
+    rotated_pages: usize,
     /// For each pair of halves that was unwoven, the even and odd bits that it came from.
     unwoven: RefCell<HashMap<[Id; 2], [Id; 2]>>,
 }
 
 impl Tracer {
-    /// The graph of `function`, which returns its outputs.
-    pub(crate) fn trace(function: impl for<'t> FnOnce(&'t Tracer) -> Vec<Symbol<'t>>) -> Graph {
-        let tracer = Self::default();
+    /// The graph of `function`, which returns its outputs. See [`Word::rotated_pages`].
+    pub(crate) fn trace(
+        rotated_pages: usize,
+        function: impl for<'t> FnOnce(&'t Tracer) -> Vec<Symbol<'t>>,
+    ) -> Graph {
+        let tracer = Self { rotated_pages, ..Self::default() };
         let outputs = function(&tracer).iter().map(|symbol| symbol.id).collect();
         Graph { outputs, ..tracer.graph.into_inner() }
     }
@@ -42,6 +47,49 @@ impl Tracer {
     #[inline(never)]
     fn record(&self, op: Op, args: &[Id]) -> Symbol<'_> {
         Symbol { tracer: self, id: self.graph.borrow_mut().push(op, args) }
+    }
+
+    /// Records an operation, and fills `parts` with those of its result.
+    #[inline(never)]
+    fn record_parts<'t>(&'t self, op: Op, args: &[Id], parts: &mut [Symbol<'t>]) {
+        let whole = self.record(op, args).id;
+        for (number, part) in (0..).zip(parts) {
+            *part = self.record(Op::Part(number), &[whole]);
+        }
+    }
+
+    /// Rounds are written out for as long as a quarter of the state is the same in every thread,
+    /// since much of such a round folds or goes to the host.
+    fn record_rounds<'t>(
+        &'t self,
+        state: &mut [Symbol<'t>],
+        mut times: u32,
+        last: LastRound,
+        round: &dyn Fn(&mut [Symbol<'t>]),
+    ) {
+        let shared = |state: &[Symbol]| {
+            state.iter().filter(|word| !self.graph.borrow().varies(word.id)).count()
+        };
+        while times > 0 && 4 * shared(state) >= state.len() {
+            round(state);
+            times -= 1;
+        }
+        let looped = times.saturating_sub((last == LastRound::WrittenOut).into());
+        if looped > 0 {
+            let ids = |words: &[Symbol]| words.iter().map(|word| word.id).collect::<Vec<Id>>();
+            let (outer, unwoven) = (self.graph.take(), self.unwoven.take());
+            let mut inner = self.varying(state.len());
+            round(&mut inner);
+            let body = Graph { outputs: ids(&inner), ..self.graph.replace(outer) };
+            assert!(body.loops.is_empty(), "loops do not nest");
+            self.unwoven.replace(unwoven);
+            let number = self.graph.borrow().loops.len() as u32;
+            self.graph.borrow_mut().loops.push(Loop { times: looped, body });
+            self.record_parts(Op::Repeat(number), &ids(state), state);
+        }
+        if looped < times {
+            round(state);
+        }
     }
 
     #[inline(never)]
@@ -123,6 +171,60 @@ impl<'t> Word for Symbol<'t> {
         self.tracer.record_wide(Op::WideningMul, &[self.id, other.id])
     }
 
+    #[inline(never)]
+    fn mul_add(self, factor: u32, addend: Self) -> Self {
+        match factor {
+            1 => self + addend,
+            _ => self.tracer.record(Op::MulAdd, &[self.id, self.constant(factor).id, addend.id]),
+        }
+    }
+
+    #[inline(never)]
+    fn look_up<const N: usize>(self, byte: usize, page: Page) -> [Self; N] {
+        assert_eq!(N, page.table.entry_words);
+        let mut parts = [self; N];
+        self.tracer.record_parts(Op::LookUp(page, byte as u8), &[self.id], &mut parts);
+        parts
+    }
+
+    fn rotated_pages(self) -> usize {
+        self.tracer.rotated_pages
+    }
+
+    fn pick_bytes(self, other: Self, order: u16) -> Self {
+        self.tracer.record(Op::PickBytes(order), &[self.id, other.id])
+    }
+
+    #[inline(never)]
+    fn dot_bytes(self, weights: [i8; 4], addend: Self) -> Self {
+        let weights = self.constant(packed(weights));
+        self.tracer.record(Op::DotSignedBytes, &[self.id, weights.id, addend.id])
+    }
+
+    #[inline(never)]
+    fn sub_bytes(self) -> Self {
+        crate::aes::sub_bytes(self)
+    }
+
+    fn double_bytes_xor(self, other: Self) -> Self {
+        self.tracer.record(Op::DoubleBytesXor, &[self.id, other.id])
+    }
+
+    #[inline(never)]
+    fn aes_round(block: [Self; 4], key: [Self; 4]) -> [Self; 4] {
+        crate::aes::round(block, key)
+    }
+
+    fn repeat<const N: usize>(
+        state: &mut [Self; N],
+        times: u32,
+        last: LastRound,
+        round: impl Fn(&mut [Self; N]),
+    ) {
+        let round = |words: &mut [Self]| round(words.try_into().expect("it is the state"));
+        state[0].tracer.record_rounds(state, times, last, &round);
+    }
+
     fn funnel_right(self, high: Self, bits: u32) -> Self {
         self.tracer.record(Op::Funnel(bits), &[self.id, high.id])
     }
@@ -134,11 +236,10 @@ impl<'t> Word for Symbol<'t> {
     fn subtract_limbs(limbs: &mut [Self], subtrahend: &[Self]) -> Self {
         let tracer = limbs[0].tracer;
         let args: Vec<Id> = limbs.iter().chain(subtrahend).map(|limb| limb.id).collect();
-        let whole = tracer.record(Op::Subtract, &args).id;
-        for (part, limb) in limbs.iter_mut().enumerate() {
-            *limb = tracer.record(Op::Part(part as u32), &[whole]);
-        }
-        tracer.record(Op::Part(limbs.len() as u32), &[whole])
+        let mut parts = vec![limbs[0]; limbs.len() + 1];
+        tracer.record_parts(Op::Subtract, &args, &mut parts);
+        limbs.copy_from_slice(&parts[..limbs.len()]);
+        parts[limbs.len()]
     }
 }
 
@@ -150,6 +251,11 @@ operators!([] WideSymbol<'_>: logic |a, b, op| Self([op(a.0[0], b.0[0]), op(a.0[
 operators!([] WideSymbol<'_>: Add add |a, b| {
     a.0[0].tracer.record_wide(Op::Sum64, &[a.0[0].id, a.0[1].id, b.0[0].id, b.0[1].id])
 });
+operators!([] WideSymbol<'_>: Sub sub |a, b| {
+    let mut difference = a.0;
+    Word::subtract_limbs(&mut difference, &b.0);
+    Self(difference)
+});
 
 impl Bits for WideSymbol<'_> {
     #[inline(never)]
@@ -160,6 +266,17 @@ impl Bits for WideSymbol<'_> {
 }
 
 impl Word64 for WideSymbol<'_> {
+    #[inline(never)]
+    fn shift_left(self, bits: u32) -> Self {
+        let ([low, high], zero) = (self.0, self.0[0].constant(0));
+        Self(match bits {
+            0 => [low, high],
+            1..32 => [low.shift_left(bits), low.funnel_right(high, 32 - bits)],
+            _ => [zero, low.shift_left(bits - 32)],
+        })
+    }
+
+    #[inline(never)]
     fn shift_right(self, bits: u32) -> Self {
         let ([low, high], zero) = (self.0, self.0[0].constant(0));
         Self(match bits {

@@ -6,20 +6,18 @@
 use fearless_simd::prelude::*;
 
 use super::vector::StageOnLanes;
-use super::words::Lanes;
+use super::words::{Lanes, MAX_LANES};
 use crate::chain::Chain;
 use crate::stages::{Blocks, MAX_DIGEST_WORDS};
 
-/// Those of AVX-512.
-const MAX_LANES: usize = 16;
 const MAX_VECTOR_BYTES: usize = 4 * MAX_LANES;
 
-/// The digests, end to end. There is at least one message.
+/// The digests, end to end. There is at least one message, and all have one order of stages.
 pub(super) fn run<S: Simd>(simd: S, chain: &Chain, messages: &[&[u8]]) -> Vec<u8> {
     let (message_bytes, digest_bytes) = (messages[0].len(), chain.digest_bytes());
     assert!(messages.iter().all(|message| message.len() == message_bytes));
     let (mut all_blocks, mut input_bytes) = (Vec::new(), message_bytes);
-    for stage in chain.stages() {
+    for stage in chain.stages_for(messages[0]) {
         all_blocks.push((Blocks::new(stage, input_bytes).without_leading_blocks(), input_bytes));
         input_bytes = stage.digest_bytes();
     }

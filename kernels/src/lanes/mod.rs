@@ -11,12 +11,16 @@ mod tests;
 mod unrolled;
 mod vector;
 mod words;
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+mod x86;
 
 use std::fmt;
 
 use fearless_simd::Level;
 
 use crate::chain::Chain;
+use crate::order::Order;
 use crate::proof_of_work::ProofOfWork;
 use crate::stages::Blocks;
 
@@ -73,8 +77,7 @@ impl CpuPath {
     /// The digests, end to end, of messages of one length that the chain takes on a device. The path
     /// must be one of the [vector widths](Self::vector_widths).
     pub fn digests(self, chain: &Chain, messages: &[&[u8]]) -> Vec<u8> {
-        match self.0 {
-            _ if messages.is_empty() => Vec::new(),
+        let run = |messages: &[&[u8]]| match self.0 {
             InstructionSet::Baseline => batch::run(vector::baseline(), chain, messages),
             #[cfg(target_arch = "x86_64")]
             InstructionSet::Avx2(simd) => batch::run(simd, chain, messages),
@@ -82,6 +85,14 @@ impl CpuPath {
             InstructionSet::Avx512(simd) => batch::run(simd, chain, messages),
             #[cfg(target_arch = "x86_64")]
             _ => panic!("{self} is not a vector width"),
+        };
+        match chain.order().map(Order::field) {
+            _ if messages.is_empty() => Vec::new(),
+            None => run(messages),
+            Some(field) => messages
+                .chunk_by(|a, b| a[field.clone()] == b[field.clone()])
+                .flat_map(run)
+                .collect(),
         }
     }
 }

@@ -30,7 +30,9 @@ impl ShaExtensions {
         let is_sha256 = |stage: &Stage| matches!(stage.function, Function::Sha256(_));
         // A digest has to be the first half of the next stage's last block.
         let fits = |stage: &Stage| stage.prefix.len().is_multiple_of(64) && stage.suffix.len() < 24;
-        let suits = chain.stages().iter().all(is_sha256) && chain.stages()[1..].iter().all(fits);
+        let suits = !chain.is_ordered()
+            && chain.all_stages().all(is_sha256)
+            && chain.all_stages().skip(1).all(fits);
         (suits && is_x86_feature_detected!("sha") && is_x86_feature_detected!("avx"))
             .then_some(Self(()))
     }

@@ -31,7 +31,7 @@ pub(super) enum Unrolled {
 impl Unrolled {
     pub(super) fn detect(pow: &ProofOfWork) -> Option<Self> {
         let level = Level::new();
-        let stages = pow.chain().stages();
+        let [stages] = pow.chain().parts() else { return None };
         match stages.iter().map(|stage| &stage.function).collect::<Vec<_>>()[..] {
             _ if *pow.layout() != Layout::BITCOIN || *pow.rule() != USUAL_RULE => None,
             _ if stages.iter().any(|stage| stage.affix_bytes() > 0) => None,

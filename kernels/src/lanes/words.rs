@@ -1,6 +1,7 @@
 //! Vector registers as words, with one nonce or message in each lane.
 
-use std::ops::{Add, BitAnd, BitOr, BitXor, Not};
+use std::num::Wrapping;
+use std::ops::{Add, BitAnd, BitOr, BitXor, Not, Sub};
 
 use fearless_simd::prelude::*;
 #[cfg(target_arch = "x86_64")]
@@ -9,7 +10,16 @@ use {
     std::arch::x86_64::_mm512_ternarylogic_epi64,
 };
 
-use crate::word::{Bits, Bits64, Word, Word64, operators};
+#[cfg(target_arch = "x86_64")]
+use super::x86;
+use crate::aes::{self, Block};
+use crate::table::Page;
+use crate::word::{
+    Bits, Bits64, Word, Word64, dot_by_multiplying, double_by_masking, operators, unroll,
+};
+
+/// Those of AVX-512.
+pub(super) const MAX_LANES: usize = 16;
 
 #[derive(Clone, Copy)]
 pub(super) struct Lanes<S: Simd>(pub S::u32s);
@@ -23,6 +33,7 @@ operators!([S: Simd] Lanes<S>: logic |a, b, op| Self(op(a.0, b.0)));
 operators!([S: Simd] Lanes<S>: Add add |a, b| Self(a.0 + b.0));
 operators!([S: Simd] Lanes64<S>: logic |a, b, op| Self(op(a.0, b.0)));
 operators!([S: Simd] Lanes64<S>: Add add |a, b| Self(a.0 + b.0));
+operators!([S: Simd] Lanes64<S>: Sub sub |a, b| Self(a.0 - b.0));
 
 impl<S: Simd> Bits for Lanes<S> {}
 
@@ -57,6 +68,18 @@ impl<S: Simd> Lanes<S> {
         self.0.bitcast()
     }
 
+    /// A round of AES on each 128 bits.
+    #[inline(always)]
+    fn aes_round_on_each(self, key: Self) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(next) = x86::aes_round::<S>(self.0, key.0) {
+            return Self(next);
+        }
+        let mut copy = self.0;
+        aes_rounds_by_table(copy.as_mut_slice());
+        Self(copy) ^ key
+    }
+
     /// The odd lanes, moved to the even ones' places.
     #[inline(always)]
     pub(super) fn odd_lanes(self) -> Self {
@@ -67,6 +90,35 @@ impl<S: Simd> Lanes<S> {
     #[inline(always)]
     pub(super) fn with_odd_lanes(self, odd: Self) -> Self {
         Self(self.join(odd).0.bitcast())
+    }
+}
+
+/// Each word of the entries with these indices.
+#[inline(never)]
+fn gather<const N: usize>(indices: &[u32], page: Page) -> [[u32; MAX_LANES]; N] {
+    let (entries, mut found) = (page.words().as_chunks::<N>().0, [[0; MAX_LANES]; N]);
+    for (lane, &index) in (0..MAX_LANES).zip(indices) {
+        for (part, word) in found.iter_mut().zip(entries[index as usize]) {
+            part[lane] = word;
+        }
+    }
+    found
+}
+
+#[cold]
+#[inline(never)]
+fn sub_bytes_by_table(words: &mut [u32]) {
+    let sbox = &*aes::SBOX;
+    for word in words {
+        *word = u32::from_le_bytes(word.to_le_bytes().map(|byte| sbox[usize::from(byte)]));
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn aes_rounds_by_table(words: &mut [u32]) {
+    for block in words.as_chunks_mut().0 {
+        *block = aes::round(block.map(Wrapping), [Wrapping(0); 4]).map(|word| word.0);
     }
 }
 
@@ -134,6 +186,79 @@ impl<S: Simd> Word for Lanes<S> {
     }
 
     #[inline(always)]
+    fn mul_add(self, factor: u32, addend: Self) -> Self {
+        Self(self.0 * factor + addend.0)
+    }
+
+    #[inline(always)]
+    fn look_up<const N: usize>(self, byte: usize, page: Page) -> [Self; N] {
+        let indices = (self.0 >> (8 * byte as u32)) & 0xff;
+        let (found, mut parts) = (gather::<N>(indices.as_slice(), page), [self; N]);
+        for i in 0..N {
+            parts[i] = Self(S::u32s::from_slice(self.0.token(), &found[i][..S::u32s::LEN]));
+        }
+        parts
+    }
+
+    #[inline(always)]
+    fn dot_bytes(self, weights: [i8; 4], addend: Self) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(sum) =
+            x86::dot_bytes::<S>(self.0, self.constant(crate::word::packed(weights)).0)
+        {
+            return Self(sum) + addend;
+        }
+        dot_by_multiplying(self, weights, addend)
+    }
+
+    #[inline(always)]
+    fn sub_bytes(self) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(substituted) = x86::sub_bytes_xor::<S>(self.0, self.constant(0).0) {
+            return Self(substituted);
+        }
+        let mut copy = self.0;
+        sub_bytes_by_table(copy.as_mut_slice());
+        Self(copy)
+    }
+
+    #[inline(always)]
+    fn double_bytes_xor(self, other: Self) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(doubled) = x86::double_bytes_xor::<S>(self.0, other.0) {
+            return Self(doubled);
+        }
+        double_by_masking(self) ^ other
+    }
+
+    #[inline(always)]
+    fn group([a, b, c, d]: [Self; 4]) -> Block<Self> {
+        let (ac, bd) = (a.0.interleave(c.0), b.0.interleave(d.0));
+        let (early, late) = (ac.0.interleave(bd.0), ac.1.interleave(bd.1));
+        [Self(early.0), Self(early.1), Self(late.0), Self(late.1)]
+    }
+
+    #[inline(always)]
+    fn ungroup(block: Block<Self>) -> [Self; 4] {
+        let (early, late) =
+            (block[0].0.deinterleave(block[1].0), block[2].0.deinterleave(block[3].0));
+        let ((a, c), (b, d)) = (early.0.deinterleave(late.0), early.1.deinterleave(late.1));
+        [Self(a), Self(b), Self(c), Self(d)]
+    }
+
+    #[inline(always)]
+    fn aes_round(mut block: Block<Self>, key: Block<Self>) -> Block<Self> {
+        unroll!(i in [0 1 2 3] { block[i] = block[i].aes_round_on_each(key[i]); });
+        block
+    }
+
+    #[inline(always)]
+    fn shift_words(mut first: Block<Self>, second: Block<Self>) -> Block<Self> {
+        unroll!(i in [0 1 2 3] { first[i].0 = first[i].0.slide_within_blocks::<1>(second[i].0); });
+        first
+    }
+
+    #[inline(always)]
     fn weave(self, high: Self) -> Self::Woven {
         self.join(high)
     }
@@ -162,6 +287,11 @@ impl<S: Simd> Bits64 for Lanes64<S> {
 }
 
 impl<S: Simd> Word64 for Lanes64<S> {
+    #[inline(always)]
+    fn shift_left(self, bits: u32) -> Self {
+        Self(self.0 << bits)
+    }
+
     #[inline(always)]
     fn shift_right(self, bits: u32) -> Self {
         Self(self.0 >> bits)

@@ -13,7 +13,7 @@ use crate::word::{Bits64, Word, Word64, halves, unroll};
 const BLOCK_BYTES: usize = 128;
 const MAX_KEY_BYTES: usize = 64;
 
-const SIGMA: [[usize; 16]; 10] = [
+pub(super) const SIGMA: [[usize; 16]; 10] = [
     [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15],
     [14, 10, 4, 8, 9, 15, 13, 6, 1, 12, 0, 2, 11, 7, 5, 3],
     [11, 8, 12, 0, 5, 2, 15, 13, 10, 14, 3, 6, 7, 1, 9, 4],

@@ -1,8 +1,6 @@
 //! 48 little-endian bytes to their canonical residue in the BLS12-381 base field, without a branch.
 
-use fastrand::Rng;
-
-use super::{Definition, Shape};
+use super::{Definition, Shape, fixed_shape, one_name};
 use crate::word::{Word, gate};
 
 const LIMBS: usize = 12;
@@ -18,24 +16,10 @@ const MODULUS: [u32; LIMBS] = [
 pub(crate) struct Reduce;
 
 impl Shape for Reduce {
-    fn name(&self) -> String {
-        Self::NAMES.into()
-    }
-
-    fn block_bytes(&self) -> usize {
-        4 * LIMBS
-    }
-
-    fn digest_bytes(&self) -> usize {
-        4 * LIMBS
-    }
+    fixed_shape!(block_bytes: 4 * LIMBS, digest_bytes: 4 * LIMBS, uses_64_bit_words: true);
 
     fn exact_input(&self) -> Option<usize> {
         Some(4 * LIMBS)
-    }
-
-    fn uses_64_bit_words(&self) -> bool {
-        true
     }
 
     fn padding(&self, _: u64) -> Vec<u8> {
@@ -48,15 +32,7 @@ impl Shape for Reduce {
 }
 
 impl Definition for Reduce {
-    const NAMES: &str = "bls12-381-reduce";
-
-    fn parse(name: &str) -> Option<Result<Self, String>> {
-        (name == Self::NAMES).then_some(Ok(Self))
-    }
-
-    fn random_name(_: &mut Rng) -> String {
-        Self.name()
-    }
+    one_name!("bls12-381-reduce");
 
     #[inline(always)]
     fn compress<W: Word>(&self, state: &mut [W], block: &[W], _: &[W]) {

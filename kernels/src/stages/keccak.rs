@@ -70,6 +70,10 @@ impl Shape for Keccak {
         vec![0; 50]
     }
 
+    fn registers(&self) -> u32 {
+        80
+    }
+
     fn independent(&self) -> Option<Box<dyn Incremental>> {
         Some(match (self.is_sha3, self.bits) {
             (true, 224) => rust_crypto::<sha3::Sha3_224>(),

@@ -5,7 +5,7 @@
 
 use fastrand::Rng;
 
-use super::{Definition, Shape, parse_bits};
+use super::{Definition, Shape, padded, parse_bits};
 use crate::word::{Word, gate};
 
 const SIZES: [usize; 4] = [224, 256, 384, 512];
@@ -72,9 +72,7 @@ impl Shape for Luffa {
     }
 
     fn padding(&self, length: u64) -> Vec<u8> {
-        let mut padding = vec![0x80];
-        padding.resize(32 - (length % 32) as usize, 0);
-        padding
+        padded(self, length, 0x80, &[])
     }
 
     fn init(&self) -> Vec<u32> {

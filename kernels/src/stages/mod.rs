@@ -1,15 +1,32 @@
 //! One file per hash, and the table that lists them.
 
+mod blake;
 pub(crate) mod blake2b;
 mod blake3;
 mod blocks;
 mod bls12_381;
+mod bmw;
+mod constants;
+mod cubehash;
+mod echo;
+mod fugue;
+mod groestl;
+mod hamsi;
+mod haval;
+mod jh;
 pub(crate) mod keccak;
 mod luffa;
 pub(crate) mod sha256;
 pub(crate) mod sha512;
+mod shabal;
+mod shavite;
+mod simd;
+mod skein;
 mod stage;
+mod tiger;
+mod whirlpool;
 
+use std::num::Wrapping;
 use std::ops::{Deref, Range};
 
 pub(crate) use blocks::Blocks;
@@ -17,7 +34,7 @@ use fastrand::Rng;
 pub(crate) use stage::Stage;
 
 use crate::host::Incremental;
-use crate::word::{Word, low_bytes_mask};
+use crate::word::{Word, constants, halves, low_bytes_mask};
 
 /// The longest digest of any stage, in words.
 pub(crate) const MAX_DIGEST_WORDS: usize = 16;
@@ -66,6 +83,17 @@ pub(crate) trait Shape {
         [0; TWEAK_WORDS]
     }
 
+    /// The registers that a GPU's thread needs for it: 64, 80, 128 or 168. A multiprocessor then
+    /// holds 1,024, 768, 512 or 384 threads.
+    fn registers(&self) -> u32 {
+        64
+    }
+
+    /// About how many microseconds the host takes to hash 64 bytes, and at least 1.
+    fn host_cost(&self) -> usize {
+        1
+    }
+
     /// Someone else's implementation, with which the host confirms hits.
     fn independent(&self) -> Option<Box<dyn Incremental>> {
         None
@@ -90,6 +118,44 @@ pub(crate) trait Definition: Shape + Sized {
         digest.copy_from_slice(&state[..digest.len()]);
     }
 }
+
+/// The name and sizes of a [`Shape`] that comes in one size.
+macro_rules! fixed_shape {
+    (block_bytes: $block:expr, digest_bytes: $digest:expr, uses_64_bit_words: $wide:expr) => {
+        fn name(&self) -> String {
+            Self::NAMES.into()
+        }
+
+        fn block_bytes(&self) -> usize {
+            $block
+        }
+
+        fn digest_bytes(&self) -> usize {
+            $digest
+        }
+
+        fn uses_64_bit_words(&self) -> bool {
+            $wide
+        }
+    };
+}
+
+/// The names of a [`Definition`] that has only one.
+macro_rules! one_name {
+    ($name:literal) => {
+        const NAMES: &str = $name;
+
+        fn parse(name: &str) -> Option<Result<Self, String>> {
+            (name == Self::NAMES).then_some(Ok(Self))
+        }
+
+        fn random_name(_: &mut fastrand::Rng) -> String {
+            Self::NAMES.into()
+        }
+    };
+}
+
+use {fixed_shape, one_name};
 
 macro_rules! stage_table {
     ($($module:ident :: $stage:ident,)*) => {
@@ -149,10 +215,52 @@ stage_table! {
     keccak::Keccak,
     sha512::Sha512,
     bls12_381::Reduce,
+    blake::Blake,
+    bmw::Bmw,
+    groestl::Groestl,
+    jh::Jh,
+    skein::Skein,
+    cubehash::CubeHash,
+    shavite::Shavite,
+    simd::Simd,
+    echo::Echo,
+    hamsi::Hamsi,
+    fugue::Fugue,
+    shabal::Shabal,
+    whirlpool::Whirlpool,
+    haval::Haval,
+    tiger::Tiger,
 }
 
 /// The number in a name such as `luffa-512`, written plainly.
 fn parse_bits(digits: &str) -> Option<usize> {
     let bits: usize = digits.parse().ok()?;
     (bits.to_string() == digits).then_some(bits)
+}
+
+/// The usual padding of `length` bytes: `mark`, then as few zeros as let `trailer` end a block.
+fn padded(shape: &dyn Shape, length: u64, mark: u8, trailer: &[u8]) -> Vec<u8> {
+    let end = (length + 1 + trailer.len() as u64).next_multiple_of(shape.block_bytes() as u64);
+    let mut padding = vec![mark];
+    padding.resize((end - length) as usize - trailer.len(), 0);
+    padding.extend(trailer);
+    padding
+}
+
+/// The tweak of HAIFA: the bits of input so far, or zero in a block that is all padding.
+fn bit_counter(bytes: Range<u64>) -> [u32; TWEAK_WORDS] {
+    let [low, high] = halves(if bytes.is_empty() { 0 } else { bytes.end.wrapping_mul(8) });
+    [low, high, 0]
+}
+
+/// One compression on plain integers, for a hash whose first state is made that way.
+fn compressed(
+    stage: &impl Definition,
+    state: &[u32],
+    block: &[u32],
+    tweak: [u32; TWEAK_WORDS],
+) -> Vec<u32> {
+    let mut state = constants(Wrapping(0), state);
+    stage.compress(&mut state, &constants(Wrapping(0), block), &tweak.map(Wrapping));
+    state.iter().map(|word| word.0).collect()
 }

@@ -1,8 +1,6 @@
 //! SHA-256, as in FIPS 180-4.
 
-use fastrand::Rng;
-
-use super::{Definition, Shape};
+use super::{Definition, Shape, fixed_shape, one_name, padded};
 use crate::host::{Incremental, rust_crypto};
 use crate::word::{Word, gate, unroll};
 
@@ -26,27 +24,10 @@ pub(crate) const ROUND_CONSTANTS: [u32; 64] = [
 pub(crate) struct Sha256;
 
 impl Shape for Sha256 {
-    fn name(&self) -> String {
-        Self::NAMES.into()
-    }
-
-    fn block_bytes(&self) -> usize {
-        64
-    }
-
-    fn digest_bytes(&self) -> usize {
-        32
-    }
-
-    fn uses_64_bit_words(&self) -> bool {
-        false
-    }
+    fixed_shape!(block_bytes: 64, digest_bytes: 32, uses_64_bit_words: false);
 
     fn padding(&self, length: u64) -> Vec<u8> {
-        let mut padding = vec![0x80];
-        padding.resize(((length + 9).next_multiple_of(64) - length - 8) as usize, 0);
-        padding.extend(length.wrapping_mul(8).to_be_bytes());
-        padding
+        padded(self, length, 0x80, &length.wrapping_mul(8).to_be_bytes())
     }
 
     fn init(&self) -> Vec<u32> {
@@ -59,15 +40,7 @@ impl Shape for Sha256 {
 }
 
 impl Definition for Sha256 {
-    const NAMES: &str = "sha256";
-
-    fn parse(name: &str) -> Option<Result<Self, String>> {
-        (name == Self::NAMES).then_some(Ok(Self))
-    }
-
-    fn random_name(_: &mut Rng) -> String {
-        Self.name()
-    }
+    one_name!("sha256");
 
     #[inline(always)]
     fn compress<W: Word>(&self, state: &mut [W], block: &[W], _: &[W]) {

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::{Definition, Shape};
+use super::{Definition, Shape, padded};
 use crate::host::{Incremental, rust_crypto};
 use crate::word::{Word, Word64, gate, halves, unroll};
 
@@ -67,10 +67,7 @@ impl Shape for Sha512 {
     }
 
     fn padding(&self, length: u64) -> Vec<u8> {
-        let mut padding = vec![0x80];
-        padding.resize(((length + 17).next_multiple_of(128) - length - 16) as usize, 0);
-        padding.extend((8 * u128::from(length)).to_be_bytes());
-        padding
+        padded(self, length, 0x80, &(8 * u128::from(length)).to_be_bytes())
     }
 
     fn init(&self) -> Vec<u32> {
@@ -117,12 +114,17 @@ impl Definition for Sha512 {
         }
     }
 
-    /// Big-endian, so each high half comes first.
     #[inline(always)]
     fn finish<W: Word>(&self, state: &mut [W], digest: &mut [W]) {
-        for (i, out) in digest.iter_mut().enumerate() {
-            *out = state[i ^ 1].swap_bytes();
-        }
+        write_big_endian(state, digest);
+    }
+}
+
+/// The bytes of 64-bit words, so each high half comes first.
+#[inline(always)]
+pub(super) fn write_big_endian<W: Word>(state: &[W], digest: &mut [W]) {
+    for (i, out) in digest.iter_mut().enumerate() {
+        *out = state[i ^ 1].swap_bytes();
     }
 }
 

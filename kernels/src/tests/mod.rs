@@ -3,6 +3,7 @@
 
 mod launch;
 mod names;
+mod operations;
 mod ptx;
 mod search;
 #[allow(unsafe_code)]
@@ -17,14 +18,14 @@ use self::launch::Batch;
 use crate::graph::Tracer;
 use crate::host::{Incremental, ScalarStage};
 use crate::word::{Bits64, Word, Word64, bytes_of, halves, words_of};
-use crate::{Chain, CpuPath, fuse};
+use crate::{BatchKernel, Chain, Chip, CpuPath, fuse};
 
 fn bytes(random: &mut Rng, length: usize) -> Vec<u8> {
     (0..length).map(|_| random.u8(..)).collect()
 }
 
 fn on_scalar_words(chain: &Chain, message: &[u8]) -> Vec<u8> {
-    chain.stages().iter().fold(message.to_vec(), |input, stage| {
+    chain.fixed_stages().iter().fold(message.to_vec(), |input, stage| {
         let mut hasher = Box::new(ScalarStage::new(&stage.function));
         [&stage.prefix[..], &input, &stage.suffix]
             .concat()
@@ -38,17 +39,16 @@ fn on_scalar_words(chain: &Chain, message: &[u8]) -> Vec<u8> {
 fn on_a_balanced_graph(chain: &Chain, message: &[u8]) -> Vec<u8> {
     let mut fixed: Vec<u32> = words_of(message).collect();
     let varying = fixed.split_off(fixed.len().saturating_sub(4));
-    let graph = Tracer::trace(|tracer| {
+    let graph = Tracer::trace(1 << (message.len() % 3), |tracer| {
         let words = fixed.iter().map(|_| tracer.next_fixed()).chain(tracer.varying(varying.len()));
         let (input, wanted) = ((words.collect(), message.len()), chain.digest_bytes().div_ceil(4));
-        fuse::digest(chain.stages(), tracer.constant(0), input, wanted, || tracer.next_fixed())
+        fuse::digest(chain.fixed_stages(), tracer.constant(0), input, wanted, || {
+            tracer.next_fixed()
+        })
     });
-    fixed.extend(fuse::key_words(chain.stages()));
+    fixed.extend(fuse::key_words(chain.fixed_stages()));
     let program = graph.lower(100);
-    bytes_of(
-        program.thread.evaluate(&program.launch_values(&fixed), &varying),
-        chain.digest_bytes(),
-    )
+    bytes_of(program.outputs(&fixed, &varying), chain.digest_bytes())
 }
 
 fn assert_every_way_gives(batch: &Batch, chain: &Chain, message: &[u8], expected: &[u8]) {
@@ -139,7 +139,7 @@ fn sha512_sha3_and_keccak_agree_with_their_crates_around_each_block() {
     let mut random = Rng::with_seed(5);
     for name in sponges.concat().into_iter().chain(["sha512".into(), "sha512-256".into()]) {
         let chain: Chain = name.parse().unwrap();
-        let block = chain.stages()[0].function.block_bytes();
+        let block = chain.fixed_stages()[0].function.block_bytes();
         let lengths = [0, 41, block - 17, block - 16, block - 1, block, 2 * block + 1];
         let messages = lengths.map(|length| bytes(&mut random, length));
         assert_agrees(&name, messages, |message| chain.digest(message).unwrap());
@@ -174,9 +174,54 @@ fn a_prefix_and_a_suffix_are_the_same_as_writing_them_around_the_input() {
 fn luffa_agrees_with_sphlib_in_every_size() {
     for bits in [224, 256, 384, 512] {
         assert_agrees(&format!("luffa-{bits}"), boundary_messages(), |message| {
-            sphlib::luffa(bits, message)
+            sphlib::digest(&format!("luffa-{bits}"), message).unwrap()
         });
     }
+}
+
+/// Tiger is judged by its crate, which is the host's digest. No outside HAVAL is at hand, so it is
+/// judged by its published answers alone.
+#[test]
+fn the_x11_family_agrees_with_sphlib_around_each_padding_and_at_random() {
+    let mut random = Rng::with_seed(8);
+    let sizes =
+        "blake bmw groestl jh skein cubehash shavite simd echo hamsi fugue shabal".split(' ');
+    for name in sizes.map(|name| format!("{name}-512")).chain(["whirlpool".into(), "tiger".into()])
+    {
+        let chain: Chain = name.parse().unwrap();
+        let edges = [0, 1, 31, 32, 55, 56, 64, 80, 109, 110, 111, 112, 119, 120, 128];
+        let lengths: Vec<usize> =
+            edges.into_iter().chain([0; 3].map(|_| random.usize(..400))).collect();
+        assert_agrees(
+            &name,
+            lengths.into_iter().map(|length| bytes(&mut random, length)),
+            |message| {
+                sphlib::digest(&name, message).unwrap_or_else(|| chain.digest(message).unwrap())
+            },
+        );
+    }
+}
+
+#[test]
+fn haval_gives_the_answers_of_its_authors() {
+    let answers = [
+        ("", "be417bb4dd5cfb76c7126f4f8eeb1553a449039307b1a3cd451dbfdc0fbbe330"),
+        (
+            "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789",
+            "b45cb6e62f2b1320e4f8f1b0b273d45add47c321fd23999dcf403ac37636d963",
+        ),
+    ];
+    for (message, digest) in answers {
+        assert_agrees("haval-256-5", [message.into()], |_| hex::decode(digest).unwrap());
+    }
+}
+
+#[test]
+fn every_table_together_fits_the_shared_memory_of_any_card() {
+    let names = Chain::random_stage_names(&mut Rng::with_seed(0));
+    let hashes = names.iter().filter(|name| name.parse::<Chain>().unwrap().check_input(0).is_ok());
+    let chain = hashes.cloned().collect::<Vec<_>>().join("+").parse().unwrap();
+    assert!(BatchKernel::new(&chain).shared_bytes() as usize <= Chip::of_arch(50).shared_bytes);
 }
 
 #[test]
@@ -205,8 +250,7 @@ fn every_way_gives_the_published_answers() {
     let folder =
         std::path::Path::new(&std::env::var_os("HASHLOOM_SHARED").unwrap()).join("vectors");
     let mut compiled: Option<(Chain, Batch)> = None;
-    let files =
-        "sha256 blake2b blake2b-sizes luffa bls12-381-reduce chains pow more-stages more-pow";
+    let files = "sha256 blake2b blake2b-sizes luffa bls12-381-reduce chains pow more-stages more-pow family-stages";
     for name in files.split(' ') {
         let rows = std::fs::read_to_string(folder.join(format!("{name}.jsonl"))).unwrap();
         assert!(rows.lines().count() > 10);
@@ -242,10 +286,10 @@ fn words_rotate_and_shift_by_every_amount_including_none() {
         let expected = [wide.as_flattened(), &narrow].concat();
         let scalar = rotations(Wrapping(low), Wrapping(high), bits);
         assert_eq!(scalar.iter().map(|word| word.0).collect::<Vec<u32>>(), expected);
-        let graph = Tracer::trace(|tracer| {
+        let graph = Tracer::trace(4, |tracer| {
             let inputs = tracer.varying(2);
             rotations(inputs[0], inputs[1], bits)
         });
-        assert_eq!(graph.lower(0).thread.evaluate(&[], &[low, high]), expected);
+        assert_eq!(graph.lower(0).outputs(&[], &[low, high]), expected);
     }
 }

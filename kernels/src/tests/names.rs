@@ -26,12 +26,15 @@ fn bad_chains_are_refused_with_the_way_out() {
         ("bls12-381-reduce(prefix=00)", "takes no arguments"),
         ("luffa-128", "224, 256, 384 or 512"),
         ("sha256+bls12-381-reduce", "put a 384-bit stage such as blake2b-384 before it"),
-        (&["sha256"; 17].join("+"), "at most 16 stages, not 17"),
+        (&["sha256"; 65].join("+"), "at most 64 stages, not 65"),
+        ("by-time[sha256|sha256]", "with 16 choices"),
+        (&format!("by-time[{}sha512]", "sha256|".repeat(15)), "equally long"),
+        (&format!("by-time[{}sha256]+sha256", "sha256|".repeat(15)), "is a whole chain"),
     ] {
         let message = name.parse::<Chain>().unwrap_err().to_string();
         assert!(message.contains(expected) && !message.contains("5ec2e7"), "{name}: {message}");
     }
-    assert!(["sha256"; 16].join("+").parse::<Chain>().is_ok());
+    assert!(["sha256"; 64].join("+").parse::<Chain>().is_ok());
 }
 
 #[test]

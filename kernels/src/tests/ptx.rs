@@ -3,193 +3,227 @@
 
 use std::collections::HashMap;
 
-/// Global memory and parameters, as 32-bit words by byte address. Reading elsewhere panics.
-#[derive(Default)]
-pub(super) struct Memory {
-    words: HashMap<u64, u32>,
-    buffers: u64,
-}
+/// Buffers of 32-bit words. The first is shared memory. Reading outside one panics, and so does
+/// reading what nothing has written.
+pub(super) struct Memory(Vec<Vec<Option<u32>>>);
 
 impl Memory {
+    pub(super) fn new() -> Self {
+        Self(vec![Vec::new()])
+    }
+
     /// Returns the address of a copy of `words`.
     pub(super) fn allocate(&mut self, words: &[u32]) -> u64 {
-        self.buffers += 1;
-        let address = self.buffers << 32;
-        self.words.extend((address..).step_by(4).zip(words.iter().copied()));
-        address
+        self.0.push(words.iter().copied().map(Some).collect());
+        (self.0.len() as u64 - 1) << 32
     }
 
     pub(super) fn read(&self, address: u64, words: usize) -> Vec<u32> {
-        (address..).step_by(4).take(words).map(|address| self.words[&address]).collect()
+        (address..).step_by(4).take(words).map(|address| self.word(address)).collect()
     }
 
-    fn word(&mut self, address: u64) -> &mut u32 {
-        self.words.get_mut(&address).expect("the address is inside a buffer")
+    fn word(&self, address: u64) -> u32 {
+        self.0[(address >> 32) as usize][address as u32 as usize / 4].expect("it was written")
+    }
+
+    fn write(&mut self, address: u64, word: u64) {
+        self.0[(address >> 32) as usize][address as u32 as usize / 4] = Some(word as u32);
     }
 }
+
+/// A register, a number, or an address such as `[%row+4*3]`: the number of a name, and an offset.
+type Operand = (Option<usize>, u64);
 
 struct Statement {
-    /// The predicate register after `@`.
-    guard: Option<String>,
+    /// The predicate after `@`.
+    guard: Option<Operand>,
     name: String,
-    /// With the braces of a pair taken away, so that its halves are two operands.
-    operands: Vec<String>,
-    starts_with_pair: bool,
+    /// With the braces of a vector taken away, so that each word is an operand.
+    operands: Vec<Operand>,
+    /// How many of those are results.
+    results: usize,
 }
 
+#[derive(Default)]
 pub(super) struct Kernel {
-    parameters: Vec<String>,
+    /// The number of each register, parameter, variable and label.
+    names: HashMap<String, usize>,
+    parameters: Vec<usize>,
+    /// The names whose values are known from the text: labels, and the start of shared memory.
+    places: Vec<(usize, u64)>,
+    /// The table in global memory, if there is one.
+    rows: Vec<u32>,
     statements: Vec<Statement>,
-    labels: HashMap<String, usize>,
-    /// Tables of constants, local arrays and the parameters of calls, with their first contents.
-    variables: Vec<(String, Vec<u32>)>,
-    /// What it may call, by name.
-    functions: HashMap<String, Kernel>,
 }
 
-/// The name and the words of a variable that `text` declares.
-fn variable(text: &str) -> Option<(String, Vec<u32>)> {
-    let (kind, rest) = text.split_once(" .b64 ").or(text.split_once("32 "))?;
-    let (name, size) = rest.split_once('[').unwrap_or((rest, ""));
-    let words = match kind {
-        ".param" => vec![0xdead; 2],
-        ".local .align 16 .b" => vec![0xdead; size.trim_end_matches(']').parse().unwrap()],
-        ".visible .const .u" => {
-            let numbers = size.split([' ', ',']).filter_map(|word| word.strip_prefix("0x"));
-            numbers.map(|digits| u32::from_str_radix(digits, 16).unwrap()).collect()
-        }
-        _ => return None,
-    };
-    Some((name.into(), words))
+/// The threads of a launch.
+#[derive(Clone, Copy)]
+pub(super) struct Grid {
+    pub blocks: u32,
+    pub block_threads: u32,
+    pub shared_bytes: u32,
+}
+
+fn number(text: &str) -> Option<u64> {
+    match text.strip_prefix("0x").or(text.strip_prefix("0f")) {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => text.parse().ok(),
+    }
 }
 
 impl Kernel {
-    /// The first module has the entry point, and each other one a function that it declares.
-    pub(super) fn link(mut modules: impl Iterator<Item = String>) -> Self {
-        let entry = modules.next().unwrap();
-        let function = |ptx: String| {
-            let (name, _) = ptx.split_once(".visible .func ").unwrap().1.split_once('(').unwrap();
-            assert!(entry.contains(&format!(".extern .func {name}(")));
-            (name.to_owned(), Self::parse(&ptx))
-        };
-        Self { functions: modules.map(function).collect(), ..Self::parse(&entry) }
+    fn name(&mut self, text: &str) -> usize {
+        let next = self.names.len();
+        *self.names.entry(text.into()).or_insert(next)
+    }
+
+    fn operand(&mut self, text: &str) -> Operand {
+        let mut operand = (None, 0);
+        for term in text.trim_matches(['{', '}', '[', ']']).split('+') {
+            match term.split('*').map(number).product::<Option<u64>>() {
+                Some(value) => operand.1 += value,
+                None => operand.0 = Some(self.name(term)),
+            }
+        }
+        operand
     }
 
     pub(super) fn parse(ptx: &str) -> Self {
         let lines: Vec<&str> = ptx.lines().map(|line| line.split("//").next().unwrap()).collect();
-        let body_at = lines.iter().position(|&line| line == "{").unwrap();
-        let parameter = |line: &&str| {
-            let declared = line.trim().strip_prefix(".param")?.split(' ').next_back()?;
-            Some(declared.split([',', '[']).next()?.to_owned())
-        };
-        let parameters = lines[..body_at].iter().filter_map(parameter).collect();
-        let (mut statements, mut labels) = (Vec::new(), HashMap::new());
-        let tables = lines[..body_at].iter().filter(|line| line.starts_with(".visible .const"));
-        let mut variables: Vec<_> = tables.filter_map(|line| variable(line)).collect();
-        for text in lines[body_at..].iter().flat_map(|line| line.split(';')) {
+        let (head, body) = lines.split_at(lines.iter().position(|&line| line == "{").unwrap());
+        let mut kernel = Self::default();
+        for line in head {
+            if let Some(declared) = line.trim().strip_prefix(".param") {
+                let name = kernel
+                    .name(declared.rsplit(' ').next().unwrap().split([',', '[']).next().unwrap());
+                kernel.parameters.push(name);
+            } else if line.trim().starts_with("0x") {
+                kernel.rows.extend(line.split([' ', ',']).filter_map(number).map(|it| it as u32));
+            }
+        }
+        kernel.places = vec![(kernel.name("tables"), 0)];
+        for text in body.iter().flat_map(|line| line.split(';')) {
             let text = text.trim_start_matches([' ', '{']).trim_end();
-            if text.starts_with('.') {
-                variables.extend(variable(text));
-            } else if let Some(label) = text.strip_suffix(':') {
-                labels.insert(label.to_owned(), statements.len());
+            if let Some(label) = text.strip_suffix(':') {
+                let place = (kernel.name(label), kernel.statements.len() as u64);
+                kernel.places.push(place);
             } else if text.starts_with(|first: char| first == '@' || first.is_ascii_lowercase()) {
                 let mut words = text.split([' ', ',']).filter(|word| !word.is_empty()).peekable();
-                let guard =
-                    words.next_if(|word| word.starts_with('@')).map(|word| word[1..].into());
+                let guard = words.next_if(|word| word.starts_with('@'));
+                let guard = guard.map(|word| kernel.operand(&word[1..]));
                 let name = words.next().unwrap().to_owned();
-                let starts_with_pair = words.peek().is_some_and(|word| word.starts_with('{'));
-                let operands =
-                    words.map(|word| word.trim_matches(['{', '}', '(', ')']).into()).collect();
-                statements.push(Statement { guard, name, operands, starts_with_pair });
+                let words: Vec<&str> = words.collect();
+                let results = match words.first() {
+                    _ if ["st.", "red.", "bra", "bar.sync"]
+                        .iter()
+                        .any(|it| name.starts_with(it)) =>
+                    {
+                        0
+                    }
+                    Some(word) if word.starts_with('{') => {
+                        1 + words.iter().position(|word| word.ends_with('}')).unwrap()
+                    }
+                    first => first.is_some().into(),
+                };
+                let operands = words.iter().map(|word| kernel.operand(word)).collect();
+                kernel.statements.push(Statement { guard, name, operands, results });
             }
         }
-        Self { parameters, statements, labels, variables, functions: HashMap::new() }
+        kernel
     }
 
-    /// Runs one thread, with each parameter given as words.
-    pub(super) fn run(&self, memory: &mut Memory, arguments: &[&[u32]], place: ThreadPlace) {
+    /// Runs each block, with each parameter given as words. Its threads take turns, from one barrier
+    /// to the next.
+    pub(super) fn run(&self, memory: &mut Memory, arguments: &[&[u32]], grid: Grid) {
         assert_eq!(arguments.len(), self.parameters.len());
-        let mut thread = Thread { names: HashMap::new(), borrow: 0 };
-        for (name, words) in self.parameters.iter().zip(arguments) {
-            thread.names.insert(name, memory.allocate(words));
+        let mut values = vec![None; self.names.len()];
+        let addresses = arguments.iter().map(|words| memory.allocate(words));
+        for (name, value) in
+            self.parameters.iter().copied().zip(addresses).chain(self.places.clone())
+        {
+            values[name] = Some(value);
         }
-        for (name, words) in &self.variables {
-            thread.names.insert(name, memory.allocate(words));
-        }
-        let ThreadPlace { block, block_threads, id } = place;
-        let special = [("%ctaid.x", block), ("%ntid.x", block_threads), ("%tid.x", id)];
-        thread.names.extend(special.map(|(name, value)| (name, u64::from(value))));
-        let mut next = 0;
-        loop {
-            let statement = &self.statements[next];
-            next += 1;
-            match statement.name.as_str() {
-                _ if statement.guard.as_ref().is_some_and(|guard| thread.value(guard) == 0) => {}
-                "ret" => return,
-                "bar.sync" => {}
-                "call" => {
-                    let read = |name: &String| memory.read(thread.value(name), 2);
-                    let given: Vec<Vec<u32>> = statement.operands[1..].iter().map(read).collect();
-                    let given: Vec<&[u32]> = given.iter().map(Vec::as_slice).collect();
-                    self.functions[&statement.operands[0]].run(memory, &given, place);
+        let rows = memory.allocate(&self.rows);
+        for block in 0..grid.blocks {
+            memory.0[0] = vec![None; grid.shared_bytes as usize / 4];
+            let thread = |id: u32| {
+                let mut values = values.clone();
+                let special =
+                    [("%ctaid.x", block), ("%ntid.x", grid.block_threads), ("%tid.x", id)];
+                for (name, value) in
+                    special.map(|(name, it)| (name, it.into())).into_iter().chain([("rows", rows)])
+                {
+                    if let Some(&name) = self.names.get(name) {
+                        values[name] = Some(value);
+                    }
                 }
-                "bra" => next = self.labels[&statement.operands[0]],
-                _ => thread.execute(statement, memory),
+                Thread { values, borrow: 0, next: 0 }
+            };
+            let mut threads: Vec<Thread> = (0..grid.block_threads).map(thread).collect();
+            while !threads.is_empty() {
+                threads.retain_mut(|thread| thread.reaches_barrier(&self.statements, memory));
             }
         }
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct ThreadPlace {
-    pub block: u32,
-    pub block_threads: u32,
-    pub id: u32,
-}
-
-struct Thread<'a> {
-    /// Registers that have been written, and the addresses of parameters.
-    names: HashMap<&'a str, u64>,
+struct Thread {
+    /// For each name. A register has none until it is written.
+    values: Vec<Option<u64>>,
     borrow: u64,
+    next: usize,
 }
 
-impl<'a> Thread<'a> {
-    /// A register, a number, or an address such as `[%row+4*3]`.
-    fn value(&self, operand: &str) -> u64 {
-        let factor = |text: &str| match text.strip_prefix("0x").or(text.strip_prefix("0f")) {
-            Some(digits) => u64::from_str_radix(digits, 16).unwrap(),
-            None => text.parse().unwrap_or_else(|_| self.names[text]),
-        };
-        let terms = operand.trim_matches(['[', ']']).split('+');
-        terms.map(|term| term.split('*').map(factor).product::<u64>()).sum()
+impl Thread {
+    fn value(&self, (name, offset): Operand) -> u64 {
+        name.map_or(0, |name| self.values[name].expect("it was written")) + offset
     }
 
-    fn execute(&mut self, statement: &'a Statement, memory: &mut Memory) {
-        let Statement { name, operands, starts_with_pair, .. } = statement;
-        let (name, results) = (name.as_str(), 1 + usize::from(*starts_with_pair));
-        let inputs: Vec<u64> = operands[results..].iter().map(|text| self.value(text)).collect();
-        let [a, b, c, d] = std::array::from_fn(|i| inputs.get(i).copied().unwrap_or(0));
-        let is_wide = name.ends_with("64") || name.contains("wide") || name == "cvt.u64.u32";
+    /// Runs until then, or until the thread ends.
+    fn reaches_barrier(&mut self, statements: &[Statement], memory: &mut Memory) -> bool {
+        loop {
+            let statement = &statements[self.next];
+            self.next += 1;
+            match statement.name.as_str() {
+                _ if statement.guard.is_some_and(|guard| self.value(guard) == 0) => {}
+                "ret" => return false,
+                // In one launch, nothing changes a vote between the threads.
+                "bar.sync" | "bar.red.or.pred" => return true,
+                "bra" => self.next = self.value(statement.operands[0]) as usize,
+                _ => self.execute(statement, memory),
+            }
+        }
+    }
+
+    fn execute(&mut self, statement: &Statement, memory: &mut Memory) {
+        let (name, (results, inputs)) =
+            (statement.name.as_str(), statement.operands.split_at(statement.results));
+        let [a, b, c, d] =
+            std::array::from_fn(|i| inputs.get(i).map_or(0, |&input| self.value(input)));
+        let is_wide =
+            name.ends_with("64") || name.get(3..8) == Some(".wide") || name == "cvt.u64.u32";
         let field = |word: u64, bits: u64, number: u64| word >> (bits * number) & ((1 << bits) - 1);
         let result = match name {
-            "st.global.u32" | "st.local.u32" => {
-                return *memory.word(self.value(&operands[0])) = a as u32;
+            _ if name.starts_with("st.") => {
+                assert_eq!(a % (4 * (inputs.len() as u64 - 1)), 0, "a vector is aligned");
+                let places = (a..).step_by(4).zip(&inputs[1..]);
+                return places.for_each(|(address, &word)| memory.write(address, self.value(word)));
             }
-            "st.param.b64" => {
-                *memory.word(self.value(&operands[0])) = a as u32;
-                return *memory.word(self.value(&operands[0]) + 4) = (a >> 32) as u32;
-            }
-            "red.global.max.u32" => {
-                let word = memory.word(self.value(&operands[0]));
-                return *word = (*word).max(a as u32);
-            }
-            "atom.global.add.u32" => {
-                *memory.word(a) += b as u32;
-                u64::from(*memory.word(a)) - b
+            _ if name.starts_with("ld.") && !is_wide => {
+                assert_eq!(a % (4 * results.len() as u64), 0, "a vector is aligned");
+                for (address, (name, _)) in (a..).step_by(4).zip(results) {
+                    self.values[name.unwrap()] = Some(memory.word(address).into());
+                }
+                return;
             }
             _ if name.starts_with("ld.") => {
-                let words = memory.read(a, if is_wide || results == 2 { 2 } else { 1 });
-                words.iter().rev().fold(0, |high, &low| high << 32 | u64::from(low))
+                u64::from(memory.word(a + 4)) << 32 | u64::from(memory.word(a))
+            }
+            "red.global.max.u32" => return memory.write(a, b.max(memory.word(a).into())),
+            "atom.global.add.u32" => {
+                let before = memory.word(a).into();
+                memory.write(a, before + b);
+                before
             }
             "mov.b64" => a | b << 32,
             "mov.b32" | "mov.u32" | "mov.u64" | "cvt.u64.u32" | "cvta.to.global.u64" => a,
@@ -205,7 +239,9 @@ impl<'a> Thread<'a> {
                 self.borrow = difference >> 63;
                 difference
             }
-            "mul.wide.u32" | "mad.wide.u32" | "mad.lo.u32" => (a * b).wrapping_add(c),
+            "mul.wide.u32" | "mul.lo.u32" | "mad.wide.u32" | "mad.lo.u32" => {
+                (a * b).wrapping_add(c)
+            }
             "mad.wide.s32" => c.wrapping_add_signed(i64::from(a as i32) * i64::from(b as i32)),
             "not.b32" => !a,
             "xor.b32" => a ^ b,
@@ -216,7 +252,18 @@ impl<'a> Thread<'a> {
             "shl.b32" | "shl.b64" => a << b,
             "shr.u32" => a >> b,
             "shf.l.wrap.b32" => (b << 32 | a) << (c % 32) >> 32,
-            "prmt.b32" => (0..4).map(|i| field(b << 32 | a, 8, field(c, 4, i)) << (8 * i)).sum(),
+            "prmt.b32" => {
+                let byte = |digit: u64| field(b << 32 | a, 8, digit % 8);
+                let picked =
+                    |digit: u64| if digit < 8 { byte(digit) } else { byte(digit) / 128 * 255 };
+                (0..4).map(|i| picked(field(c, 4, i)) << (8 * i)).sum()
+            }
+            "and.b32" => a & b,
+            "min.u32" => a.min(b),
+            "dp4a.u32.s32" => {
+                let product = |i| field(a, 8, i) as i64 * i64::from(field(b, 8, i) as i8);
+                c.wrapping_add_signed((0..4).map(product).sum())
+            }
             "dp2a.lo.u32.u32" => c + (0..2).map(|i| field(a, 16, i) * field(b, 8, i)).sum::<u64>(),
             "dp4a.u32.u32" => c + (0..4).map(|i| field(a, 8, i) * field(b, 8, i)).sum::<u64>(),
             "mul.rz.f32" => {
@@ -226,10 +273,9 @@ impl<'a> Thread<'a> {
             }
             _ => panic!("unknown instruction {name}"),
         };
-        if results == 2 {
-            self.names.insert(&operands[1], result >> 32);
+        let bits = if is_wide && results.len() == 1 { u64::MAX } else { 0xffff_ffff };
+        for (&(name, _), part) in results.iter().zip([result & bits, result >> 32]) {
+            self.values[name.unwrap()] = Some(part);
         }
-        let bits = if is_wide && results == 1 { result } else { result & 0xffff_ffff };
-        self.names.insert(&operands[0], bits);
     }
 }

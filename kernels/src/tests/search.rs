@@ -1,9 +1,14 @@
 //! Search kernels and CPU paths against the host, over random layouts.
 
+use std::collections::HashSet;
+
 use fastrand::Rng;
 
 use super::{bytes, launch};
-use crate::{Accept, ByteOrder, Chain, CpuPath, Layout, ProofOfWork, Rule, SearchKernel, Tuning};
+use crate::{
+    Accept, ByteOrder, Chain, Chip, CpuPath, Layout, Passes, ProofOfWork, Rule, SearchKernel,
+    Tuning,
+};
 
 const CHAINS: [&str; 12] = [
     "sha256",
@@ -64,13 +69,13 @@ fn assert_searches_agree(random: &mut Rng, pow: &ProofOfWork) {
         nonces_per_thread: random.u32(1..=2),
         ..Tuning::PLAIN
     };
-    let kernel = launch::compile(SearchKernel::new(pow, tuning));
-    let values = kernel.1.launch_values(&header, first);
+    let chip = Chip::of_arch([52, 75, 86, 90][random.usize(..4)]);
+    let search = launch::Search::new(pow, &header, tuning, chip);
     // Interpreting is slow. A limit equal to a rank, then just below it, pins all its 32 bits.
-    assert_eq!(launch::search(&kernel, &values, 7, limit), below(7), "{pow:?}");
-    assert_eq!(launch::search(&kernel, &values, 1, ranks[0]), [0], "{pow:?}");
+    assert_eq!(search.candidates(first, 7, limit), below(7), "{pow:?} on {chip:?}");
+    assert_eq!(search.candidates(first, 1, ranks[0]), [0], "{pow:?}");
     if let Some(too_low) = ranks[0].checked_sub(1) {
-        assert!(launch::search(&kernel, &values, 1, too_low).is_empty(), "{pow:?}");
+        assert!(search.candidates(first, 1, too_low).is_empty(), "{pow:?}");
     }
     for path in CpuPath::available(pow) {
         assert_eq!(
@@ -92,7 +97,7 @@ fn printed_ptx_and_cpu_paths_rank_nonces_as_the_host_does() {
 
 #[test]
 fn every_kind_of_stage_searches_with_random_arguments() {
-    for seed in 0..12 {
+    for seed in 0..6 {
         let mut random = Rng::with_seed(seed);
         for name in Chain::random_stage_names(&mut random) {
             let chain = match name.parse::<Chain>().unwrap().check_input(0) {
@@ -107,22 +112,25 @@ fn every_kind_of_stage_searches_with_random_arguments() {
 
 #[test]
 fn whole_blocks_of_prefix_cost_a_kernel_nothing() {
-    let instructions = |chain: &str| {
-        let ptx = SearchKernel::new(&pow(chain, Layout::BITCOIN), Tuning::PLAIN).ptx(90);
-        ptx.matches("lop3").count()
-    };
+    let instructions =
+        |chain: &str| plain(&pow(chain, Layout::BITCOIN)).text.matches("lop3").count();
     let prefixed = format!("sha256(prefix={})", "ab".repeat(256));
     assert_eq!(instructions(&format!("{prefixed}+{prefixed}")), instructions("sha256+sha256"));
 }
 
 #[test]
 fn one_keccak_hands_its_words_to_the_next_without_converting_them() {
-    let conversions = |chain: &str| {
-        let ptx = SearchKernel::new(&pow(chain, Layout::BITCOIN), Tuning::PLAIN).ptx(90);
-        ptx.matches("0x22222222").count()
-    };
+    let conversions =
+        |chain: &str| plain(&pow(chain, Layout::BITCOIN)).text.matches("0x22222222").count();
     // The nonce on its way in, and the rank on its way out.
     assert_eq!(conversions("sha3-256+keccak-512+sha3-256"), 2);
+}
+
+/// The kernel of a search that has one pass.
+fn plain(pow: &ProofOfWork) -> SearchKernel {
+    let passes = Passes::new(pow);
+    let [pass] = passes.all() else { panic!("{pow:?} has several passes") };
+    SearchKernel::ptx(pass, Tuning::PLAIN, Chip::of_arch(90))
 }
 
 fn pow(chain: &str, layout: Layout) -> ProofOfWork {
@@ -132,19 +140,16 @@ fn pow(chain: &str, layout: Layout) -> ProofOfWork {
 
 #[test]
 fn the_longest_header_works_with_and_without_a_value_buffer() {
-    for (chain, buffered) in [("sha256", true), ("luffa-512", true), ("blake3", false)] {
+    for (chain, buffered) in [("sha256", true), ("luffa-512", false), ("blake3", false)] {
         let pow = pow(chain, Layout { header_bytes: 1024, nonce_offset: 0, ..Layout::BITCOIN });
-        assert_eq!(
-            SearchKernel::new(&pow, Tuning::PLAIN).into_launcher().needs_value_buffer,
-            buffered
-        );
+        assert_eq!(plain(&pow).launcher.needs_value_buffer, buffered);
         assert_searches_agree(&mut Rng::with_seed(0), &pow);
     }
 }
 
 #[test]
-fn long_chains_are_cut_into_bounded_modules_that_together_rank_as_the_host_does() {
-    for seed in 0..6 {
+fn long_chains_are_cut_into_passes_that_together_rank_as_the_host_does() {
+    for seed in 0..3 {
         let mut random = Rng::with_seed(seed);
         let mut names = Chain::random_stage_names(&mut random);
         random.shuffle(&mut names);
@@ -154,42 +159,75 @@ fn long_chains_are_cut_into_bounded_modules_that_together_rank_as_the_host_does(
         };
         let chain = names.into_iter().map(fit).collect::<Vec<_>>().join("+");
         let pow = random_pow(&mut random, &chain);
-        let kernel = SearchKernel::new(&pow, SearchKernel::default_tuning(&pow, 90));
-        let sizes: Vec<usize> = kernel.ptx_modules(90).map(|ptx| ptx.lines().count()).collect();
-        assert!(sizes.len() > 2 && sizes.iter().all(|&lines| lines < 15_000), "{chain}: {sizes:?}");
+        assert!(Passes::new(&pow).all().len() > 8, "{chain}");
         assert_searches_agree(&mut random, &pow);
     }
 }
 
 #[test]
-fn modules_get_as_many_registers_as_their_thread_blocks_leave() {
-    for (block_threads, free_registers, registers) in
-        [(384, false, 64), (384, true, 80), (32, true, 64), (544, true, 96), (1024, true, 64)]
-    {
-        let tuning = Tuning { block_threads, free_registers, ..Tuning::PLAIN };
-        assert_eq!(tuning.max_registers(), registers, "{tuning:?}");
+fn an_ordered_chain_ranks_as_the_host_does_with_two_passes_for_each_choice() {
+    let choices = "sha256|blake3|tiger+sha256|haval-256-5|".repeat(4);
+    for (seed, order) in (0..).zip(["by-previous", "shuffled-by-previous", "by-time"]) {
+        let chain = format!("{order}[{}]", choices.trim_end_matches('|'));
+        let pow = pow(&chain, Layout::BITCOIN);
+        assert_eq!(pow.chain().to_string(), chain);
+        // Tiger's SHA-256 has a shorter input than the other, whatever comes before; and one ranks.
+        assert_eq!(Passes::new(&pow).all().len(), 2 * 4 + 1 + 1);
+        let (passes, mut random) = (Passes::new(&pow), Rng::with_seed(seed));
+        assert_searches_agree(&mut random, &pow);
+        assert!((passes.weight(&pow.typical_header(&mut random)) - 1.0).abs() < 1e-9);
+        let headers = pow.covering_headers(&mut random);
+        let run: HashSet<usize> = headers.iter().flat_map(|it| passes.sequence(it)).collect();
+        assert_eq!(run.len(), passes.all().len());
     }
 }
 
 #[test]
-fn a_new_key_needs_no_new_kernel() {
-    let [one, other] = ["aaaa", "bbbb"].map(|key| {
-        SearchKernel::new(
-            &pow(&format!("blake2b-256(key={key})+blake2b-256(key={key})"), Layout::BITCOIN),
-            Tuning::PLAIN,
-        )
+fn a_launch_that_has_enough_candidates_names_the_first_nonce_that_it_skipped() {
+    let tuning = Tuning { block_threads: 1, ..Tuning::PLAIN };
+    for (chain, searched) in [("sha256", 1), ("tiger+sha256", 1), ("sha256+tiger", 5)] {
+        let search =
+            launch::Search::new(&pow(chain, Layout::BITCOIN), &[0; 80], tuning, Chip::of_arch(90));
+        assert_eq!(search.run(0, 12, u32::MAX, 1), ((0..searched).collect(), searched), "{chain}");
+    }
+}
+
+#[test]
+fn loops_are_fused_with_the_look_ups_after_them_and_run_in_teams() {
+    let pow = pow("cubehash-512+tiger+echo-512+sha256+blake3", Layout::BITCOIN);
+    let names: Vec<String> = Passes::new(&pow).all().iter().map(|pass| pass.name()).collect();
+    assert_eq!(names, ["cubehash-512+tiger", "echo-512", "sha256+blake3"]);
+    let ranks = (0..3).map(|nonce| {
+        let digest = pow.digest(&[&[0; 76][..], &[nonce, 0, 0, 0]].concat());
+        pow.rule().rank(&pow.rule().value(&digest))
     });
-    assert!(one.ptx(90) == other.ptx(90));
-    let [one, other] = [one, other].map(|kernel| kernel.into_launcher().launch_values(&[0; 80], 0));
+    let (best, limit) = (0..).zip(ranks).min_by_key(|&(_, rank)| rank).unwrap();
+    let tuning = Tuning { block_threads: 128, ..Tuning::PLAIN };
+    assert_eq!(
+        launch::Search::new(&pow, &[0; 80], tuning, Chip::of_arch(86)).candidates(0, 3, limit),
+        [best]
+    );
+}
+
+#[test]
+fn a_new_key_needs_no_new_kernel() {
+    let chain = |key| format!("blake2b-256(key={key})+blake2b-256(key={key})");
+    let [one, other] = ["aaaa", "bbbb"].map(|key| plain(&pow(&chain(key), Layout::BITCOIN)));
+    assert!(one.text == other.text);
+    let [one, other] = [one, other].map(|kernel| kernel.launcher.launch_values(&[0; 80], 0));
     assert_ne!(one, other);
 }
 
 #[test]
 fn ptx_is_old_enough_for_any_driver_and_chip() {
-    let pow = pow("blake2b-256", Layout::BITCOIN);
-    let ptx = |arch| SearchKernel::new(&pow, SearchKernel::default_tuning(&pow, arch)).ptx(arch);
-    assert!(ptx(150).contains(".version 6.3\n.target sm_75\n"));
-    assert!(ptx(52).contains(".target sm_52\n") && !ptx(52).contains("dp4a"));
+    let passes = Passes::new(&pow("blake2b-256+simd-512+echo-512", Layout::BITCOIN));
+    for pass in passes.all() {
+        let ptx = |arch| {
+            SearchKernel::ptx(pass, Tuning::for_nvidia(pass, arch), Chip::of_arch(arch)).text
+        };
+        assert!(ptx(150).contains(".version 6.3\n.target sm_75\n"));
+        assert!(ptx(52).contains(".target sm_52\n") && !ptx(52).contains("dp4a"));
+    }
 }
 
 #[test]

@@ -16,8 +16,9 @@ pub(crate) const MAX_BATCH_MESSAGE_BYTES: usize = 64 << 10;
 pub(super) const PIECE_BYTES: usize = 2 << 20;
 /// Shorter messages cost more to pack than to copy, so a full buffer of them would be slow to fill.
 const PIECE_MESSAGES: usize = 1 << 15;
-/// Room for the padding and tweak of each block of the longest message.
-pub(super) const TABLE_WORDS: usize = MAX_BATCH_MESSAGE_BYTES / 2;
+/// Room for the padding and tweak of each block of the longest message. Fugue's blocks are the
+/// shortest, and take a word for each byte.
+pub(super) const TABLE_WORDS: usize = MAX_BATCH_MESSAGE_BYTES + 1024;
 /// Several times what the keys of the longest chain come to.
 pub(super) const VALUE_WORDS: usize = 16 << 10;
 /// Chains whose kernels stay compiled.
@@ -90,7 +91,7 @@ pub(super) trait BatchDriver: Send + Sync {
     type Slot: BatchSlot<Self::Program>;
 
     fn text(&self, kernel: &BatchKernel) -> String;
-    fn compile(&self, text: &str) -> Result<Self::Program, Fault>;
+    fn compile(&self, kernel: &BatchKernel, text: &str) -> Result<Self::Program, Fault>;
     fn new_slot(&self) -> Result<Self::Slot, Fault>;
 }
 
@@ -177,7 +178,7 @@ impl<D: BatchDriver> GpuBatch<D> {
         // Keys are not in the text, so chains that differ only in them share a program.
         let program = match self.kernels.iter().find(|kept| kept.text == text) {
             Some(kept) => kept.program.clone(),
-            None => Arc::new(self.driver.compile(&text)?),
+            None => Arc::new(self.driver.compile(&kernel, &text)?),
         };
         Ok(Compiled { chain: chain.clone(), kernel, values, text, program })
     }

@@ -22,7 +22,7 @@ impl BatchDriver for Arc<Counts> {
         kernel.ptx(90)
     }
 
-    fn compile(&self, _: &str) -> Result<(), Fault> {
+    fn compile(&self, _: &BatchKernel, _: &str) -> Result<(), Fault> {
         self.compiles.fetch_add(1, Relaxed);
         Ok(())
     }
@@ -107,10 +107,10 @@ fn a_slot_is_kept_until_it_fails_and_a_failed_piece_gets_no_digest() {
 #[test]
 fn the_longest_message_and_the_most_keys_fit_a_slot() {
     let affixes = format!("(prefix={0},suffix={0})", "ab".repeat(255));
-    for name in ["luffa-512", "sha256", "sha3-512"] {
+    for name in ["luffa-512", "sha256", "sha3-512", "fugue-512"] {
         let kernel = BatchKernel::new(&chain(&format!("{name}{affixes}")));
         assert!(kernel.plan(MAX_BATCH_MESSAGE_BYTES).table.len() <= TABLE_WORDS, "{name}");
     }
-    let keyed = chain(&["blake2b-512(key=01)"; 16].join("+"));
+    let keyed = chain(&["blake2b-512(key=01)"; 64].join("+"));
     assert!(BatchKernel::new(&keyed).launch_values().len() <= VALUE_WORDS);
 }

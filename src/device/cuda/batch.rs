@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hashloom_kernels::{BatchKernel, Chain};
 
-use super::driver::{Buffer, Context, Function, Image, Pinned, Stream, argument};
+use super::driver::{Buffer, Context, Function, Pinned, Stream, argument};
 use crate::device::Fault;
 use crate::device::batch::{
     BatchDriver, BatchLaunch, BatchSlot, GpuBatch, PIECE_BYTES, TABLE_WORDS, VALUE_WORDS,
@@ -33,8 +33,8 @@ impl BatchDriver for CudaDriver {
         kernel.ptx(self.arch)
     }
 
-    fn compile(&self, text: &str) -> Result<Function, Fault> {
-        Image::assemble(&self.context, [text.into()], None)?.load(BatchKernel::ENTRY)
+    fn compile(&self, kernel: &BatchKernel, text: &str) -> Result<Function, Fault> {
+        Function::compile(&self.context, text, BatchKernel::ENTRY, kernel.shared_bytes())
     }
 
     fn new_slot(&self) -> Result<CudaSlot, Fault> {

@@ -34,7 +34,7 @@ impl BatchDriver for OpenClDriver {
         kernel.opencl()
     }
 
-    fn compile(&self, text: &str) -> Result<Program, Fault> {
+    fn compile(&self, _: &BatchKernel, text: &str) -> Result<Program, Fault> {
         compile(&self.0, text)
     }
 
@@ -85,9 +85,10 @@ impl BatchSlot<Program> for OpenClSlot {
         ];
         arguments.extend(launch.sizes().map(Argument::Number));
         // SAFETY: these are the parameters of `frames/batch.cl`, and a `BatchLaunch` fits a slot.
-        unsafe {
-            self.queue.run(program, BatchKernel::ENTRY, launch.count(), GROUP_ITEMS, &arguments)
+        let queued = unsafe {
+            self.queue.enqueue(program, BatchKernel::ENTRY, launch.count(), GROUP_ITEMS, &arguments)
         }?;
+        queued.wait()?;
         self.queue.read(&self.digests, &mut self.host[..bytes_out])
     }
 }

@@ -4,12 +4,12 @@ mod batch;
 mod runtime;
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use hashloom_kernels::{Chain, ProofOfWork, SearchKernel, SearchLauncher, Tuning};
+use hashloom_kernels::{Chain, Passes, ProofOfWork, SearchKernel, Tuning};
 use opencl3::context::Context;
 use opencl3::device::{
     CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU, Device as Handle,
@@ -17,11 +17,10 @@ use opencl3::device::{
 use opencl3::memory::Buffer;
 use opencl3::platform::{Platform, get_platforms};
 use opencl3::program::Program;
-use parking_lot::Mutex;
 
 use self::runtime::{Argument, Commands};
-use super::cache::first_profile;
-use super::memory::release_freed;
+use super::cache::first_profiles;
+use super::passes::{Compiled, CompiledPasses, Digests, in_parallel, slices};
 use super::profile::{Choices, Profile};
 use super::selector::{pci_address, uuid_text};
 use super::threads::{DeviceThreads, DriverObject, run_apart};
@@ -88,6 +87,8 @@ struct LaunchSlot {
     last_end: Arc<AtomicU64>,
     values: Buffer<u32>,
     results: Buffer<u32>,
+    digests: Digests<Buffer<u32>>,
+    context: Arc<Context>,
 }
 
 #[derive(Clone)]
@@ -97,39 +98,31 @@ struct OpenCl {
     context: DriverObject<Context, LaunchSlot>,
     slots: DeviceThreads<LaunchSlot>,
     epoch: Arc<AtomicU64>,
-    /// Those that a kernel still uses.
-    programs: Arc<Mutex<Vec<Weak<Compiled>>>>,
-    forced_profile: Option<Profile>,
+    compiled: Arc<CompiledPasses<Program>>,
+    forced_profiles: Option<Vec<Profile>>,
 }
 
 impl OpenCl {
     fn open(handle: Handle, info: DeviceInfo) -> Result<Self, Fault> {
-        let (context, epoch) = (Context::from_device(&handle)?, Arc::<AtomicU64>::default());
+        let (context, epoch) =
+            (Arc::new(Context::from_device(&handle)?), Arc::<AtomicU64>::default());
         let last_end = Arc::<AtomicU64>::default();
         let slot = |_| LaunchSlot::new(&context, epoch.clone(), last_end.clone());
         let slots: Result<Vec<_>, Fault> = (0..QUEUES).map(slot).collect();
         let slots = DeviceThreads::spawn(&info.id, slots?)?;
-        let context = slots.keep(Arc::new(context));
+        let context = slots.keep(context);
         let is_processor = handle.dev_type().is_ok_and(|kind| kind & CL_DEVICE_TYPE_CPU != 0);
-        let (programs, forced_profile) = Default::default();
-        Ok(Self { info, is_processor, context, slots, epoch, programs, forced_profile })
+        let compiled = CompiledPasses::new().into();
+        Ok(Self { info, is_processor, context, slots, epoch, compiled, forced_profiles: None })
     }
 
     /// Profiles differ only in how they are launched, so the tuner's rivals need no compile.
-    fn program_for(&self, pow: &ProofOfWork) -> Result<Arc<Compiled>, Fault> {
-        let in_use =
-            self.programs.lock().iter().filter_map(Weak::upgrade).find(|it| it.pow == *pow);
-        if let Some(compiled) = in_use {
-            return Ok(compiled);
-        }
-        let source = SearchKernel::new(pow, Tuning::PLAIN);
-        let program = runtime::compile(&self.context, &source.opencl())?;
-        let compiled =
-            Arc::new(Compiled { pow: pow.clone(), launcher: source.into_launcher(), program });
-        let programs = &mut *self.programs.lock();
-        programs.retain(|program| program.strong_count() > 0);
-        programs.push(Arc::downgrade(&compiled));
-        Ok(compiled)
+    fn compile(&self, passes: &Passes) -> Result<Vec<Arc<Compiled<Program>>>, Fault> {
+        let wanted = Vec::from_iter(passes.all().iter().map(|pass| (pass, Tuning::PLAIN)));
+        self.compiled.get(&wanted, |pass, _| {
+            let SearchKernel { text, launcher } = SearchKernel::opencl(pass);
+            Ok(Compiled { launcher, program: runtime::compile(&self.context, &text)? })
+        })
     }
 }
 
@@ -145,22 +138,27 @@ impl Device for OpenCl {
     fn prepare(&self, pow: &ProofOfWork) -> BoxFuture<'static, Result<Box<dyn Kernel>, Fault>> {
         let (device, pow) = (self.clone(), pow.clone());
         run_apart(move || {
-            let cached = || first_profile(&device.info, &device, &pow);
-            let profile = device.forced_profile.unwrap_or_else(cached);
-            let kernel = Grouped {
-                compiled: device.program_for(&pow)?,
-                group: profile.tuning.block_threads,
-            };
+            let passes = Arc::new(Passes::new(&pow));
+            let cached = || first_profiles(&device.info, &device, &passes);
+            let profiles = device.forced_profiles.clone().unwrap_or_else(cached);
+            let groups = profiles.iter().map(|profile| profile.tuning.block_threads).collect();
+            let search =
+                Search { passes: passes.clone(), compiled: device.compile(&passes)?, groups };
             // Some runtimes finish compiling at the first launch, which on a card would pass for a
             // hang. PoCL does so on the threads that hash, so there it waits until it is wanted.
             if !device.is_processor {
-                let header = vec![0; pow.layout().header_bytes].into();
-                let mut slot = LaunchSlot::new(&device.context, Arc::default(), Arc::default())?;
-                slot.search(&kernel, &Launch { count: 1, ..Launch::trial(header) })?;
+                let mut slot =
+                    LaunchSlot::new(device.context.shared(), Arc::default(), Arc::default())?;
+                for header in pow.covering_headers(&mut fastrand::Rng::new()) {
+                    slot.search(&search, &Launch { count: 1, ..Launch::trial(header.into()) })?;
+                }
             }
-            release_freed();
-            let kernel = device.slots.keep(Arc::new(kernel));
-            Ok(kernel.into_kernel(profile.launch_time(), Some(profile), LaunchSlot::search))
+            let search = device.slots.keep(Arc::new(search));
+            Ok(search.into_kernel(
+                profiles[0].launch_time(),
+                Some((passes, profiles)),
+                LaunchSlot::search,
+            ))
         })
     }
 
@@ -174,17 +172,17 @@ impl Device for OpenCl {
 }
 
 impl Gpu for OpenCl {
-    fn default_kernel(&self, pow: &ProofOfWork) -> (Profile, String) {
-        let tuning = Tuning::PLAIN;
-        (Profile { tuning, launch_ms: LAUNCH_MS }, SearchKernel::new(pow, tuning).opencl())
+    fn default_kernels(&self, passes: &Passes) -> Vec<(Profile, String)> {
+        let profile = Profile { tuning: Tuning::PLAIN, launch_ms: LAUNCH_MS };
+        in_parallel(passes.all(), |pass| (profile, SearchKernel::opencl(pass).text))
     }
 
     fn choices(&self) -> Choices {
         Choices::OPENCL
     }
 
-    fn with_profile(&self, profile: Profile) -> Arc<dyn Device> {
-        Arc::new(Self { forced_profile: Some(profile), ..self.clone() })
+    fn with_profiles(&self, profiles: Vec<Profile>) -> Arc<dyn Device> {
+        Arc::new(Self { forced_profiles: Some(profiles), ..self.clone() })
     }
 
     fn batch_hasher(&self, chain: &Chain) -> Result<Box<dyn BatchHasher>, Fault> {
@@ -192,55 +190,82 @@ impl Gpu for OpenCl {
     }
 }
 
-struct Compiled {
-    pow: ProofOfWork,
-    launcher: SearchLauncher,
-    program: Program,
-}
-
-/// A program, and the work items in each of its groups.
-struct Grouped {
-    compiled: Arc<Compiled>,
-    group: u32,
+/// A proof of work on a device.
+struct Search {
+    passes: Arc<Passes>,
+    compiled: Vec<Arc<Compiled<Program>>>,
+    /// The work items in a group, for each pass.
+    groups: Vec<u32>,
 }
 
 impl LaunchSlot {
     fn new(
-        context: &Context,
+        context: &Arc<Context>,
         epoch: Arc<AtomicU64>,
         last_end: Arc<AtomicU64>,
     ) -> Result<Self, Fault> {
         let values = runtime::buffer(context, VALUE_BUFFER_WORDS)?;
         let results = runtime::buffer(context, results::WORDS)?;
-        Ok(Self { queue: Commands::new(context)?, epoch, last_end, values, results })
+        let (queue, digests) = (Commands::new(context)?, Digests::new());
+        Ok(Self { queue, epoch, last_end, values, results, digests, context: context.clone() })
     }
 
-    fn search(&mut self, kernel: &Grouped, launch: &Launch) -> Result<Searched, Fault> {
-        let (Compiled { launcher, program, .. }, group) = (&*kernel.compiled, kernel.group);
+    fn search(&mut self, search: &Search, launch: &Launch) -> Result<Searched, Fault> {
         if launch.epoch < self.epoch.load(Ordering::Relaxed) {
             return Ok(Searched::default());
         }
-        let mut words = [0; results::WORDS];
+        let (mut words, sequence) = ([0; results::WORDS], search.passes.sequence(&launch.header));
         self.queue.write(&mut self.results, &words[..results::HEAD_WORDS])?;
-        self.queue
-            .write(&mut self.values, &launcher.launch_values(&launch.header, launch.first_index))?;
-        let arguments = [
-            Argument::Words(&self.results),
-            Argument::Number(launch.count),
-            Argument::Number(launch.candidate_limit()),
-            Argument::Words(&self.values),
-        ];
-        // SAFETY: these are the parameters of `frames/search.cl`. All its values were written, and
-        // it writes no more than `results::WORDS`.
-        let ran = unsafe {
-            self.queue.run(program, SearchKernel::ENTRY, launch.count, group, &arguments)
-        }?;
+        // A runtime may find that it has no memory only when a buffer is first used.
+        let allocate = |bytes: usize| {
+            let mut buffer = runtime::buffer(&self.context, bytes / 4)?;
+            self.queue.write(&mut buffer, &[0]).map(|()| buffer)
+        };
+        let (digests, room) = if sequence.len() > 1 {
+            self.digests.get(allocate)?
+        } else {
+            (&self.results, u32::MAX)
+        };
+        let mut queued = Vec::new();
+        for (start, count) in slices(launch.count, room) {
+            for &pass in &sequence {
+                let Compiled { launcher, program } = &*search.compiled[pass];
+                if launcher.has_values() {
+                    let values = launcher
+                        .launch_values(&launch.header, launch.first_index + u64::from(start));
+                    self.queue.write(&mut self.values, &values)?;
+                }
+                let arguments = [
+                    Argument::Words(&self.results),
+                    Argument::Words(digests),
+                    Argument::Number(start),
+                    Argument::Number(count),
+                    Argument::Number(launch.candidate_limit()),
+                    Argument::Words(&self.values),
+                ];
+                // SAFETY: these are the parameters of `frames/search.cl`. All its values were written.
+                // It writes no more than `results::WORDS`, and `count` digests unless it is alone.
+                queued.push(unsafe {
+                    self.queue.enqueue(
+                        program,
+                        SearchKernel::ENTRY,
+                        count,
+                        search.groups[pass],
+                        &arguments,
+                    )
+                }?);
+            }
+        }
+        let Some((first, last)) = queued.first().zip(queued.last()) else {
+            return Ok(Searched::default());
+        };
+        let ran = first.wait()?.start..last.wait()?.end;
         // A trial may run beside real work, and must not take that work's time for its own.
         let end = if launch.is_trial() { 0 } else { ran.end };
         let alone_from = self.last_end.fetch_max(end, Ordering::Relaxed).max(ran.start);
         let took = Duration::from_nanos(ran.end.saturating_sub(alone_from));
         self.queue.read(&self.results, &mut words)?;
-        Ok(results::decode(&words, launch.count, group, took))
+        Ok(results::decode(&words, launch.count, took))
     }
 }
 
@@ -255,8 +280,8 @@ mod tests {
         let platform = get_platforms().unwrap().remove(0);
         let handle = Handle::new(platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap()[0]);
         let device = OpenCl::open(handle, describe(&platform, handle, (0, 0)).info).unwrap();
-        let [first, other, again] =
-            ["nano", "decred", "nano"].map(|name| device.program_for(&algorithm(name)).unwrap());
+        let [first, other, again] = ["nano", "decred", "nano"]
+            .map(|name| device.compile(&Passes::new(&algorithm(name))).unwrap().remove(0));
         assert!(Arc::ptr_eq(&first, &again) && !Arc::ptr_eq(&first, &other));
         assert_eq!(Arc::strong_count(&other), 1);
     }

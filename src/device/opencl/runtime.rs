@@ -71,14 +71,14 @@ impl Commands {
     /// # Safety
     /// The arguments must match the kernel's parameters, and the buffers must be as large as the
     /// kernel will use.
-    pub(super) unsafe fn run(
+    pub(super) unsafe fn enqueue(
         &self,
         program: &Program,
         entry: &str,
         items: u32,
         group: u32,
         arguments: &[Argument],
-    ) -> Result<Range<u64>, Fault> {
+    ) -> Result<Queued, Fault> {
         // A kernel object holds its arguments, so threads cannot share one.
         let kernel = Kernel::create(program, entry)?;
         let group = kernel.get_work_group_size(self.0.device()?.cast())?.min(group as usize);
@@ -95,14 +95,26 @@ impl Commands {
             self.0.enqueue_nd_range_kernel(kernel.get(), 1, null(), &items, &group, &[])?
         };
         self.0.flush()?;
+        Ok(Queued { event, began: Instant::now() })
+    }
+}
+
+/// A kernel in a queue.
+pub(super) struct Queued {
+    event: Event,
+    began: Instant,
+}
+
+impl Queued {
+    /// Waits until it has ended. Returns when it ran, in nanoseconds of the device's clock.
+    pub(super) fn wait(&self) -> Result<Range<u64>, Fault> {
         // Some runtimes spin in `clFinish`, so look now and then. The other queue covers the delay.
-        let began = Instant::now();
         let (shortest, longest) = (Duration::from_micros(100), Duration::from_millis(2));
         loop {
-            match event.command_execution_status()?.0 {
-                CL_COMPLETE => return Ok(span_of(&event, began)),
+            match self.event.command_execution_status()?.0 {
+                CL_COMPLETE => return Ok(span_of(&self.event, self.began)),
                 error @ ..0 => return Err(ClError(error).into()),
-                _ => sleep((began.elapsed() / 2).clamp(shortest, longest)),
+                _ => sleep((self.began.elapsed() / 2).clamp(shortest, longest)),
             }
         }
     }

@@ -29,12 +29,17 @@ pub(crate) enum TuningState {
 pub(crate) struct TuningStatus {
     pub state: TuningState,
     pub goal: Goal,
+    /// Of a search's passes, that of the one raced last.
     pub profile: Profile,
+    /// The name of that pass, if there are several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pass: Option<String>,
     /// The fraction won over the default kernel, in the goal's measure.
     pub gain: Option<f64>,
-    /// The first champion of the latest race, and then each rival.
+    /// The first champion of each race since the card was last tuned, and then each rival.
+    /// The first comes with the name of its pass.
     #[serde(skip)]
-    pub scores: Arc<Vec<(Profile, Score)>>,
+    pub scores: Arc<Vec<(Option<String>, Profile, Score)>>,
     /// The cache file, once the result is in it.
     #[serde(skip)]
     pub kept_in: Option<Arc<PathBuf>>,
@@ -48,15 +53,36 @@ pub(super) struct Lineup {
     /// What to search while there is no job.
     pub practice: Option<Arc<Job>>,
     pub is_compiling: bool,
-    /// The cache entry and the unmeasured result of a race that the next start would run again.
-    pub unfinished: Option<(CacheEntry, RaceResult)>,
+    /// The passes of the latest launch, in turn, and how often they have changed.
+    pub sequence: Vec<usize>,
+    pub reorderings: u64,
+    /// The pass, cache entry and unmeasured result of a race that the next start would run again.
+    pub unfinished: Option<(usize, CacheEntry, RaceResult)>,
     pub status: Option<TuningStatus>,
 }
 
 impl Lineup {
-    pub(super) fn new(champion: Arc<PacedKernel>) -> Self {
-        let (rival, practice, unfinished, status) = Default::default();
-        Self { champion, rival, practice, is_compiling: false, unfinished, status }
+    pub(super) fn new(champion: Arc<PacedKernel>, header: &[u8]) -> Self {
+        let (rival, practice, is_compiling, sequence, reorderings, unfinished, status) =
+            Default::default();
+        let mut lineup = Self {
+            champion,
+            rival,
+            practice,
+            is_compiling,
+            sequence,
+            reorderings,
+            unfinished,
+            status,
+        };
+        lineup.note_header(header);
+        lineup
+    }
+
+    pub(super) fn note_header(&mut self, header: &[u8]) {
+        let sequence = self.champion.passes().map(|it| it.sequence(header)).unwrap_or_default();
+        self.reorderings += u64::from(sequence != self.sequence);
+        self.sequence = sequence;
     }
 
     pub(super) fn end_race(&mut self) {

@@ -1,5 +1,6 @@
 //! Finds each GPU's best kernel while it mines. The kernel in use is the *champion*; *rivals* are
-//! compiled in the background, and take turns with it on the real work.
+//! compiled in the background, and take turns with it on the real work. A search of several passes
+//! has a race for each.
 //!
 //! `schedule` decides when to race, and `race` runs one: `rivals` says against whom, and
 //! `comparison` who has won. They read the `context`, and write the `lineup`.
@@ -57,11 +58,13 @@ impl Tuner {
         champion: PacedKernel,
         plain_period: Option<Duration>,
     ) -> Self {
-        let lineup = Arc::new(Mutex::new(Lineup::new(Arc::new(champion))));
+        let header = algorithm.typical_header(&mut fastrand::Rng::with_seed(0));
+        let lineup = Arc::new(Mutex::new(Lineup::new(Arc::new(champion), &header)));
         let ((timings, receiver), mut task) = (mpsc::channel(TIMING_BACKLOG), JoinSet::new());
         let compiles_hold_launches = context.device.info().kind == DeviceKind::OpenCl;
         if context.device.as_gpu().is_some() {
-            let racer = Racer { context, algorithm, lineup: lineup.clone(), timings: receiver };
+            let racer =
+                Racer { context, algorithm, lineup: lineup.clone(), timings: receiver, pass: 0 };
             task.spawn(schedule::run(racer, plain_period.map(|period| Instant::now() + period)));
         }
         Self { lineup, timings, compiles_hold_launches, _task: task }
@@ -93,7 +96,8 @@ impl Tuner {
     }
 
     /// Takes the timing of a launch that ran to its end.
-    pub(super) fn count_launch(&self, kernel: &Arc<PacedKernel>, timing: Timing) {
+    pub(super) fn count_launch(&self, kernel: &Arc<PacedKernel>, header: &[u8], timing: Timing) {
+        self.lineup.lock().note_header(header);
         let _ = self.timings.try_send((kernel.clone(), timing));
     }
 
@@ -102,7 +106,8 @@ impl Tuner {
     pub(super) async fn abandon_race(&self) {
         let champion = self.champion();
         let unfinished = self.lineup.lock().unfinished.take();
-        let Some(((entry, blank), profile)) = unfinished.zip(champion.profile()) else { return };
+        let Some((pass, entry, blank)) = unfinished else { return };
+        let profile = champion.profiles()[pass];
         let hashes_per_second = champion.pace().hashes_per_second();
         let result = RaceResult { profile, hashes_per_second, ..blank };
         if let Ok(Ok(())) = timeout(LAST_WRITE_TIMEOUT, entry.save(result, false)).await {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use hashloom_kernels::Passes;
 use parking_lot::Mutex;
 use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::{mpsc, oneshot};
@@ -25,6 +26,8 @@ pub(super) struct Racer {
     pub algorithm: Arc<Algorithm>,
     pub lineup: Arc<Mutex<Lineup>>,
     pub timings: mpsc::Receiver<(Arc<PacedKernel>, Timing)>,
+    /// The pass that is being raced, or was last.
+    pub pass: usize,
 }
 
 /// A rival that is being compiled and tested. The channel closes if either fails.
@@ -39,7 +42,17 @@ impl Racer {
     }
 
     pub(super) fn profile(&self) -> Profile {
-        self.champion().profile().expect("a GPU's kernel has a profile")
+        self.champion().profiles()[self.pass]
+    }
+
+    /// The name of the pass, if there are several.
+    pub(super) fn pass_name(&self) -> Option<String> {
+        let champion = self.champion();
+        champion
+            .passes()
+            .map(Passes::all)
+            .filter(|all| all.len() > 1)
+            .map(|all| all[self.pass].name())
     }
 
     /// Waits for a launch to end, and returns its kernel and timing.
@@ -49,29 +62,44 @@ impl Racer {
         timing
     }
 
-    /// Makes `profile` the champion with no comparison, if it passes its test.
-    pub(super) async fn adopt(&self, profile: Profile) -> bool {
-        if profile != self.profile()
-            && let Ok(kernel) = self.prepare_rival(profile).kernel.await
+    /// Makes a kernel with these profiles the champion with no comparison, if it passes its test.
+    pub(super) async fn adopt(&self, profiles: Vec<Profile>) -> bool {
+        if profiles != self.champion().profiles()
+            && let Ok(kernel) = self.prepare(profiles.clone()).await
         {
             self.promote(kernel);
         }
-        profile == self.profile()
+        profiles == self.champion().profiles()
     }
 
     /// Runs a race, and leaves the winner as the champion. Returns its rate, and its gain over
-    /// `default`.
+    /// `default`; or nothing, if a new order of stages leaves the pass out.
     pub(super) async fn race(
         &mut self,
         goal: Goal,
         run_length: Duration,
         default: Profile,
-    ) -> (f64, Option<f64>) {
+    ) -> Option<(f64, Option<f64>)> {
         let goal = if goal == Goal::Efficiency { Measure::Joules } else { Measure::Rate };
-        let mut rivals = Rivals::new(self.context.gpu().choices(), default, self.profile());
-        let mut race = Race { racer: self, goal, run_length, latest: None };
+        let mut choices = self.context.gpu().choices();
+        // A pass of a long chain is long itself, or has one block for each multiprocessor.
+        if self.pass_name().is_some() {
+            choices.nonces_per_thread = &[];
+        }
+        let mut rivals = Rivals::new(choices, default, self.profile());
+        let mut race = Race {
+            racer: self,
+            goal,
+            run_length,
+            latest: None,
+            latest_reorderings: 0,
+            is_shown: false,
+        };
         let mut ahead: Option<PendingRival> = None;
         while let Some(profile) = rivals.next(race.racer.profile()) {
+            if !race.racer.lineup.lock().sequence.contains(&race.racer.pass) {
+                return None;
+            }
             let pending = ahead.take().filter(|pending| pending.profile == profile);
             let pending = pending.unwrap_or_else(|| race.racer.prepare_rival(profile));
             let champion = race.racer.profile();
@@ -90,22 +118,29 @@ impl Racer {
             race.rematch(plain).await;
         }
         let gain = race.rematch(default).await;
-        (race.champions_score(Measure::Rate).await.hashes_per_second, gain)
+        Some((race.champions_score(Measure::Rate).await.hashes_per_second, gain))
     }
 
     /// Makes a kernel the champion.
     fn promote(&self, kernel: Arc<PacedKernel>) {
         let lineup = &mut *self.lineup.lock();
-        if let Some((status, profile)) = lineup.status.as_mut().zip(kernel.profile()) {
-            status.profile = profile;
+        if let Some(status) = &mut lineup.status {
+            status.profile = kernel.profiles()[self.pass];
         }
         lineup.champion = kernel;
     }
 
-    /// Compiles and tests a rival on a task of its own: a compile cannot be stopped, so it has to
-    /// keep the compiler's permit until it ends.
+    /// The champion, with this profile for the pass.
     fn prepare_rival(&self, profile: Profile) -> PendingRival {
-        let (mut sender, kernel) = oneshot::channel();
+        let mut profiles = self.champion().profiles().to_vec();
+        profiles[self.pass] = profile;
+        PendingRival { profile, kernel: self.prepare(profiles) }
+    }
+
+    /// Compiles and tests a kernel on a task of its own: a compile cannot be stopped, so it has to
+    /// keep the compiler's permit until it ends.
+    fn prepare(&self, profiles: Vec<Profile>) -> oneshot::Receiver<Arc<PacedKernel>> {
+        let ((mut sender, kernel), profile) = (oneshot::channel(), profiles[self.pass]);
         let (context, algorithm, lineup) =
             (self.context.clone(), self.algorithm.clone(), self.lineup.clone());
         tokio::spawn(async move {
@@ -116,14 +151,14 @@ impl Racer {
             };
             lineup.lock().is_compiling = true;
             let champion = lineup.lock().champion.clone();
-            let rival = compile_and_test(&context, algorithm, profile, &champion).await;
+            let rival = compile_and_test(&context, algorithm, profiles, &champion).await;
             lineup.lock().is_compiling = false;
             match rival {
                 Ok(rival) => drop(sender.send(Arc::new(rival))),
                 Err(why) => debug!("{} cannot race {profile}: {why}", context.device.info().id),
             }
         });
-        PendingRival { profile, kernel }
+        kernel
     }
 }
 
@@ -132,21 +167,32 @@ impl Racer {
 async fn compile_and_test(
     context: &TunerContext,
     algorithm: Arc<Algorithm>,
-    profile: Profile,
+    profiles: Vec<Profile>,
     champion: &PacedKernel,
 ) -> Result<PacedKernel, String> {
-    let device = context.gpu().with_profile(profile);
+    let device = context.gpu().with_profiles(profiles);
     let rival = PacedKernel::compile(&device, &algorithm).await.map_err(|it| it.to_string())?;
     let find = async |kernel: &PacedKernel, launch| {
         let searched = answer(COMPILE_TIMEOUT, kernel.search(launch)).await.ok_or("it hung")?;
         searched.map(|it| (it.count, it.candidates)).map_err(|fault| fault.to_string())
     };
-    let (short, planted) = confirm::plant(algorithm.clone()).await;
-    let long = confirm::long_trial(&algorithm, short.header.clone());
-    if find(&rival, short.clone()).await? != (short.count, planted)
-        || find(&rival, long.clone()).await? != find(champion, long).await?
-    {
-        return Err("it fails its self-test".into());
+    let (passes, mut tested) = (rival.passes().expect("a GPU's kernel has passes"), Vec::new());
+    for header in algorithm.covering_headers(&mut fastrand::Rng::new()) {
+        let sequence = passes.sequence(&header);
+        let is_new = |pass: &usize| {
+            rival.profiles()[*pass] != champion.profiles()[*pass] && !tested.contains(pass)
+        };
+        if !sequence.iter().any(is_new) {
+            continue;
+        }
+        tested.extend(sequence);
+        let (short, planted) = confirm::plant(algorithm.clone(), header).await;
+        let long = confirm::long_trial(&algorithm, short.header.clone());
+        if find(&rival, short.clone()).await? != (short.count, planted)
+            || find(&rival, long.clone()).await? != find(champion, long).await?
+        {
+            return Err("it fails its self-test".into());
+        }
     }
     rival.pace().start_from(&champion.pace());
     Ok(rival)
@@ -160,6 +206,9 @@ struct Race<'a> {
     run_length: Duration,
     /// The champion's score, if its run has only just ended.
     latest: Option<Score>,
+    /// [`Lineup::reorderings`] when the champion's latest run began.
+    latest_reorderings: u64,
+    is_shown: bool,
 }
 
 impl Drop for Race<'_> {
@@ -194,6 +243,7 @@ impl Race<'_> {
         let mut comparison = Comparison::new(measure);
         loop {
             let before = self.champions_score(measure).await;
+            let reorderings = self.latest_reorderings;
             self.racer.lineup.lock().rival = Some(rival.clone());
             let score = self.time_run(&rival, measure, Some(before.hashes_per_second)).await;
             self.racer.lineup.lock().rival = None;
@@ -202,6 +252,10 @@ impl Race<'_> {
             // Its last launches ended during the champion's run.
             if rival.is_disqualified() {
                 return None;
+            }
+            // Runs on two orders of stages cannot be compared.
+            if reorderings != self.reorderings() {
+                continue;
             }
             let Some(decision) = comparison.judge([before, score, after]) else { continue };
             debug!("{}: {}: {decision:?}", self.racer.context.device.info().id, pending.profile);
@@ -215,13 +269,18 @@ impl Race<'_> {
     }
 
     /// Adds a rival's score to the status.
-    fn show(&self, champions_score: Score, rival: Profile, score: Score) {
-        let champion = self.racer.profile();
+    fn show(&mut self, champions_score: Score, rival: Profile, score: Score) {
+        let first = (self.racer.pass_name(), self.racer.profile(), champions_score);
+        let is_first = !std::mem::replace(&mut self.is_shown, true);
         if let Some(status) = &mut self.racer.lineup.lock().status {
             let scores = Arc::make_mut(&mut status.scores);
-            scores.extend(scores.is_empty().then_some((champion, champions_score)));
-            scores.push((rival, score));
+            scores.extend(is_first.then_some(first));
+            scores.push((None, rival, score));
         }
+    }
+
+    fn reorderings(&self) -> u64 {
+        self.racer.lineup.lock().reorderings
     }
 
     /// The champion's latest score, if that will do, or else that of a new run.
@@ -229,6 +288,7 @@ impl Race<'_> {
         match self.latest.take().filter(|score| measure.of(score).is_some()) {
             Some(score) => score,
             None => {
+                self.latest_reorderings = self.reorderings();
                 let score = self.time_run(&self.racer.champion(), measure, None).await;
                 score.expect("only rivals are disqualified")
             }

@@ -18,7 +18,7 @@ use crate::device::profile::Goal;
 use crate::runtime::off_thread;
 use crate::work::Job;
 
-/// The measured part of a timed run: eight of CUDA's launches.
+/// The measured part of a timed run.
 const RUN_LENGTH: Duration = Duration::from_millis(400);
 /// The change in a card's rate that calls for a new race: it has warmed up, or has had its clocks
 /// set.
@@ -66,7 +66,9 @@ pub(super) async fn run(mut racer: Racer, plain_until: Option<Instant>) {
 struct Schedule<'a> {
     racer: &'a mut Racer,
     conditions: &'a Conditions,
-    entry: CacheEntry,
+    /// For each pass: its entry, and whether it has a result for these conditions.
+    entries: Vec<CacheEntry>,
+    is_tuned: Vec<bool>,
     goal: Goal,
     /// The device and the algorithm, for the log.
     subject: String,
@@ -86,74 +88,128 @@ impl Schedule<'_> {
         let is_asked = matches!(occasion, Occasion::Asked(_));
         let set_goal =
             if racer.context.is_shared && !is_asked { Some(Goal::Off) } else { set_goal };
+        let champion = racer.champion();
         let open = move || {
             let (folder, info) = (cache_folder.find(), context.device.info());
-            let entry = CacheEntry::new(folder.as_deref(), info, context.gpu(), &algorithm);
-            (entry.read(), entry)
+            let passes = champion.passes().expect("a GPU's kernel has passes");
+            let entries = CacheEntry::of_each(folder.as_deref(), info, context.gpu(), passes);
+            (Vec::from_iter(entries.iter().map(|it| it.read().unwrap_or_default())), entries)
         };
-        let (cached, entry) = off_thread(open).await;
-        let mut goal = set_goal.or(cached.as_ref().and_then(|it| it.asked_goal));
+        let (cached, entries) = off_thread(open).await;
+        let mut goal = set_goal.or(cached.iter().find_map(|it| it.asked_goal));
         if goal == Some(Goal::Efficiency) && !conditions.has_power_sensor {
             warn!("{subject} is tuned for rate, since the card does not report its power");
             goal = Some(Goal::Rate);
         }
-        let mut schedule =
-            Schedule { racer, conditions, entry, goal: goal.unwrap_or(Goal::Rate), subject };
+        let (goal, is_tuned) = (goal.unwrap_or(Goal::Rate), vec![false; entries.len()]);
+        let mut schedule = Schedule { racer, conditions, entries, is_tuned, goal, subject };
         if let Some(end) = plain_until.filter(|&end| end > Instant::now()) {
             schedule.show(TuningState::Plain, None);
             sleep_until(end).await;
         }
         if schedule.goal == Goal::Off {
-            return schedule.keep_latest(cached).await;
+            return schedule.keep_latest(&cached).await;
         }
-        let mut rate = match schedule.adopt_cached(cached.filter(|_| !is_asked)).await {
-            Some(rate) => rate,
-            None if limit_has_changed => schedule.race("the power limit has changed").await,
-            None => schedule.race("no result is cached").await,
-        };
+        let mut rate = if is_asked { None } else { schedule.adopt_cached(&cached).await };
+        let reason =
+            if limit_has_changed { "the power limit has changed" } else { "no result is cached" };
+        rate = schedule.race_untuned(reason).await.or(rate);
+        // An ordered chain's rate moves with its order, and new orders bring new passes.
+        while algorithm.chain().is_ordered() {
+            schedule.racer.next_timing().await;
+            schedule.race_untuned(reason).await;
+        }
         let mut window = FIRST_DRIFT_WINDOW;
         loop {
-            let drift = schedule.rate_over(window).await / rate - 1.0;
+            let now = schedule.rate_over(window).await;
+            let drift = now / *rate.get_or_insert(now) - 1.0;
             if drift.abs() > DRIFT {
-                rate =
-                    schedule.race(&format!("its rate has moved by {:+.1} %", drift * 100.0)).await;
+                schedule.is_tuned.fill(false);
+                rate = schedule
+                    .race_untuned(&format!("its rate has moved by {:+.1} %", drift * 100.0))
+                    .await;
                 window = window.saturating_mul(2);
             }
         }
     }
 
-    /// Sets the status. A race that has ended keeps its scores.
+    /// Sets the status. Scores are kept from one pass's race to the next, and after the last.
     fn show(&self, state: TuningState, gain: Option<f64>) {
-        let (goal, profile) = (self.goal, self.racer.profile());
+        let (goal, profile, pass) = (self.goal, self.racer.profile(), self.racer.pass_name());
         let lineup = &mut *self.racer.lineup.lock();
-        let old = lineup.status.take().filter(|_| state == TuningState::Tuned);
+        let old = lineup.status.take().filter(|old| old.state == TuningState::Racing);
         let (scores, kept_in) = old.map(|old| (old.scores, old.kept_in)).unwrap_or_default();
-        lineup.status = Some(TuningStatus { state, goal, profile, gain, scores, kept_in });
+        lineup.status = Some(TuningStatus { state, goal, profile, pass, gain, scores, kept_in });
     }
 
-    /// Goes on with the latest cached result, or the default, and never races.
-    async fn keep_latest(&self, cached: Option<Cached>) -> Infallible {
-        self.racer.adopt(cached.and_then(|it| it.latest()).unwrap_or(self.entry.default)).await;
-        let is_default = self.racer.profile() == self.entry.default;
+    /// Goes on with the latest cached results, or the defaults, and never races.
+    async fn keep_latest(&self, cached: &[Cached]) -> Infallible {
+        let defaults = Vec::from_iter(self.entries.iter().map(|entry| entry.default));
+        let latest =
+            cached.iter().zip(&defaults).map(|(it, &default)| it.latest().unwrap_or(default));
+        self.racer.adopt(latest.collect()).await;
+        let is_default = self.racer.champion().profiles() == defaults;
         self.show(if is_default { TuningState::Default } else { TuningState::Cached }, None);
         pending().await
     }
 
-    /// Takes up the cached result for these conditions, and returns the rate that it had.
-    async fn adopt_cached(&self, cached: Option<Cached>) -> Option<f64> {
+    /// Takes up the cached results for these conditions, and returns the rate that they had. That is
+    /// unknown if there are several passes, since each may have been raced as part of another chain.
+    async fn adopt_cached(&mut self, cached: &[Cached]) -> Option<f64> {
         let key = (self.goal, self.conditions.power_limit_watts);
-        let result =
-            cached?.results.into_iter().find(|it| (it.goal, it.power_limit_watts) == key)?;
-        self.racer.adopt(result.profile).await.then(|| {
-            info!("{} is tuned from the cache: {}", self.subject, describe(&result));
-            self.show(TuningState::Cached, result.gain);
-            result.hashes_per_second
-        })
+        let find = |it: &Cached| {
+            it.results.iter().find(|it| (it.goal, it.power_limit_watts) == key).copied()
+        };
+        let (results, champion) = (Vec::from_iter(cached.iter().map(find)), self.racer.champion());
+        let profiles = results
+            .iter()
+            .zip(champion.profiles())
+            .map(|(it, &own)| it.map_or(own, |it| it.profile));
+        let found = results.iter().flatten().count();
+        if found == 0 || !self.racer.adopt(profiles.collect()).await {
+            return None;
+        }
+        self.is_tuned = results.iter().map(Option::is_some).collect();
+        let only = if let [only] = results[..] { only } else { None };
+        let what = only.map_or(format!("{found} of {} passes", results.len()), |it| describe(&it));
+        info!("{} is tuned from the cache: {what}", self.subject);
+        self.show(TuningState::Cached, only.and_then(|it| it.gain));
+        only.map(|it| it.hashes_per_second)
     }
 
-    /// Races, keeps the result, and returns the winner's rate.
-    async fn race(&mut self, reason: &str) -> f64 {
-        let occasion = self.conditions.settings.occasion;
+    /// Races each pass that runs and has no result. Returns the rate after the last, if there was one.
+    async fn race_untuned(&mut self, reason: &str) -> Option<f64> {
+        let (mut rate, mut gain) = (None, Some(0.0));
+        loop {
+            let sequence = self.racer.lineup.lock().sequence.clone();
+            let Some(pass) = sequence.into_iter().find(|&pass| !self.is_tuned[pass]) else { break };
+            if let Some(result) = self.race(pass, reason).await {
+                self.is_tuned[pass] = true;
+                rate = Some(result.hashes_per_second);
+                gain = gain.zip(result.gain).map(|(a, b)| a + b + a * b);
+            }
+        }
+        let is_racing = self
+            .racer
+            .lineup
+            .lock()
+            .status
+            .as_ref()
+            .is_some_and(|it| it.state == TuningState::Racing);
+        if is_racing {
+            self.show(TuningState::Tuned, gain);
+        }
+        rate
+    }
+
+    /// Races one pass, and keeps the result.
+    async fn race(&mut self, pass: usize, reason: &str) -> Option<RaceResult> {
+        let (occasion, entry) = (self.conditions.settings.occasion, self.entries[pass].clone());
+        self.racer.pass = pass;
+        let subject = match self.racer.pass_name() {
+            Some(name) => format!("the {name} pass of {}", self.subject),
+            None => self.subject.clone(),
+        };
         self.show(TuningState::Racing, None);
         if occasion == Occasion::WhileIdle {
             let practice = Job::endless(self.racer.algorithm.clone());
@@ -163,10 +219,8 @@ impl Schedule<'_> {
         // A kernel that is only kept for later has no timings, and nothing to announce.
         self.racer.next_timing().await;
         match occasion {
-            Occasion::WhileMining => info!("tuning {} as it mines, since {reason}", self.subject),
-            Occasion::WhileIdle => {
-                info!("tuning {} while it is idle, since {reason}", self.subject)
-            }
+            Occasion::WhileMining => info!("tuning {subject} as it mines, since {reason}"),
+            Occasion::WhileIdle => info!("tuning {subject} while it is idle, since {reason}"),
             Occasion::Asked(_) => {}
         }
         let run_length = if let Occasion::Asked(length) = occasion { length } else { RUN_LENGTH };
@@ -175,22 +229,21 @@ impl Schedule<'_> {
         let blank =
             RaceResult { goal, power_limit_watts, profile, hashes_per_second: 0.0, gain: None };
         let is_asked = matches!(occasion, Occasion::Asked(_));
-        self.racer.lineup.lock().unfinished = (!is_asked).then(|| (self.entry.clone(), blank));
-        let (rate, gain) = self.racer.race(goal, run_length, self.entry.default).await;
+        self.racer.lineup.lock().unfinished = (!is_asked).then(|| (pass, entry.clone(), blank));
+        let outcome = self.racer.race(goal, run_length, entry.default).await;
         self.racer.lineup.lock().end_race();
-        let result =
-            RaceResult { profile: self.racer.profile(), hashes_per_second: rate, gain, ..blank };
-        info!("tuned {}: {}", self.subject, describe(&result));
-        match self.entry.clone().save(result, is_asked).await {
+        let (hashes_per_second, gain) = outcome?;
+        let result = RaceResult { profile: self.racer.profile(), hashes_per_second, gain, ..blank };
+        info!("tuned {subject}: {}", describe(&result));
+        match entry.clone().save(result, is_asked).await {
             Ok(()) => {
                 if let Some(status) = &mut self.racer.lineup.lock().status {
-                    status.kept_in = self.entry.path.clone().map(Arc::new);
+                    status.kept_in = entry.path.map(Arc::new);
                 }
             }
-            Err(error) => warn!("the tuning of {} cannot be kept: {error}", self.subject),
+            Err(error) => warn!("the tuning of {subject} cannot be kept: {error}"),
         }
-        self.show(TuningState::Tuned, gain);
-        rate
+        Some(result)
     }
 
     /// The champion's rate over this much of its working time.

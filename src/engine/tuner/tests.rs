@@ -201,6 +201,27 @@ async fn it_does_not_stop_on_a_kernel_that_only_several_changes_together_beat() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn each_pass_is_raced_and_its_result_serves_other_chains() {
+    let cache = tempfile::tempdir().unwrap();
+    let mining = |chain: &str| {
+        let rig = Rig::idle(Card::new(BEST.plain()), SPEED, settings(None, Some(&cache)));
+        rig.engine.publish(Arc::new(Job::endless(algorithm(chain))), Switch::Interrupt);
+        rig
+    };
+    let tuning = mining("tiger+sha256").until(TuningState::Tuned, 200).await;
+    assert_eq!(
+        Vec::from_iter(tuning.scores.iter().flat_map(|it| it.0.as_deref())),
+        ["tiger", "sha256"]
+    );
+    assert!(
+        tuning.profile.tuning.balance == BEST.tuning.balance && tuning.gain > Some(0.05),
+        "{tuning:?}"
+    );
+    let tuning = mining("tiger+blake3").until(TuningState::Tuned, 200).await;
+    assert_eq!(Vec::from_iter(tuning.scores.iter().flat_map(|it| it.0.as_deref())), ["blake3"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_default_that_is_best_stays() {
     let rig = Rig::mining(Card::new(BEST), settings(None, None));
     let tuning = rig.until(TuningState::Tuned, 60).await;

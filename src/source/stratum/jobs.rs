@@ -104,8 +104,9 @@ impl Jobs {
         let PoolJob { name, clean, headers, .. } = job;
         let target = job.target.unwrap_or_else(|| target.top_bytes(headers.algorithm.rule()));
         let identity = (fingerprint(&headers), headers.time);
-        let appends = self.pool.protocol.dialect.features().more_work_method.is_some();
-        let switch = match (clean || self.valid.is_empty(), appends) {
+        let features = self.pool.protocol.dialect.features();
+        let appends = features.more_work_method.is_some();
+        let switch = match (clean || !features.has_clean_flag || self.valid.is_empty(), appends) {
             (true, _) => Switch::Interrupt,
             (false, true) => Switch::Append,
             (false, false) => Switch::Replace,

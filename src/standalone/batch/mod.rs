@@ -44,7 +44,8 @@ impl BatchHash {
         let devices: Vec<&dyn Device> = devices.into_iter().collect();
         let cpu = devices.iter().find(|device| device.info().kind == DeviceKind::Cpu);
         let batch = Self::on_cpu(chain, cpu.and_then(|cpu| NonZeroUsize::new(cpu.parallelism())));
-        let Some(gpu) = devices.into_iter().find_map(Device::as_gpu) else { return Ok(batch) };
+        let gpu = devices.into_iter().find_map(Device::as_gpu);
+        let Some(gpu) = gpu.filter(|_| !chain.is_ordered()) else { return Ok(batch) };
         let threads = batch.threads.clamp(*GPU_THREADS.start(), *GPU_THREADS.end());
         Ok(Self { gpu: Some(gpu.batch_hasher(chain)?), threads, ..batch })
     }
@@ -58,7 +59,11 @@ impl BatchHash {
     /// Hashes with `chain` from now on, keeping the GPU's buffers and its recent kernels.
     pub(crate) fn switch_to(&mut self, chain: &Chain) -> Result<(), Error> {
         if chain != self.chain() {
-            self.gpu.as_mut().map(|gpu| gpu.switch_to(chain)).transpose()?;
+            self.gpu
+                .as_mut()
+                .filter(|_| !chain.is_ordered())
+                .map(|gpu| gpu.switch_to(chain))
+                .transpose()?;
             self.cpu = CpuBatch::new(chain);
         }
         Ok(())
@@ -105,8 +110,10 @@ impl BatchHash {
         self.cpu.chain()
     }
 
+    /// A batch kernel has one order of stages, so an ordered chain stays on the CPU.
     fn gpu_for(&self, message_bytes: usize) -> Option<&dyn BatchHasher> {
-        self.gpu.as_deref().filter(|_| message_bytes <= longest_in_a_kernel(self.chain()))
+        let gpu = self.gpu.as_deref().filter(|_| !self.chain().is_ordered());
+        gpu.filter(|_| message_bytes <= longest_in_a_kernel(self.chain()))
     }
 
     /// The most messages of this length in a piece, unless the chain refuses the length.

@@ -42,10 +42,6 @@ int cuDevicePrimaryCtxSetFlags_v2(int card, unsigned flags) {
 int cuModuleLoadData(void **module, const char *image) { *module = NULL; return strcmp(image, "code") != 0; }
 int cuLinkComplete(void *linker, const char **image, size_t *size) { (void)linker; *image = "code"; *size = 5; return 0; }
 
-static atomic_int linkers;
-int cuLinkCreate_v2(void) { linkers++; return 0; }
-int cuLinkDestroy(void) { linkers--; return 0; }
-
 int cuLinkAddData_v2(void *linker, int kind, const char *ptx) {
     (void)linker, (void)kind;
     fprintf(stderr, "asked for %.13s\n", strstr(ptx, ".target"));
@@ -53,7 +49,7 @@ int cuLinkAddData_v2(void *linker, int kind, const char *ptx) {
     static atomic_int assemblers;
     assemblers++;
     usleep(200000);
-    fprintf(stderr, "%d at work, of %d compiles\n", assemblers--, linkers);
+    fprintf(stderr, "%d at work\n", assemblers--);
 #endif
 #ifdef COMPILES
     return 0;
@@ -68,10 +64,14 @@ int cuLaunchKernel(void) { return UNKNOWN; }
 #define SUCCEEDS(name) int name(void) { return 0; }
 SUCCEEDS(cuDevicePrimaryCtxRetain)
 SUCCEEDS(cuCtxSetCurrent)
+SUCCEEDS(cuLinkCreate_v2)
+SUCCEEDS(cuLinkDestroy)
 SUCCEEDS(cuModuleGetFunction)
 SUCCEEDS(cuModuleUnload)
 SUCCEEDS(cuEventCreate)
 SUCCEEDS(cuEventRecord)
+SUCCEEDS(cuStreamWaitEvent)
+SUCCEEDS(cuFuncSetAttribute)
 SUCCEEDS(cuEventDestroy_v2)
 
 #ifdef HASHES

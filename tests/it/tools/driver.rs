@@ -94,25 +94,15 @@ fn the_daemon_asks_for_a_queue_for_each_stream_unless_the_user_has_chosen() {
 }
 
 #[test]
-fn compiles_take_turns_a_module_at_a_time() {
-    let (folder, chain) =
-        (build_stand_in(&["-DCOMPILES", "-DDEAD", "-DSLOW"]), ["sha3-256"; 8].join("+"));
-    let mut demo = hashloom(&["demo", "-a", &chain, "-d", "0,1", "--log-level", "debug"]);
-    let mut daemon = Process::spawn(demo.env("LD_LIBRARY_PATH", folder.path()));
-    daemon.wait_for_line(": compiled");
-    let log = daemon.stderr();
-    assert!(log.contains("1 at work, of 2 compiles") && !log.contains("2 at work"), "{log}");
-}
-
-#[test]
-fn a_long_chain_is_compiled_in_pieces_unless_the_user_wants_it_whole() {
-    let (folder, chain) = (build_stand_in(&["-DCOMPILES", "-DDEAD"]), ["sha3-256"; 5].join("+"));
-    for (whole, is_one) in [("", false), ("1", true)] {
-        let mut demo = hashloom(&["demo", "-a", &chain, "-d", "0", "--log-level", "debug"]);
-        demo.env("LD_LIBRARY_PATH", folder.path()).env("HASHLOOM_COMPILE_WHOLE", whole);
-        let mut daemon = Process::spawn(&mut demo);
-        daemon.wait_for_line("cuda:0: compiled");
-        assert_eq!(daemon.stderr().matches("asked for .target").count() == 1, is_one);
+fn cards_compile_one_at_a_time_and_a_pass_that_repeats_only_once() {
+    let folder = build_stand_in(&["-DCOMPILES", "-DDEAD", "-DSLOW"]);
+    for (chain, cards, passes) in [("sha256", "0,1", 2), (&["tiger"; 5].join("+"), "0", 3)] {
+        let mut demo = hashloom(&["demo", "-a", chain, "-d", cards, "--log-level", "debug"]);
+        let mut daemon = Process::spawn(demo.env("LD_LIBRARY_PATH", folder.path()));
+        cards.split(',').for_each(|_| drop(daemon.wait_for_line(": compiled")));
+        let log = daemon.stderr();
+        assert_eq!(log.matches("asked for .target").count(), passes, "{log}");
+        assert!(cards == "0" || !log.contains("2 at work"), "{log}");
     }
 }
 

@@ -60,14 +60,18 @@ impl Ran {
     }
 }
 
+pub(crate) fn built_in_names() -> Vec<String> {
+    let listed: Vec<serde_json::Value> =
+        serde_json::from_str(&run(&["algorithms", "--json"], "").results()).unwrap();
+    listed.iter().map(|algorithm| algorithm["name"].as_str().unwrap().into()).collect()
+}
+
 #[test]
 fn bench_prints_a_json_line_for_each_algorithm() {
     let lines =
         run(&["bench", "-d", "cpu", "-t", "1", "--seconds", "0.05", "--json"], "").json_lines();
     let names: Vec<&str> = lines.iter().map(|line| line["algorithm"].as_str().unwrap()).collect();
-    let expected = "blake2b bsl decred knots luffa nano sha256csm sha256d sha256dt sha256q sha256t \
-                    sha3d sha3t sha3x sha512256d sia";
-    assert_eq!(names, expected.split(' ').collect::<Vec<&str>>());
+    assert_eq!(names, built_in_names());
     assert!(
         lines.iter().all(
             |line| line["hashes_per_second"].as_f64().unwrap() > 0.0 && line["watts"].is_null()
@@ -79,20 +83,26 @@ fn bench_prints_a_json_line_for_each_algorithm() {
 fn the_cpu_is_listed_and_passes_its_self_test() {
     let devices = run(&["devices", "-d", "cpu", "-t", "3"], "").results();
     assert!(devices.lines().any(|line| line.starts_with("cpu       yes  3 threads")), "{devices}");
-    assert!(run(&["selftest", "-d", "cpu"], "").results().ends_with("21 passed, 0 failed\n"));
+    let report = run(&["selftest", "-d", "cpu"], "").results();
+    assert!(report.ends_with(" passed, 0 failed\n"), "{report}");
+    assert!(
+        built_in_names().iter().all(|name| report.contains(&format!("ok      search {name}\n")))
+    );
 }
 
 #[test]
 fn a_missing_device_or_algorithm_is_named() {
     run(&["bench", "-d", "cuda:99"], "").assert_refused(2, "there is no device cuda:99");
-    run(&["emit", "-a", "scrypt"], "").assert_refused(2, "use one of blake2b, bsl");
+    run(&["emit", "-a", "scrypt"], "").assert_refused(2, "use one of blake2b, ");
     run(&["emit", "--arch", "hopper"], "").assert_refused(2, "such as sm_90");
 }
 
 #[test]
 #[ignore = "needs an OpenCL runtime"]
 fn opencl_passes_its_self_test() {
-    assert!(run(&["selftest", "-d", "opencl:0"], "").results().ends_with("27 passed, 0 failed\n"));
+    let report = run(&["selftest", "-d", "opencl:0"], "").results();
+    assert!(report.ends_with(" passed, 0 failed\n"), "{report}");
+    assert!(["search bsl", "every stage", "batch "].iter().all(|check| report.contains(check)));
 }
 
 #[test]

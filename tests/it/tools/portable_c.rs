@@ -12,7 +12,7 @@ use crate::support::{Folder, repository};
 
 const STRICT: &str = "-Wall -Wextra -pedantic -Wshadow -Wconversion -Werror";
 const SANITIZED: &str = "gcc -std=c99 -fsanitize=address,undefined -fno-sanitize-recover=all";
-/// As many stages as there can be, with as many different functions.
+/// Each of the older functions, in several sizes.
 const LONGEST: &str = "sha3-224+luffa-224+luffa-256+luffa-384+bls12-381-reduce+luffa-512+sha3-256+\
     sha3-384+sha3-512+sha512+blake3+sha256+blake2b-256(key=00)+sha512-256+keccak-256+blake2b-40";
 
@@ -120,4 +120,27 @@ fn the_file_says_what_it_holds_of_a_key_and_does_not_spell_it() {
     assert!(source.contains("as secret as the key") && !source.contains("a7a7a7"));
     let plain = emit("chain = 'blake2b-256'");
     assert!(plain.stderr.is_empty() && plain.stdout.contains("holds no secret"));
+}
+
+#[test]
+#[cfg(unix)]
+fn each_rule_of_order_is_printed() {
+    let choices = ["sha256", "blake3", "tiger+sha256", "haval-256-5"].repeat(4).join("|");
+    for order in ["by-previous", "shuffled-by-previous", "by-time"] {
+        let keys = format!("chain = '{order}[{choices}]'");
+        assert_agrees_with_the_host("cc -std=c99", &keys, 80, &mut Rng::with_seed(2));
+    }
+}
+
+#[test]
+#[ignore = "needs gcc"]
+fn the_longest_built_in_chains_compile_and_agree() {
+    for name in ["skydoge", "x16rv2"] {
+        assert_agrees_with_the_host(
+            "gcc -std=c99",
+            &format!("chain = '{name}'"),
+            80,
+            &mut Rng::with_seed(3),
+        );
+    }
 }

@@ -1,14 +1,14 @@
 //! PTX, which the driver compiles for whatever NVIDIA chip it has.
 
-pub(crate) mod linked;
 mod printer;
+mod tables;
 
-pub(crate) use self::printer::Registers;
-use self::printer::{Printer, Values};
-use super::{batch_inputs, batch_sizes, fill};
+use self::printer::{Printer, Settings};
+pub(crate) use self::tables::SharedTables;
+use super::{batch_inputs, batch_sizes, fill, flag, search_holes, search_inputs};
 use crate::batch::BatchKernel;
 use crate::graph::Program;
-use crate::search::SearchKernel;
+use crate::passes::Pass;
 use crate::tuning::Tuning;
 
 const SEARCH_FRAME: &str = include_str!("../../../frames/search.ptx");
@@ -18,74 +18,91 @@ const BATCH_FRAME: &str = include_str!("../../../frames/batch.ptx");
 const NEWEST_TARGET: u32 = 75;
 /// A kernel's parameters have 4 KiB; this leaves 256 bytes of them to the frame.
 const MAX_DIRECT_VALUES: usize = 960;
+/// A warp for each of a multiprocessor's four schedulers.
+pub(crate) const TEAM_THREADS: u32 = 128;
 
 pub(crate) fn needs_value_buffer(program: &Program) -> bool {
     program.parameter_count() > MAX_DIRECT_VALUES
 }
 
-pub(crate) fn search(program: &Program, tuning: Tuning, arch: u32, registers: Registers) -> String {
-    let (values, parameter) = if needs_value_buffer(program) {
-        (Values::InBuffer, ".u64 values".into())
-    } else {
-        let bytes = 4 * program.parameter_count().max(1);
-        (Values::InParameters, format!(".align 8 .b8 values[{bytes}]"))
+pub(crate) fn search(
+    pass: &Pass,
+    program: &Program,
+    tables: &SharedTables,
+    tuning: Tuning,
+    arch: u32,
+) -> String {
+    let (has_value_buffer, has_tables) = (needs_value_buffer(program), tables.bytes() > 0);
+    let values = match has_value_buffer {
+        true => ".u64 values".into(),
+        false => format!(".align 8 .b8 values[{}]", 4 * program.parameter_count().max(1)),
     };
-    search_frame(
-        parameter,
-        print(program, &["%offset".into()], "%rank", values, registers),
-        tuning,
-        arch,
-    )
+    let span = match has_tables {
+        true => "ld.param.u32 %span, [span]".into(),
+        false => format!("mov.u32 %span, {}", tuning.block_nonces()),
+    };
+    // The teams drift apart, so that some look entries up while others compute.
+    let has_teams =
+        has_tables && pass.stages.len() > 1 && tuning.block_threads.is_multiple_of(TEAM_THREADS);
+    let [read, written] = pass.digest_words();
+    let quads = |words: usize, name: &str, line: fn(String, String) -> String| {
+        let quad = |i: usize| {
+            let registers = [0, 1, 2, 3].map(|part| format!("%{name}{}", 4 * i + part));
+            line(format!("{{{}}}", registers.join(", ")), format!("[%digest+{}]", 512 * i))
+        };
+        (0..words.div_ceil(4)).map(quad).collect::<String>()
+    };
+    let spare =
+        (written..written.next_multiple_of(4)).map(|i| format!("mov.b32 %out{i}, 0;\n    "));
+    let stores =
+        quads(written, "out", |words, place| format!("st.global.v4.u32 {place}, {words};\n    "));
+    let settings = Settings { arch, tables, has_value_buffer, is_balanced: tuning.balance > 0 };
+    let mut holes = search_holes(pass);
+    holes.extend(tables.holes());
+    holes.extend([
+        target(arch),
+        flag("is_bounded", has_tables || read + written > 0),
+        flag("has_tables", has_tables),
+        flag("has_teams", has_teams),
+        ("team_mask", format!("{:#x}", if has_teams { !(TEAM_THREADS - 1) } else { u32::MAX })),
+        ("barrier", if has_teams { "bar.sync %team, 128" } else { "bar.sync 0" }.into()),
+        ("values", values),
+        ("span", span),
+        ("occupancy", occupancy(tuning, pass.registers(), has_tables)),
+        ("block_threads", tuning.block_threads.to_string()),
+        (
+            "loads",
+            quads(read, "in", |words, place| format!("ld.global.v4.u32 {words}, {place};\n    ")),
+        ),
+        ("stores", spare.chain([stores]).collect()),
+        ("chain", Printer::print(program, settings, &search_inputs(pass, "%"), "%out")),
+    ]);
+    fill(SEARCH_FRAME, &holes)
 }
 
-/// `values` declares the last parameter, and `chain` works out a nonce's rank.
-fn search_frame(values: String, chain: String, tuning: Tuning, arch: u32) -> String {
-    // A thread gets up to 64 registers, or more if whole thread blocks do not add up to 1,024.
-    let occupancy = match (tuning.free_registers, tuning.block_threads) {
-        (true, threads) => format!(".maxntid {threads}\n.minnctapersm {}", 1024 / threads),
-        (false, _) => ".maxntid 1024".into(),
+/// Tells the assembler how many threads share a multiprocessor's 65,536 registers.
+fn occupancy(tuning: Tuning, registers: u32, has_tables: bool) -> String {
+    let blocks = match registers {
+        _ if has_tables => 1,
+        ..=80 if !tuning.free_registers => return ".maxntid 1024".into(),
+        // A thread gets 64 registers, or more if whole thread blocks do not add up to 1,024.
+        ..=80 => 1024 / tuning.block_threads,
+        _ => (65_536 / registers / tuning.block_threads).max(1),
     };
-    fill(
-        SEARCH_FRAME,
-        &[
-            target(arch),
-            ("values", values),
-            ("occupancy", occupancy),
-            ("block_threads", tuning.block_threads.to_string()),
-            ("block_nonces", tuning.block_nonces().to_string()),
-            ("max_candidates", SearchKernel::MAX_CANDIDATES.to_string()),
-            ("chain", chain),
-        ],
-    )
+    format!(".maxntid {}\n.minnctapersm {blocks}", tuning.block_threads)
 }
 
 pub(crate) fn batch(kernel: &BatchKernel, arch: u32) -> String {
-    let inputs = batch_inputs(kernel, "%");
-    let mut holes = batch_sizes(kernel);
-    holes.push(target(arch));
-    holes.push((
-        "absorb",
-        print(&kernel.absorb, &inputs, "%next", Values::InBuffer, Registers::Fresh),
-    ));
-    holes.push((
-        "finish",
-        print(&kernel.finish, &inputs, "%digest", Values::InBuffer, Registers::Fresh),
-    ));
+    let (inputs, mut holes) = (batch_inputs(kernel, "%"), batch_sizes(kernel));
+    let settings =
+        Settings { arch, tables: &kernel.tables, has_value_buffer: true, is_balanced: false };
+    holes.extend(kernel.tables.holes());
+    holes.extend([
+        target(arch),
+        ("absorb", Printer::print(&kernel.absorb, settings, &inputs, "%next")),
+        ("finish", Printer::print(&kernel.finish, settings, &inputs, "%digest")),
+    ]);
     fill(BATCH_FRAME, &holes)
-}
-
-/// A block that reads the `inputs` registers and writes `{output}0`, `{output}1` and so on.
-fn print(
-    program: &Program,
-    inputs: &[String],
-    output: &str,
-    values: Values,
-    registers: Registers,
-) -> String {
-    let code = &program.thread;
-    let mut printer = Printer::new(program, code, inputs, values, registers);
-    code.instructions.iter().for_each(|instruction| printer.instruction(instruction));
-    printer.finish(&code.outputs, output)
 }
 
 fn target(arch: u32) -> (&'static str, String) {

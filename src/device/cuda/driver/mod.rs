@@ -8,9 +8,10 @@ use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
+use hashloom_kernels::Chip;
 use tracing::error;
 
-pub(super) use self::function::{Function, Image};
+pub(super) use self::function::Function;
 pub(super) use self::memory::{Buffer, Pinned};
 pub(super) use self::stream::{Event, Stream, argument};
 use crate::device::Fault;
@@ -18,6 +19,8 @@ use crate::device::selector::{pci_address, uuid_text};
 
 /// The first version with every call made here.
 const OLDEST_DRIVER: i32 = 11_000;
+/// The shared memory that a block has on any card, without asking for it.
+const USUAL_SHARED_BYTES: u32 = 48 << 10;
 
 /// Calls the driver. Every caller holds a [`Driver`] or something made from one, so the library is
 /// loaded and has the function; each use says why its pointers are good.
@@ -85,8 +88,8 @@ pub(super) struct Card {
     pub name: String,
     pub pci: String,
     pub uuid: String,
-    /// The compute capability, such as 90.
-    pub arch: u32,
+    pub chip: Chip,
+    pub multiprocessors: u32,
 }
 
 impl Driver {
@@ -138,6 +141,10 @@ impl Driver {
             // SAFETY: it writes one integer.
             unsafe { call!(cuDeviceGetAttribute(&mut value, which, handle)) }.map(|()| value as u32)
         };
+        let arch = 10 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+            + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let shared_bytes =
+            attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
         Ok(Card {
             driver: self,
             handle,
@@ -149,8 +156,8 @@ impl Driver {
                 0,
             ),
             uuid: uuid_text(uuid.bytes.map(|byte| byte.to_ne_bytes()[0])),
-            arch: 10 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
-                + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+            chip: Chip { arch, shared_bytes: shared_bytes.max(USUAL_SHARED_BYTES) as usize },
+            multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.max(1),
         })
     }
 }

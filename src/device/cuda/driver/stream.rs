@@ -90,11 +90,13 @@ impl Stream {
         arguments: &mut [Argument],
     ) -> Result<(), Fault> {
         self.context.enter()?;
-        let (kernel, stream) = (function.handle.0, self.handle.0);
+        let (kernel, shared, stream) = (function.handle.0, function.shared_bytes, self.handle.0);
         let (params, extra) = (arguments.as_mut_ptr().cast(), null_mut());
         // SAFETY: the caller vouches for the arguments, and the handles are alive.
         unsafe {
-            call!(cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, params, extra))
+            call!(cuLaunchKernel(
+                kernel, blocks, 1, 1, threads, 1, 1, shared, stream, params, extra
+            ))
         }
     }
 
@@ -104,6 +106,13 @@ impl Stream {
         // SAFETY: the event and the stream are alive, and of the context that was just entered.
         unsafe { call!(cuEventRecord(event.handle.0, self.handle.0)) }?;
         Ok(event)
+    }
+
+    /// Holds back what is queued from now on, until the card has passed `event`.
+    pub(crate) fn follow(&self, event: &Event) -> Result<(), Fault> {
+        self.context.enter()?;
+        // SAFETY: the event and the stream are alive.
+        unsafe { call!(cuStreamWaitEvent(self.handle.0, event.handle.0, 0)) }
     }
 
     /// Sleeps until everything queued has ended.
@@ -151,10 +160,10 @@ impl Stream {
     /// can take longer than a short round trip itself.
     fn watch(&self) -> Result<(), Fault> {
         const NOT_READY: u32 = sys::CUresult::CUDA_ERROR_NOT_READY as u32;
-        let (began, pause, patience) =
+        let (began, pause, timeout) =
             (Instant::now(), Duration::from_micros(20), Duration::from_millis(2));
         self.context.enter()?;
-        while began.elapsed() < patience {
+        while began.elapsed() < timeout {
             // SAFETY: the stream is alive.
             match unsafe { sys::cuStreamQuery(self.handle.0) } as u32 {
                 NOT_READY => std::thread::sleep(pause),

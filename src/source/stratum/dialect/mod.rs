@@ -49,6 +49,9 @@ pub(crate) struct Features {
     pub more_work_method: Option<&'static str>,
     /// Requests carry `"jsonrpc": "2.0"`.
     pub names_json_rpc: bool,
+    /// A job says whether it voids the earlier ones. Otherwise any may: their shares are still sent,
+    /// but their launches are cut short.
+    pub has_clean_flag: bool,
 }
 
 /// How fast a pool is sent shares.

@@ -22,6 +22,7 @@ pub(super) const FEATURES: Features = Features {
     rolls_header: false,
     more_work_method: None,
     names_json_rpc: false,
+    has_clean_flag: true,
 };
 
 /// `[subscriptions, extranonce1, extranonce2_size]`

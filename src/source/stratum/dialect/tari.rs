@@ -44,6 +44,7 @@ impl Dialect for Tari {
             rolls_header: false,
             more_work_method: None,
             names_json_rpc: true,
+            has_clean_flag: false,
         }
     }
 

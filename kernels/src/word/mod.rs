@@ -1,8 +1,15 @@
 //! The words that stages compute with. A stage written over [`Word`] runs on plain integers, on
 //! vector lanes, and on the recording word from which GPU kernels are printed.
 
-use std::num::Wrapping;
-use std::ops::{Add, BitAnd, BitOr, BitXor, Not};
+mod bytes;
+mod scalar;
+
+use std::ops::{Add, BitAnd, BitOr, BitXor, Not, Sub};
+
+pub(crate) use self::bytes::*;
+pub(crate) use self::scalar::Scalar;
+use crate::aes::{self, Block};
+use crate::table::Page;
 
 /// A word of any width, as far as logic goes.
 pub(crate) trait Bits:
@@ -84,6 +91,8 @@ pub(crate) trait Word: Bits + Add<Output = Self> {
     type Wide: Word64;
     /// The same for a hash that never adds or shifts, which frees a GPU to reorder the bits.
     type Woven: Bits64;
+    /// Whether it is a plain integer. Only those hash messages of any length.
+    const IS_SCALAR: bool = false;
 
     /// A constant. `self` only lends its context: the instruction set, or the graph being traced.
     fn constant(self, value: u32) -> Self;
@@ -99,6 +108,84 @@ pub(crate) trait Word: Bits + Add<Output = Self> {
     fn weave(self, high: Self) -> Self::Woven;
     fn unweave(woven: Self::Woven) -> [Self; 2];
     fn widening_mul(self, other: Self) -> Self::Wide;
+    /// `self × factor + addend`. With a factor of `u32::MAX` it subtracts.
+    fn mul_add(self, factor: u32, addend: Self) -> Self;
+    /// The entry that byte `byte` names, which has `N` words. That byte is within the page.
+    fn look_up<const N: usize>(self, byte: usize, page: Page) -> [Self; N];
+
+    /// How many pages of a [rotated](crate::table::Table::is_rotated) table are at hand: 4, 2 or 1.
+    #[inline(always)]
+    fn rotated_pages(self) -> usize {
+        4
+    }
+
+    /// Four of the bytes of `self` and `other`, which are numbered 0 to 7. Each hex digit of
+    /// `order` names one, the lowest first.
+    #[inline(always)]
+    fn pick_bytes(self, other: Self, order: u16) -> Self {
+        let mut picked = self.constant(0);
+        unroll!(i in [0 1 2 3] {
+            let from = u32::from(order >> (4 * i) & 7);
+            let byte = if from < 4 { self } else { other }.shift_right(8 * (from % 4));
+            picked = picked | (byte & self.constant(0xff)).shift_left(8 * i as u32);
+        });
+        picked
+    }
+
+    /// `addend` and the sum of each byte times its weight.
+    #[inline(always)]
+    fn dot_bytes(self, weights: [i8; 4], addend: Self) -> Self {
+        dot_by_multiplying(self, weights, addend)
+    }
+
+    /// AES's S-box on each byte.
+    #[inline(always)]
+    fn sub_bytes(self) -> Self {
+        aes::sub_bytes(self)
+    }
+
+    /// Each byte doubled in AES's field, xored with `other`.
+    #[inline(always)]
+    fn double_bytes_xor(self, other: Self) -> Self {
+        double_by_masking(self) ^ other
+    }
+
+    /// Four words as a block for [`Self::aes_round`] and [`Self::shift_words`]. Lanes reorder it, so
+    /// that each message's 128 bits lie together. Whatever treats all words alike works on either.
+    #[inline(always)]
+    fn group(words: [Self; 4]) -> Block<Self> {
+        words
+    }
+
+    #[inline(always)]
+    fn ungroup(block: Block<Self>) -> [Self; 4] {
+        block
+    }
+
+    #[inline(always)]
+    fn aes_round(block: Block<Self>, key: Block<Self>) -> Block<Self> {
+        aes::round(block, key)
+    }
+
+    /// The last three words of `first`, then the first of `second`.
+    #[inline(always)]
+    fn shift_words(first: Block<Self>, second: Block<Self>) -> Block<Self> {
+        [first[1], first[2], first[3], second[0]]
+    }
+
+    /// Runs `round` several times. A GPU gets a loop, which fits its instruction cache. So `round`
+    /// has to do the same each time, and may use no word but those that it is given.
+    #[inline(always)]
+    fn repeat<const N: usize>(
+        state: &mut [Self; N],
+        times: u32,
+        _: LastRound,
+        round: impl Fn(&mut [Self; N]),
+    ) {
+        for _ in 0..times {
+            round(state);
+        }
+    }
 
     /// The low word of `high:self` shifted right by 1 to 31 bits.
     #[inline(always)]
@@ -135,6 +222,14 @@ pub(crate) trait Word: Bits + Add<Output = Self> {
     }
 }
 
+/// Whether a GPU's loop includes the last of the [repeated](Word::repeat) rounds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum LastRound {
+    InLoop,
+    /// It follows the loop, so that the part of it that nothing reads can be dropped.
+    WrittenOut,
+}
+
 /// A 64-bit word, or several side by side, as far as logic and rotation go.
 pub(crate) trait Bits64: Bits {
     /// Whether the word is held as its even and its odd bits. A rotation by 1 or 63 then costs half.
@@ -151,128 +246,9 @@ pub(crate) trait Bits64: Bits {
     }
 }
 
-/// A full 64-bit word. Addition wraps.
-pub(crate) trait Word64: Bits64 + Add<Output = Self> {
-    /// By 0 to 63 bits.
+/// A full 64-bit word. Addition and subtraction wrap.
+pub(crate) trait Word64: Bits64 + Add<Output = Self> + Sub<Output = Self> {
+    /// By 0 to 63 bits, here and to the right.
+    fn shift_left(self, bits: u32) -> Self;
     fn shift_right(self, bits: u32) -> Self;
-}
-
-pub(crate) type Scalar = Wrapping<u32>;
-
-impl Bits for Scalar {}
-
-impl Word for Scalar {
-    type Wide = Wrapping<u64>;
-    type Woven = Wrapping<u64>;
-
-    fn constant(self, value: u32) -> Self {
-        Self(value)
-    }
-
-    fn shift_left(self, bits: u32) -> Self {
-        Self(self.0 << bits)
-    }
-
-    fn shift_right(self, bits: u32) -> Self {
-        Self(self.0 >> bits)
-    }
-
-    fn swap_bytes(self) -> Self {
-        Self(self.0.swap_bytes())
-    }
-
-    fn join(self, high: Self) -> Self::Wide {
-        Wrapping(joined(&[self.0, high.0]))
-    }
-
-    fn split(wide: Self::Wide) -> [Self; 2] {
-        halves(wide.0).map(Self)
-    }
-
-    fn weave(self, high: Self) -> Self::Woven {
-        self.join(high)
-    }
-
-    fn unweave(woven: Self::Woven) -> [Self; 2] {
-        Self::split(woven)
-    }
-
-    fn widening_mul(self, other: Self) -> Self::Wide {
-        Wrapping(u64::from(self.0) * u64::from(other.0))
-    }
-}
-
-impl Bits for Wrapping<u64> {}
-
-impl Word64 for Wrapping<u64> {
-    fn shift_right(self, bits: u32) -> Self {
-        Self(self.0 >> bits)
-    }
-}
-
-impl Bits64 for Wrapping<u64> {
-    fn constant(self, value: u64) -> Self {
-        Self(value)
-    }
-
-    fn rotate_right(self, bits: u32) -> Self {
-        Self(self.0.rotate_right(bits))
-    }
-}
-
-/// The low and the high half.
-#[inline(always)]
-pub(crate) fn halves(value: u64) -> [u32; 2] {
-    [value as u32, (value >> 32) as u32]
-}
-
-/// The number whose low and high half are the first two words.
-#[inline(always)]
-pub(crate) fn joined(words: &[u32]) -> u64 {
-    u64::from(words[1]) << 32 | u64::from(words[0])
-}
-
-/// Each value as a word of the same kind as `like`.
-#[inline(always)]
-pub(crate) fn constants<W: Word>(like: W, values: &[u32]) -> Vec<W> {
-    let mut words = Vec::with_capacity(values.len());
-    for &value in values {
-        words.push(like.constant(value));
-    }
-    words
-}
-
-/// Xors the first `length` bytes of `input` into `words`, from byte `at` on. Any further bytes of
-/// the input's last word are zero.
-#[inline(always)]
-pub(crate) fn xor_bytes<W: Word>(words: &mut [W], at: usize, input: &[W], length: usize) {
-    let (input, shift) = (&input[..length.div_ceil(4)], 8 * (at % 4) as u32);
-    for (i, word) in words[at / 4..(at + length).div_ceil(4)].iter_mut().enumerate() {
-        if shift == 0 {
-            *word = *word ^ input[i];
-        } else {
-            let zero = word.constant(0);
-            let below = if i == 0 { zero } else { input[i - 1] };
-            *word = *word ^ below.funnel_right(*input.get(i).unwrap_or(&zero), 32 - shift);
-        }
-    }
-}
-
-/// Bytes as stages exchange them: little-endian words, the last one filled with zeros.
-pub(crate) fn words_of(bytes: &[u8]) -> impl Iterator<Item = u32> {
-    bytes.chunks(4).map(|chunk| {
-        let mut word = [0; 4];
-        word[..chunk.len()].copy_from_slice(chunk);
-        u32::from_le_bytes(word)
-    })
-}
-
-/// The first `length` bytes of little-endian words.
-pub(crate) fn bytes_of(words: impl IntoIterator<Item = u32>, length: usize) -> Vec<u8> {
-    words.into_iter().flat_map(u32::to_le_bytes).take(length).collect()
-}
-
-/// The word with its lowest `bytes` bytes set: 1 to 4.
-pub(crate) fn low_bytes_mask(bytes: usize) -> u32 {
-    u32::MAX >> (32 - 8 * bytes)
 }
