@@ -124,6 +124,34 @@ fn radiants_and_novos_blocks_pay_to_scripts() {
     );
 }
 
+#[test]
+fn dashs_block_is_known_by_its_proof_of_work() {
+    assert_reproduced(
+        "-a x11 --time 1390095618 --bits 1e0ffff0 --reward 5000000000 --pubkey \
+         040184710fa689ad5023690c80f3a49c8f13f8d45b8c857fbcbc8bc4a8e4d3eb4b\
+         10f4d4604fa08dce601aaf0f470216fe1b51850b4acf21b179c45070ac7b03a9",
+        Some(
+            "Wired 09/Jan/2014 The Grand Experiment Goes Live: Overstock.com Is Now Accepting \
+             Bitcoins",
+        ),
+        28917698,
+        "00000ffd590b1485b3caadc19b22e6379c733355108f107a430458cdf3407ab6",
+    );
+}
+
+#[test]
+fn groestlcoins_coinbase_has_a_single_sha256() {
+    assert_reproduced(
+        &format!(
+            "-a groestl --time 1395342829 --bits 1e0fffff --block-version 112 --reward 0 \
+             --pubkey {SATOSHIS_KEY}"
+        ),
+        Some("Pressure must be put on Vladimir Putin over Crimea"),
+        220035,
+        "00000ac5927c594d49cc0bdb81759d0da8297eb614683d3acb62f0703b639023",
+    );
+}
+
 /// Its transactions hold a time, as Peercoin's do, so the flags cannot build its coinbase.
 #[test]
 fn pyrites_block_is_solved_from_its_merkle_root() {
