@@ -2,6 +2,7 @@
 // usage: node pool.js RPC_PORT STRATUM_PORT ALGORITHM DIFFICULTY ADDRESS [vardiff | bench]
 'use strict';
 
+const { execFileSync } = require('child_process');
 const crypto = require('crypto');
 const net = require('net');
 const blake = require('blakejs');
@@ -49,7 +50,11 @@ const tag = sha256('PoW');
 const tagged = (bytes) => sha256(Buffer.concat([tag, tag, bytes]));
 const padded = (bytes) => Buffer.concat([bytes, Buffer.alloc(32)]);
 const blake2b = (length) => (bytes) => Buffer.from(blake.blake2b(bytes, null, length));
-const luffa = (bytes) => Buffer.from(x11.luffa([...bytes], 1, 1)).subarray(0, 32);
+const fromX11 = (name) => (bytes) => Buffer.from(x11[name]([...bytes], 1, 1));
+const luffa = fromX11('luffa');
+// Avian's own code, which also picks the order. No package for Node.js has it without a build.
+const AVIAN = 'import sys, x16rt_hash as x; sys.stdout.buffer.write(x.getPoWHash(sys.stdin.buffer.read()))';
+const x16rt = (input) => execFileSync('python3', ['-c', AVIAN], { input });
 const chains = {
   sha256t: [sha256, sha256, sha256],
   sha256q: [sha256, sha256, sha256, sha256],
@@ -61,10 +66,13 @@ const chains = {
   sha512256d: [sha512256, sha512256],
   sha256dt: [tagged, tagged],
   sha256csm: [padded, sha256, sha256],
+  x11: [fromX11('digest')],
+  qubit: ['luffa', 'cubehash', 'shavite', 'simd', 'echo'].map(fromX11),
+  x16rt: [x16rt],
 };
 for (const [name, stages] of Object.entries(chains)) {
-  const digest = (header) => stages.reduce((bytes, stage) => stage(bytes), header);
-  global.algos[name] = { multiplier: 1, hash: () => digest };
+  const digest = (header) => stages.reduce((bytes, stage) => stage(bytes), header).subarray(0, 32);
+  global.algos[name] = { multiplier: name === 'x16rt' ? 256 : 1, hash: () => digest };
 }
 
 // sha3d hashes the coinbase that way too. The library has no setting for it, but takes its

@@ -7,6 +7,8 @@ use crate::support::{Folder, Node, Process, RealPool, eventually, free_port};
 
 /// About 2^18 hashes a share. Much less, and a burst of shares would pass the pool's 10 KiB.
 const DIFFICULTY: f64 = 0.00006;
+/// About 2^15 hashes a share, for chains that are many times slower.
+const LONG_CHAIN_DIFFICULTY: f64 = DIFFICULTY / 8.0;
 /// A sha256d block in about 2^24 hashes.
 const REACHABLE_BITS: &str = "1e00ffff";
 /// For algorithms whose blocks the node would refuse.
@@ -28,8 +30,9 @@ fn assert_shares_accepted(pool: &RealPool, miner: &mut Command) {
     }
 }
 
-fn mine_directly(algorithm: &str) {
-    let (_node, pool) = start(algorithm, UNREACHABLE_BITS);
+fn mine_directly(algorithm: &str, difficulty: f64) {
+    let node = Node::start(UNREACHABLE_BITS, Node::SEGWIT_HEIGHT);
+    let pool = RealPool::start(&node, algorithm, difficulty);
     let url = format!("stratum+tcp://127.0.0.1:{}", pool.port);
     assert_shares_accepted(&pool, &mut Folder::new().miner(algorithm, &url, ""));
 }
@@ -37,19 +40,38 @@ fn mine_directly(algorithm: &str) {
 #[test]
 #[ignore = "needs Node.js and the packages of tests/interop"]
 fn the_real_pool_accepts_bsl() {
-    mine_directly("bsl");
+    mine_directly("bsl", DIFFICULTY);
 }
 
 #[test]
 #[ignore = "needs Node.js and the packages of tests/interop"]
 fn the_real_pool_accepts_blake2b() {
-    mine_directly("blake2b");
+    mine_directly("blake2b", DIFFICULTY);
 }
 
 #[test]
 #[ignore = "needs Node.js and the packages of tests/interop"]
 fn the_real_pool_accepts_luffa() {
-    mine_directly("luffa");
+    mine_directly("luffa", DIFFICULTY);
+}
+
+#[test]
+#[ignore = "needs Node.js and the packages of tests/interop"]
+fn the_real_pool_accepts_x11() {
+    mine_directly("x11", LONG_CHAIN_DIFFICULTY);
+}
+
+#[test]
+#[ignore = "needs Node.js and the packages of tests/interop"]
+fn the_real_pool_accepts_qubit() {
+    mine_directly("qubit", LONG_CHAIN_DIFFICULTY);
+}
+
+#[test]
+#[ignore = "needs Node.js, the packages of tests/interop and avian-x16rt-hash"]
+fn the_real_pool_accepts_x16rt() {
+    // Its pools count difficulty in units 256 times smaller.
+    mine_directly("x16rt", LONG_CHAIN_DIFFICULTY * 256.0);
 }
 
 #[test]
