@@ -34,6 +34,9 @@ impl Memory {
 /// A register, a number, or an address such as `[%row+4*3]`: the number of a name, and an offset.
 type Operand = (Option<usize>, u64);
 
+/// The number of the name `%clock`. Its time passes only at branches.
+const CLOCK: usize = 0;
+
 struct Statement {
     /// The predicate after `@`.
     guard: Option<Operand>,
@@ -49,7 +52,7 @@ pub(super) struct Kernel {
     /// The number of each register, parameter, variable and label.
     names: HashMap<String, usize>,
     parameters: Vec<usize>,
-    /// The names whose values are known from the text: labels, and the start of shared memory.
+    /// The names whose values are known from the text: labels, the start of shared memory, and the clock.
     places: Vec<(usize, u64)>,
     /// The table in global memory, if there is one.
     rows: Vec<u32>,
@@ -92,6 +95,7 @@ impl Kernel {
         let lines: Vec<&str> = ptx.lines().map(|line| line.split("//").next().unwrap()).collect();
         let (head, body) = lines.split_at(lines.iter().position(|&line| line == "{").unwrap());
         let mut kernel = Self::default();
+        assert_eq!(kernel.name("%clock"), CLOCK);
         for line in head {
             if let Some(declared) = line.trim().strip_prefix(".param") {
                 let name = kernel
@@ -101,7 +105,7 @@ impl Kernel {
                 kernel.rows.extend(line.split([' ', ',']).filter_map(number).map(|it| it as u32));
             }
         }
-        kernel.places = vec![(kernel.name("tables"), 0)];
+        kernel.places = vec![(kernel.name("tables"), 0), (CLOCK, 0xffff_f000)];
         for text in body.iter().flat_map(|line| line.split(';')) {
             let text = text.trim_start_matches([' ', '{']).trim_end();
             if let Some(label) = text.strip_suffix(':') {
@@ -189,7 +193,10 @@ impl Thread {
                 "ret" => return false,
                 // In one launch, nothing changes a vote between the threads.
                 "bar.sync" | "bar.red.or.pred" => return true,
-                "bra" => self.next = self.value(statement.operands[0]) as usize,
+                "bra" => {
+                    self.values[CLOCK] = self.values[CLOCK].map(|cycles| cycles + 1000);
+                    self.next = self.value(statement.operands[0]) as usize;
+                }
                 _ => self.execute(statement, memory),
             }
         }

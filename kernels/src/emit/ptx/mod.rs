@@ -41,7 +41,6 @@ pub(crate) fn search(
         true => "ld.param.u32 %span, [span]".into(),
         false => format!("mov.u32 %span, {}", tuning.block_nonces()),
     };
-    // The teams drift apart, so that some look entries up while others compute.
     let has_teams =
         has_tables && pass.stages.len() > 1 && tuning.block_threads.is_multiple_of(TEAM_THREADS);
     let [read, written] = pass.digest_words();
