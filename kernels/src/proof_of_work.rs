@@ -295,8 +295,7 @@ impl ProofOfWork {
         headers
     }
 
-    /// Any header.
-    pub fn random_header(&self, random: &mut Rng) -> Vec<u8> {
+    fn random_header(&self, random: &mut Rng) -> Vec<u8> {
         (0..self.layout.header_bytes).map(|_| random.u8(..)).collect()
     }
 

@@ -7,12 +7,12 @@
 
 mod balance;
 mod fold;
+mod interleaved;
 mod merge;
 mod op;
 mod per_node;
 mod program;
 mod trace;
-mod woven;
 
 use std::hash::{BuildHasher, RandomState};
 

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Not, Sub};
 
-use super::woven::WovenSymbol;
+use super::interleaved::InterleavedSymbol;
 use super::{Graph, Id, Loop, Op};
 use crate::table::Page;
 use crate::word::{Bits, Bits64, LastRound, Word, Word64, halves, operators, packed};
@@ -14,8 +14,8 @@ pub(crate) struct Tracer {
     graph: RefCell<Graph>,
     fixed_inputs: Cell<u32>,
     rotated_pages: usize,
-    /// For each pair of halves that was unwoven, the even and odd bits that it came from.
-    unwoven: RefCell<HashMap<[Id; 2], [Id; 2]>>,
+    /// For each pair of halves that was deinterleaved, the even and odd bits that it came from.
+    deinterleaved: RefCell<HashMap<[Id; 2], [Id; 2]>>,
 }
 
 impl Tracer {
@@ -77,12 +77,12 @@ impl Tracer {
         let looped = times.saturating_sub((last == LastRound::WrittenOut).into());
         if looped > 0 {
             let ids = |words: &[Symbol]| words.iter().map(|word| word.id).collect::<Vec<Id>>();
-            let (outer, unwoven) = (self.graph.take(), self.unwoven.take());
+            let (outer, deinterleaved) = (self.graph.take(), self.deinterleaved.take());
             let mut inner = self.varying(state.len());
             round(&mut inner);
             let body = Graph { outputs: ids(&inner), ..self.graph.replace(outer) };
             assert!(body.loops.is_empty(), "loops do not nest");
-            self.unwoven.replace(unwoven);
+            self.deinterleaved.replace(deinterleaved);
             let number = self.graph.borrow().loops.len() as u32;
             self.graph.borrow_mut().loops.push(Loop { times: looped, body });
             self.record_parts(Op::Repeat(number), &ids(state), state);
@@ -128,7 +128,7 @@ impl Bits for Symbol<'_> {
 
 impl<'t> Word for Symbol<'t> {
     type Wide = WideSymbol<'t>;
-    type Woven = WovenSymbol<'t>;
+    type Interleaved = InterleavedSymbol<'t>;
 
     fn constant(self, value: u32) -> Self {
         self.tracer.constant(value)
@@ -154,16 +154,16 @@ impl<'t> Word for Symbol<'t> {
         wide.0
     }
 
-    /// Weaving what was just unwoven costs nothing, and leaves that conversion to be pruned.
-    fn weave(self, high: Self) -> WovenSymbol<'t> {
-        let known = self.tracer.unwoven.borrow().get(&[self.id, high.id]).copied();
-        let known = known.map(|ids| WovenSymbol(ids.map(|id| Symbol { id, ..self })));
-        known.unwrap_or_else(|| WovenSymbol::from_halves([self, high]))
+    /// Interleaving what was just deinterleaved costs nothing, and leaves that conversion to be pruned.
+    fn interleave(self, high: Self) -> InterleavedSymbol<'t> {
+        let known = self.tracer.deinterleaved.borrow().get(&[self.id, high.id]).copied();
+        let known = known.map(|ids| InterleavedSymbol(ids.map(|id| Symbol { id, ..self })));
+        known.unwrap_or_else(|| InterleavedSymbol::from_halves([self, high]))
     }
 
-    fn unweave(woven: WovenSymbol<'t>) -> [Self; 2] {
-        let (halves, ids) = (woven.halves(), |pair: [Self; 2]| pair.map(|word| word.id));
-        halves[0].tracer.unwoven.borrow_mut().insert(ids(halves), ids(woven.0));
+    fn deinterleave(interleaved: InterleavedSymbol<'t>) -> [Self; 2] {
+        let (halves, ids) = (interleaved.halves(), |pair: [Self; 2]| pair.map(|word| word.id));
+        halves[0].tracer.deinterleaved.borrow_mut().insert(ids(halves), ids(interleaved.0));
         halves
     }
 

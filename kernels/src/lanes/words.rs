@@ -147,7 +147,7 @@ pub(super) fn in_halves<S: Simd, const N: usize>(
 
 impl<S: Simd> Word for Lanes<S> {
     type Wide = Lanes64<S>;
-    type Woven = Lanes64<S>;
+    type Interleaved = Lanes64<S>;
 
     #[inline(always)]
     fn constant(self, value: u32) -> Self {
@@ -259,13 +259,13 @@ impl<S: Simd> Word for Lanes<S> {
     }
 
     #[inline(always)]
-    fn weave(self, high: Self) -> Self::Woven {
+    fn interleave(self, high: Self) -> Self::Interleaved {
         self.join(high)
     }
 
     #[inline(always)]
-    fn unweave(woven: Self::Woven) -> [Self; 2] {
-        Self::split(woven)
+    fn deinterleave(interleaved: Self::Interleaved) -> [Self; 2] {
+        Self::split(interleaved)
     }
 
     #[inline(never)]

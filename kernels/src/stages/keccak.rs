@@ -106,30 +106,30 @@ impl Definition for Keccak {
     #[inline(always)]
     fn compress<W: Word>(&self, state: &mut [W], block: &[W], _: &[W]) {
         let state = &mut state[..50];
-        let mut a = [state[0].weave(state[1]); 25];
+        let mut a = [state[0].interleave(state[1]); 25];
         for i in 0..25 {
-            a[i] = state[2 * i].weave(state[2 * i + 1]);
+            a[i] = state[2 * i].interleave(state[2 * i + 1]);
         }
         for (word, halves) in a.iter_mut().zip(block.as_chunks::<2>().0) {
-            *word = *word ^ halves[0].weave(halves[1]);
+            *word = *word ^ halves[0].interleave(halves[1]);
         }
         let mut behind = 0;
         for &constant in &ROUND_CONSTANTS {
-            behind = (behind + lag::<W::Woven>()) % 64;
+            behind = (behind + lag::<W::Interleaved>()) % 64;
             a = round(a, constant.rotate_right(behind));
         }
         for i in 0..25 {
-            [state[2 * i], state[2 * i + 1]] = W::unweave(a[i].rotate_left(behind));
+            [state[2 * i], state[2 * i + 1]] = W::deinterleave(a[i].rotate_left(behind));
         }
     }
 }
 
 /// How many bits short every rotation of ρ falls. The other steps treat all bit positions alike, so
-/// the state only ends up rotated, which is made good after the last round. With woven words, the
+/// the state only ends up rotated, which is made good after the last round. With interleaved words, the
 /// offsets 1, 2 and 3 become -1, 0 and 1, which makes four 32-bit rotations free instead of three.
 #[inline(always)]
 fn lag<D: Bits64>() -> u32 {
-    if D::IS_WOVEN { 2 } else { 0 }
+    if D::IS_INTERLEAVED { 2 } else { 0 }
 }
 
 #[inline(always)]

@@ -273,10 +273,10 @@ fn every_way_gives_the_published_answers() {
 fn words_rotate_and_shift_by_every_amount_including_none() {
     fn rotations<W: Word>(low: W, high: W, bits: u32) -> Vec<W> {
         let [wide_low, wide_high] = W::split(low.join(high).rotate_right(bits));
-        let woven = W::unweave(low.weave(high).rotate_left(bits));
+        let interleaved = W::deinterleave(low.interleave(high).rotate_left(bits));
         let shifted = W::split(low.join(high).shift_right(bits));
         let narrow = [low.rotate_left(bits % 32), low.rotate_right(bits % 32)];
-        [[wide_low, wide_high], woven, shifted, narrow].concat()
+        [[wide_low, wide_high], interleaved, shifted, narrow].concat()
     }
     let value = 0x0123_4567_89ab_cdef_u64;
     let [low, high] = halves(value);

@@ -90,7 +90,7 @@ pub(crate) trait Word: Bits + Add<Output = Self> {
     /// The 64-bit word with as many lanes.
     type Wide: Word64;
     /// The same for a hash that never adds or shifts, which frees a GPU to reorder the bits.
-    type Woven: Bits64;
+    type Interleaved: Bits64;
     /// Whether it is a plain integer. Only those hash messages of any length.
     const IS_SCALAR: bool = false;
 
@@ -105,8 +105,8 @@ pub(crate) trait Word: Bits + Add<Output = Self> {
     /// The low and the high half.
     fn split(wide: Self::Wide) -> [Self; 2];
     /// As [`Self::join`] and [`Self::split`].
-    fn weave(self, high: Self) -> Self::Woven;
-    fn unweave(woven: Self::Woven) -> [Self; 2];
+    fn interleave(self, high: Self) -> Self::Interleaved;
+    fn deinterleave(interleaved: Self::Interleaved) -> [Self; 2];
     fn widening_mul(self, other: Self) -> Self::Wide;
     /// `self × factor + addend`. With a factor of `u32::MAX` it subtracts.
     fn mul_add(self, factor: u32, addend: Self) -> Self;
@@ -233,7 +233,7 @@ pub(crate) enum LastRound {
 /// A 64-bit word, or several side by side, as far as logic and rotation go.
 pub(crate) trait Bits64: Bits {
     /// Whether the word is held as its even and its odd bits. A rotation by 1 or 63 then costs half.
-    const IS_WOVEN: bool = false;
+    const IS_INTERLEAVED: bool = false;
 
     /// A constant, as in [`Word::constant`].
     fn constant(self, value: u64) -> Self;

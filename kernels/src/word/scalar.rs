@@ -11,7 +11,7 @@ impl Bits for Scalar {}
 
 impl Word for Scalar {
     type Wide = Wrapping<u64>;
-    type Woven = Wrapping<u64>;
+    type Interleaved = Wrapping<u64>;
     const IS_SCALAR: bool = true;
 
     fn constant(self, value: u32) -> Self {
@@ -38,12 +38,12 @@ impl Word for Scalar {
         halves(wide.0).map(Self)
     }
 
-    fn weave(self, high: Self) -> Self::Woven {
+    fn interleave(self, high: Self) -> Self::Interleaved {
         self.join(high)
     }
 
-    fn unweave(woven: Self::Woven) -> [Self; 2] {
-        Self::split(woven)
+    fn deinterleave(interleaved: Self::Interleaved) -> [Self; 2] {
+        Self::split(interleaved)
     }
 
     fn widening_mul(self, other: Self) -> Self::Wide {

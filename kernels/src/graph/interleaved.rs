@@ -15,9 +15,9 @@ const SWAPS: [(u32, u32); 4] =
 
 /// The even and the odd bits.
 #[derive(Clone, Copy)]
-pub(crate) struct WovenSymbol<'t>(pub(super) [Symbol<'t>; 2]);
+pub(crate) struct InterleavedSymbol<'t>(pub(super) [Symbol<'t>; 2]);
 
-impl<'t> WovenSymbol<'t> {
+impl<'t> InterleavedSymbol<'t> {
     pub(super) fn from_halves(halves: [Symbol<'t>; 2]) -> Self {
         Self(transpose(halves.map(|half| SWAPS.into_iter().fold(half, swap_bits))))
     }
@@ -38,9 +38,9 @@ fn transpose([a, b]: [Symbol; 2]) -> [Symbol; 2] {
     [a.shift_left(16).funnel_right(b, 16), a.funnel_right(b.shift_right(16), 16)]
 }
 
-operators!([] WovenSymbol<'_>: logic |a, b, op| Self([op(a.0[0], b.0[0]), op(a.0[1], b.0[1])]));
+operators!([] InterleavedSymbol<'_>: logic |a, b, op| Self([op(a.0[0], b.0[0]), op(a.0[1], b.0[1])]));
 
-impl Bits for WovenSymbol<'_> {
+impl Bits for InterleavedSymbol<'_> {
     fn xor3(a: Self, b: Self, c: Self) -> Self {
         a ^ b ^ c
     }
@@ -52,8 +52,8 @@ impl Bits for WovenSymbol<'_> {
     }
 }
 
-impl Bits64 for WovenSymbol<'_> {
-    const IS_WOVEN: bool = true;
+impl Bits64 for InterleavedSymbol<'_> {
+    const IS_INTERLEAVED: bool = true;
 
     fn constant(self, value: u64) -> Self {
         Self::from_halves(halves(value).map(|half| self.0[0].constant(half)))
