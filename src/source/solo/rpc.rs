@@ -44,6 +44,9 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// it waits for the votes on a new tip.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 const BUSY_INTERVAL: Duration = Duration::from_millis(200);
+/// Bitcoin Core says this with a 503. Its older releases, and so most forks, say it with a 500,
+/// which would pass for a node that lacks the call.
+const QUEUE_IS_FULL: &[u8] = b"Work queue depth exceeded";
 const COOKIE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Bitcoin Core takes no longer head of a request.
 const MAX_COOKIE_BYTES: usize = 8 << 10;
@@ -251,7 +254,9 @@ impl Client {
                     )));
                 }
             }
-            Ok(Reply { status: response.status(), body })
+            let is_busy = body.starts_with(QUEUE_IS_FULL);
+            let status = if is_busy { StatusCode::SERVICE_UNAVAILABLE } else { response.status() };
+            Ok(Reply { status, body })
         });
         tokio::select! {
             reply = &mut reply => reply,

@@ -72,6 +72,17 @@ async fn a_node_of_several_algorithms_is_asked_for_ours() {
     assert_eq!(avian.state().template_request[0]["powalgo"], "x16rt");
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_node_whose_queue_is_full_is_still_checked() {
+    let (node, home) = node(HARD);
+    put_on_bitcoin(&node, 0);
+    node.state().overrides.push(("getblockheader", 500, "Work queue depth exceeded".into()));
+    let rig = Rig::with(&home, &[&node], &node.table("algorithm = 'bsl'"), 1000.0);
+    pass(1.0).await;
+    node.state().overrides.clear();
+    assert!(rig.error(0).await.contains("not mined with bsl") && rig.device.records().is_empty());
+}
+
 /// The node's table, with an algorithm of this name. Its hash does not matter to a mock.
 fn named(node: &MockNode, name: &str) -> String {
     node.table(&format!("algorithm = '{name}'\n[algorithms.{name}]\nchain = 'sha256'"))

@@ -53,19 +53,21 @@ async fn a_block_whose_reply_was_lost_counts_as_the_chain_has_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_yes_counts_only_once_the_chain_has_been_asked() {
-    let (node, home) = node(EASY);
-    let (rig, _) = stuck(&node, &home).await;
-    end_luck(&node);
-    // dcrd and bcoin say yes to a block on a side chain.
-    node.state().add_block();
-    node.state().overrides = vec![
-        ("submitblock", 200, r#"{"result":true}"#.into()),
-        ("getblockhash", 502, String::new()),
-    ];
-    pass(10.0).await;
-    assert_eq!((rig.failover.totals().accepted, saved(&home, "block").len()), (0, 1));
-    node.state().overrides.pop();
-    until("a verdict", || rig.failover.totals().stale == 1).await;
+    for (status, body) in [(502, ""), (500, "Work queue depth exceeded")] {
+        let (node, home) = node(EASY);
+        let (rig, _) = stuck(&node, &home).await;
+        end_luck(&node);
+        // dcrd and bcoin say yes to a block on a side chain.
+        node.state().add_block();
+        node.state().overrides = vec![
+            ("submitblock", 200, r#"{"result":true}"#.into()),
+            ("getblockhash", status, body.into()),
+        ];
+        pass(10.0).await;
+        assert_eq!((rig.failover.totals().accepted, saved(&home, "block").len()), (0, 1));
+        node.state().overrides.pop();
+        until("a verdict", || rig.failover.totals().stale == 1).await;
+    }
 }
 
 #[tokio::test(start_paused = true)]
