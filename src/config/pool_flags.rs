@@ -61,7 +61,7 @@ pub(crate) struct PoolFlags {
     /// Leave a pool that is silent for this many seconds [default: 300]
     #[arg(short = 'T', long, value_name = "S", value_parser = seconds(0.001..=YEAR))]
     timeout: Option<Duration>,
-    /// A node's .cookie, in place of -u and -p
+    /// The .cookie of the first node with no login in its URL, in place of -u and -p
     #[arg(long, value_name = "FILE")]
     pub cookie_file: Option<PathBuf>,
     /// The address that blocks mined on a node pay to

@@ -1,5 +1,6 @@
 //! The `[[pool]]` tables, and the flags that override them.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::document::Problem;
@@ -51,7 +52,7 @@ pub(super) fn read<'a>(
     let (named, has_node) = (chosen.len(), chosen.iter().any(is_node));
     let own_flags = pool_flags.of_each(named)?;
 
-    let mut pools = Vec::new();
+    let (mut pools, mut cookie_file) = (Vec::new(), pool_flags.cookie_file.clone());
     for ((url, mut table), mut own) in chosen.into_iter().zip(own_flags).take(MAX_POOLS) {
         // A password that is given once is the node's wherever there is one, since that one guards
         // a wallet, and a pool's is mostly `x`. `-o` may leave out the node that the variable is for.
@@ -61,6 +62,8 @@ pub(super) fn read<'a>(
         }
         let takes_variable = url.login.is_none() && !(is_pool && (has_node || file_has_node));
         let usual_password = std::env::var(PASSWORD_VARIABLE).ok().filter(|_| takes_variable);
+        // Each node makes up a cookie of its own, so no other is to see it.
+        let cookie_file = cookie_file.take_if(|_| !is_pool && url.login.is_none());
         let algorithm = match table.get::<String>("algorithm")? {
             Some(name) if flags.global.algorithm.is_none() => {
                 catalog.resolve(&name).map_err(|error| table.refuse("algorithm", error))?
@@ -72,7 +75,8 @@ pub(super) fn read<'a>(
             common.login.password = Password::new(&password);
         }
         let common = read_common(&mut table, common, pool_flags, own)?;
-        let mut pool = common.speaking(read_protocol(&mut table, &common, pool_flags)?);
+        let protocol = read_protocol(&mut table, &common, pool_flags, cookie_file)?;
+        let mut pool = common.speaking(protocol);
         if let Protocol::Solo(node) = &mut pool.protocol {
             let has_payout = node.coinbase_address.is_some() || node.coinbase_script.is_some();
             node.pays_miners = is_a_pools && !has_payout;
@@ -103,8 +107,8 @@ pub(super) fn read<'a>(
             "it is for a node; a pool builds its own coinbase",
         ));
     }
-    if pool_flags.cookie_file.is_some() && !has_node {
-        let problem = "it is for a node, as in -o http://127.0.0.1:8332";
+    if cookie_file.is_some() {
+        let problem = "it is for a node with no login in its URL, as in -o http://127.0.0.1:8332";
         return Err(Problem::in_flag("--cookie-file", problem));
     }
     let has_tls = pools.iter().any(|pool| pool.endpoint.url.scheme.is_encrypted());
@@ -115,7 +119,8 @@ pub(super) fn read<'a>(
 }
 
 /// The file's pools, or those of `-o`. One that is in both keeps its table. Any other takes the
-/// first table's proxy and the user and worker of the first of its kind, but no password meant for another host.
+/// first table's proxy and the user and worker of the first of its kind, but no password meant for
+/// another host.
 fn choose<'a>(
     top: &Section<'a>,
     in_file: Vec<(Url, Section<'a>)>,
@@ -147,8 +152,12 @@ fn read_common(
     own: OwnFlags,
 ) -> Result<UpstreamSettings<()>, Problem> {
     let (url, login) = (pool.endpoint.url, &mut pool.login);
-    login.user =
-        own.user.clone().or(table.get("user")?).as_ref().unwrap_or(&login.user).trim().into();
+    let mut in_table: Option<String> = table.get("user")?;
+    // This user is another node's, and so is a password that follows its colon.
+    if let Some(user) = in_table.as_mut().filter(|_| url.scheme.is_node() && !table.is_in_file()) {
+        user.truncate(user.find(':').unwrap_or(user.len()));
+    }
+    login.user = own.user.clone().or(in_table).as_ref().unwrap_or(&login.user).trim().into();
     let worker: Option<String> = table.get("worker")?;
     // A node's user is that of its RPC server, which has no workers.
     if !url.scheme.is_node() {
@@ -196,6 +205,7 @@ fn read_protocol(
     table: &mut Section,
     pool: &UpstreamSettings<()>,
     flags: &PoolFlags,
+    cookie_file: Option<PathBuf>,
 ) -> Result<Protocol, Problem> {
     let (mut stratum, mut solo): (StratumSettings, SoloSettings) = (table.read()?, table.read()?);
     let usual = StratumSettings::fitting(&pool.algorithm);
@@ -204,7 +214,7 @@ fn read_protocol(
     if pool.endpoint.url.scheme.is_node() {
         table.anchor(&mut solo.cookie_file);
         table.anchor(&mut solo.state_dir);
-        solo.cookie_file = flags.cookie_file.clone().or(solo.cookie_file);
+        solo.cookie_file = cookie_file.or(solo.cookie_file);
         // The flag overrides either way of naming the payout.
         if flags.coinbase_address.is_some() {
             (solo.coinbase_address, solo.coinbase_script) = (flags.coinbase_address.clone(), None);

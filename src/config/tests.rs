@@ -303,6 +303,25 @@ fn the_cookie_flag_is_for_nodes_and_starts_at_the_working_folder() {
 }
 
 #[test]
+fn the_cookie_flag_goes_to_one_node() {
+    let words = "-o p:1,http://me:own@a:1,http://b:1,http://c:1 --cookie-file .cookie \
+                 --coinbase-addr 1BitcoinEaterAddressDontSendf59kuE";
+    let has_cookie =
+        |it: PoolSettings| matches!(it.protocol, Protocol::Solo(it) if it.cookie_file.is_some());
+    let listed = Vec::from_iter(pools("", words).into_iter().map(has_cookie));
+    assert_eq!(listed, [false, false, true, false]);
+}
+
+#[test]
+fn a_password_in_a_nodes_user_does_not_go_to_the_flags_node() {
+    let text = "[[pool]]\nurl = 'http://a:1'\nuser = 'rpc:hunter2'";
+    let words = "-o http://a:1,http://b:1 --coinbase-addr 1BitcoinEaterAddressDontSendf59kuE";
+    let listed = pools(text, words);
+    let logins = Vec::from_iter(listed.iter().map(|it| (it.login.user.as_str(), password(it))));
+    assert_eq!(logins, [("rpc", "hunter2"), ("rpc", "x")]);
+}
+
+#[test]
 fn the_files_proxy_password_does_not_go_to_the_flags_proxy() {
     let text = format!("{POOL}proxy = 'socks5://me@proxy:1080'\nproxy_password = 'hunter2'");
     let proxy = pools(&text, "-x you:own@other:1").remove(0).endpoint.proxy.unwrap();
