@@ -58,7 +58,7 @@ fn of_pools(pools: &[UpstreamStatus], settled_rate: Option<f64>) -> Result<(), S
 }
 
 /// An error's advice follows a semicolon. Where pools have the same, only the last gives it.
-fn errors_of(pools: &[UpstreamStatus]) -> String {
+pub(super) fn errors_of(pools: &[UpstreamStatus]) -> String {
     let errors = pools.iter().map(|pool| {
         format!("{}: {}", pool.url, pool.last_error.as_deref().unwrap_or("connecting"))
     });

@@ -250,12 +250,16 @@ impl Monitor {
         }
     }
 
-    /// The status with the history and the events, as `/api/status` gives it.
+    /// As `/api/status` gives it.
     pub(crate) fn status_page(&self) -> Value {
-        let mut page = json!(self.status());
-        page["events"] = json!(self.events.recent());
-        let history = &self.notes.lock().history;
-        (page["history"], page["gaps"]) = (json!(history.points()), json!(history.gaps));
-        page
+        with_past(self.status(), &self.events, &self.notes.lock().history)
     }
+}
+
+/// A rig's or a pool's status, with its events and its history.
+fn with_past(status: impl Serialize, events: &Events, history: &History) -> Value {
+    let mut page = json!(status);
+    page["events"] = json!(events.recent());
+    (page["history"], page["gaps"]) = (json!(history.points()), json!(history.gaps));
+    page
 }

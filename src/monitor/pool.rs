@@ -7,20 +7,20 @@ use std::time::Duration;
 use hyper::StatusCode;
 use parking_lot::Mutex;
 use serde::Serialize;
-use serde_json::json;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use super::events::Events;
+use super::health::errors_of;
 use super::history::{History, Sample};
 use super::metrics::{self, Page};
 use super::report::{rate, rough_time, share_outcomes, uptime};
-use super::{STALLED_AFTER, api};
+use super::{STALLED_AFTER, api, mined, with_past};
 use crate::clock::time_asleep;
 use crate::net::http::{self, Request, Response};
 use crate::pool::{FoundBlock, Mode, Pool, Tally, WorkerStatus};
 use crate::runtime::unix_time;
-use crate::source::status::{NextBlock, ShareCounts, UpstreamState, UpstreamStatus};
+use crate::source::status::{NextBlock, ShareCounts, UpstreamStatus};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -119,24 +119,21 @@ impl PoolMonitor {
         let (setup, totals, workers) = (self.pool.setup(), self.pool.totals(), self.pool.workers());
         let list = self.pool.source().map(|source| source.failover());
         let (nodes, outcomes) = list.map(|it| (it.status(), it.totals())).unwrap_or_default();
-        let mined = nodes.iter().find(|node| node.state == UpstreamState::Mining);
+        let mined = mined(&nodes);
         let (started, sampled) = {
             let history = &self.notes.lock().history;
             (history.started, history.latest.at)
-        };
-        let describe = |node: &UpstreamStatus| {
-            format!("{}: {}", node.url, node.last_error.as_deref().unwrap_or("connecting"))
         };
         // Miners have no say, since any stranger can send bad shares.
         let problem = match mined {
             _ if sampled.elapsed() > STALLED_AFTER => Some("the pool has stalled".into()),
             Some(node) if node.unpaid => {
-                Some(format!("most blocks are lost on {}", describe(node)))
+                Some(format!("most blocks are lost on {}", errors_of(std::slice::from_ref(node))))
             }
-            None if setup.mode != Mode::Test => {
-                let nodes = Vec::from_iter(nodes.iter().map(describe)).join("; ");
-                Some(format!("no node gives work, so miners are turned away: {nodes}"))
-            }
+            None if setup.mode != Mode::Test => Some(format!(
+                "no node gives work, so miners are turned away: {}",
+                errors_of(&nodes)
+            )),
             _ => None,
         };
         let ShareCounts { accepted, rejected, stale, .. } = outcomes;
@@ -165,10 +162,7 @@ impl PoolMonitor {
         api::read_only(request, "the API is read-only\n", |path| match path {
             "/" => Some(api::html(include_str!("dashboard/pool.html"))),
             "/api/status" => {
-                let mut page = json!(self.status());
-                page["events"] = json!(self.events.recent());
-                let history = &self.notes.lock().history;
-                (page["history"], page["gaps"]) = (json!(history.points()), json!(history.gaps));
+                let page = with_past(self.status(), &self.events, &self.notes.lock().history);
                 Some(http::json_reply(StatusCode::OK, &page))
             }
             "/metrics" => {
