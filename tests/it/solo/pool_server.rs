@@ -230,15 +230,13 @@ fn the_api_counts_each_workers_shares_and_keeps_its_name_as_text() {
     let mut miner = pool.log_in("a\"}\nhashloom_healthy 0 ไทย/é");
     assert_eq!([miner.submit(), miner.submit()], [Some(0), Some(22)]);
     drop(pool.log_in("gone"));
-    let status =
-        eventually("a hang-up", || Some(pool.daemon.status()).filter(|it| it["miners"] == 1));
-    let [worker, gone] = [0, 1].map(|place| &status["workers"][place]);
+    // The two are read one after the other, so the hang-up may fall between them.
+    let has_left = |it: &Value| it["miners"] == 1 && it["workers"][1]["connections"] == 0;
+    let status = eventually("a hang-up", || Some(pool.daemon.status()).filter(has_left));
+    let worker = &status["workers"][0];
     assert_eq!(worker["shares"], json!({"accepted": 1, "rejected": 1, "stale": 0}));
     assert!(worker["hashes_per_second"].as_f64() > Some(0.0));
-    assert_eq!(
-        (&status["hashes_per_second"], &gone["connections"]),
-        (&worker["hashes_per_second"], &json!(0))
-    );
+    assert_eq!(status["hashes_per_second"], worker["hashes_per_second"]);
     let metrics = pool.daemon.get("/metrics").1;
     let series = r#"hashloom_worker_shares_total{worker="a\"}\\nhashloom_healthy 0 ไทย/é",outcome="accepted"} 1"#;
     for line in [series, "hashloom_healthy 1", "hashloom_miners 1"] {
