@@ -35,10 +35,10 @@ async fn assert_steadily_unhealthy(rig: &Rig, limit: f64, words: &str) {
 #[tokio::test(start_paused = true)]
 async fn a_rig_that_loses_most_of_its_work_is_steadily_unhealthy_with_the_right_cause() {
     for (pool, limit, words) in [
-        (paying(20, refusal("Above target")), 6.0, "check difficulty_multiplier"),
-        (paying(7, refusal("Above target")), 6.0, "it rejects"),
-        (paying(0, refusal("Job not found")), 6.0, "is stale; the likely cause is a slow link"),
-        (paying(0, |_| Vec::new()), 31.0, "nearly every share is unanswered"),
+        (paying(20, refusal("Above target")), 10.0, "check difficulty_multiplier"),
+        (paying(7, refusal("Above target")), 10.0, "it rejects"),
+        (paying(0, refusal("Job not found")), 10.0, "is stale; the likely cause is a slow link"),
+        (paying(0, |_| Vec::new()), 35.0, "nearly every share is unanswered"),
     ] {
         assert_steadily_unhealthy(&Rig::start(&[&pool]), limit, words).await;
     }

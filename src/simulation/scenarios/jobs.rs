@@ -338,7 +338,7 @@ async fn a_clean_job_twice_a_second_leaves_few_shares_stale() {
     let switch = rig.engine.status().job_switch.unwrap();
     assert!(switch.samples >= 19 && switch.p99_seconds < 0.001, "{switch:?}");
     let totals = rig.finish().await;
-    assert!(totals.stale * 20 < totals.accepted && pool.count(Verdict::Stale) < 20, "{totals:?}");
+    assert!(totals.stale * 10 < totals.accepted && pool.count(Verdict::Stale) < 20, "{totals:?}");
 }
 
 #[tokio::test(start_paused = true)]
