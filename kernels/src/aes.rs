@@ -47,6 +47,13 @@ pub(crate) fn round<W: Word>(x: Block<W>, mut key: Block<W>) -> Block<W> {
     key
 }
 
+/// [`round`] without a key. Finding the table once makes it several times as fast.
+pub(crate) fn round_on_integers(x: [u32; 4]) -> [u32; 4] {
+    let pages = &ROUND.words.as_chunks::<256>().0[..4];
+    let entry = |i: usize, row: usize| pages[row][usize::from(x[(i + row) % 4].to_le_bytes()[row])];
+    [0, 1, 2, 3].map(|i| entry(i, 0) ^ entry(i, 1) ^ entry(i, 2) ^ entry(i, 3))
+}
+
 #[inline(always)]
 pub(crate) fn xor<W: Word>(a: Block<W>, b: Block<W>) -> Block<W> {
     [a[0] ^ b[0], a[1] ^ b[1], a[2] ^ b[2], a[3] ^ b[3]]

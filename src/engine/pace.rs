@@ -107,8 +107,10 @@ impl Pace {
 
     /// The most nonces for a launch that ends at its first hit. The blocks left over then have to
     /// be skipped one by one, which is quick only if a launch is small beside the whole search.
+    /// An easy search gets room for only a few hits, since the host confirms all that a launch finds.
     pub(super) fn first_hit_size(rank_limit: u32) -> u32 {
-        (u32::MAX / 8 / rank_limit.saturating_add(1)).max(MIN_FIRST_HIT_LAUNCH)
+        let for_one_hit = u32::MAX / rank_limit.saturating_add(1);
+        (for_one_hit / 8).max(MIN_FIRST_HIT_LAUNCH.min(for_one_hit.saturating_mul(8)))
     }
 
     /// Lowers the ceiling after a launch of this size has overflowed, and else raises it a little.

@@ -1,6 +1,5 @@
 //! Vector registers as words, with one nonce or message in each lane.
 
-use std::num::Wrapping;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Not, Sub};
 
 use fearless_simd::prelude::*;
@@ -118,7 +117,7 @@ fn sub_bytes_by_table(words: &mut [u32]) {
 #[inline(never)]
 fn aes_rounds_by_table(words: &mut [u32]) {
     for block in words.as_chunks_mut().0 {
-        *block = aes::round(block.map(Wrapping), [Wrapping(0); 4]).map(|word| word.0);
+        *block = aes::round_on_integers(*block);
     }
 }
 
@@ -193,6 +192,10 @@ impl<S: Simd> Word for Lanes<S> {
     #[inline(always)]
     fn look_up<const N: usize>(self, byte: usize, page: Page) -> [Self; N] {
         let indices = (self.0 >> (8 * byte as u32)) & 0xff;
+        #[cfg(target_arch = "x86_64")]
+        if let Some(parts) = x86::look_up::<S, N>(indices, page.words()) {
+            return parts.map(Self);
+        }
         let (found, mut parts) = (gather::<N>(indices.as_slice(), page), [self; N]);
         for i in 0..N {
             parts[i] = Self(S::u32s::from_slice(self.0.token(), &found[i][..S::u32s::LEN]));

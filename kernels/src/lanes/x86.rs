@@ -1,4 +1,4 @@
-//! The x86 instructions that `fearless_simd` has no name for: AES, and products of bytes. Each
+//! The x86 instructions that `fearless_simd` has no name for: AES, products of bytes and look-ups. Each
 //! function gives `None` where the processor lacks them.
 
 use std::arch::x86_64::*;
@@ -128,4 +128,49 @@ by_width! {
             ))
         }
     }
+}
+
+/// The entries of `page` with these indices, word by word. Permuting each 32 words of the page and
+/// choosing among the results is faster than loading for each lane, up to 256 words.
+#[inline(always)]
+pub(super) fn look_up<S: Simd, const N: usize>(
+    indices: S::u32s,
+    page: &[u32],
+) -> Option<[S::u32s; N]> {
+    kernel!(
+        #[inline(never)]
+        fn find<const WORDS: usize>(
+            simd: Avx512,
+            indices: &[u32],
+            page: &[u32],
+        ) -> [u32x16<Avx512>; WORDS] {
+            let load = |words: &[u32]| -> __m512i { u32x16::from_slice(simd, words).into() };
+            let first = _mm512_mullo_epi32(load(indices), _mm512_set1_epi32(WORDS as i32));
+            let (sections, mut found) = (_mm512_srli_epi32::<5>(first), [first; WORDS]);
+            for (number, section) in (0..).zip(page.as_chunks::<32>().0) {
+                let is_here = _mm512_cmpeq_epi32_mask(sections, _mm512_set1_epi32(number));
+                let (low, high) = (load(&section[..16]), load(&section[16..]));
+                for (part, word) in (0..).zip(&mut found) {
+                    let places = _mm512_add_epi32(first, _mm512_set1_epi32(part));
+                    *word = _mm512_mask_mov_epi32(
+                        *word,
+                        is_here,
+                        _mm512_permutex2var_epi32(low, places, high),
+                    );
+                }
+            }
+            let mut words = [u32x16::splat(simd, 0); WORDS];
+            for part in 0..WORDS {
+                words[part] = found[part].simd_into(simd);
+            }
+            words
+        }
+    );
+    let simd = indices.token();
+    let avx512 = simd.level().as_avx512().filter(|_| S::u32s::LEN == 16 && page.len() <= 256)?;
+    let (found, mut parts) = (find::<N>(avx512, indices.as_slice(), page), [indices; N]);
+    for i in 0..N {
+        parts[i] = S::u32s::from_slice(simd, found[i].as_slice());
+    }
+    Some(parts)
 }

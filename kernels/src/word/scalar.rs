@@ -3,6 +3,7 @@
 use std::num::Wrapping;
 
 use super::{Bits, Bits64, Word, Word64, halves, joined};
+use crate::aes::{self, Block};
 use crate::table::Page;
 
 pub(crate) type Scalar = Wrapping<u32>;
@@ -52,6 +53,11 @@ impl Word for Scalar {
 
     fn mul_add(self, factor: u32, addend: Self) -> Self {
         self * Self(factor) + addend
+    }
+
+    #[inline(always)]
+    fn aes_round(block: Block<Self>, key: Block<Self>) -> Block<Self> {
+        aes::xor(aes::round_on_integers(block.map(|word| word.0)).map(Self), key)
     }
 
     #[inline(always)]
