@@ -252,7 +252,8 @@ impl LaunchSlot {
         self.stream.write(&self.results, &[0u32; results::HEAD_WORDS])?;
         // Two launches fill each other's gaps. More would only take turns in the instruction cache.
         let mut latest = (passes.len() > 1).then(|| self.latest.lock());
-        latest.iter().flat_map(|it| &it[0]).try_for_each(|end| self.stream.follow(end))?;
+        let followed = latest.as_ref().and_then(|it| it[0].clone());
+        followed.iter().try_for_each(|end| self.stream.follow(end))?;
         let mut start = None;
         for slice in slices(launch.count, room) {
             for pass in &passes {
@@ -275,7 +276,7 @@ impl LaunchSlot {
         let took = if launch.is_trial() {
             end.since(&start)
         } else {
-            own_time(&start, end, &self.last_end)
+            own_time(&start, end, followed.as_deref(), &self.last_end)
         }?;
         Ok(results::decode(words, launch.count, took))
     }
@@ -319,9 +320,14 @@ impl LaunchSlot {
 }
 
 /// A launch starts in its stream at once, but gets the card only as the one before it ends.
+///
+/// One of several passes that had to wait for the launch that it `followed` shares the card with
+/// another throughout, and is given half of its time. The gaps between their ends are too uneven to
+/// tune by.
 fn own_time(
     start: &Event,
     end: Arc<Event>,
+    followed: Option<&Event>,
     last_end: &Mutex<Option<Arc<Event>>>,
 ) -> Result<Duration, Fault> {
     let (whole, last_end) = (end.since(start)?, &mut *last_end.lock());
@@ -329,5 +335,7 @@ fn own_time(
     if !alone.is_zero() {
         *last_end = Some(end);
     }
-    Ok(whole.min(alone))
+    let waited =
+        followed.map(|it| start.since(it)).transpose()?.is_some_and(|gap| gap < whole / 100);
+    Ok(if waited { whole / 2 } else { whole.min(alone) })
 }
