@@ -59,7 +59,8 @@ pub(super) fn excusable_drops(
         fate: sent.get(header).copied().unwrap_or(Fate::Unsent),
     };
     let mut hits: Vec<Hit> = finds.iter().map(hit).collect();
-    hits.sort_by_key(|hit| hit.found);
+    // Launches may end at one instant, and a connection can end partway through their hits.
+    hits.sort_by_key(|hit| (hit.found, hit.fate == Fate::Unsent));
     excusable(&hits, disruptions)
 }
 
